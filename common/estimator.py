@@ -1,0 +1,116 @@
+"""Trains, evaluates, predicts with and exports the model of a `model_fn`."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+from resnet.common import console, saved_models
+from resnet.common.checkpoints import Arrays, Checkpoint
+from resnet.common.errors import UserError, some
+from resnet.common.specs import EstimatorSpec, Features, Forward, InputFn, RunConfig, distributed_input
+from resnet.common.training import Hook, Training
+
+P = TypeVar("P")
+Tag = TypeVar("Tag")
+
+
+class Estimator(Generic[P]):
+    """Holds one live copy of the model; `evaluate`, `predict` and the export use its weights as they are."""
+
+    def __init__(self, model_fn: Callable[[P], EstimatorSpec], model_dir: str, config: RunConfig, params: P) -> None:
+        self._model_fn = model_fn
+        self.model_dir, self.config, self.params = model_dir, config, params
+        self._compiled: dict[Any, Any] = {}
+
+    @functools.cached_property
+    def spec(self) -> EstimatorSpec:
+        with self.config.strategy.scope():
+            return self._model_fn(self.params)
+
+    def weights(self) -> Arrays:
+        return {name: variable.numpy() for name, variable in self.spec.variables.items()}
+
+    def load_weights(self, arrays: Arrays, skip: Sequence[str] = ()) -> None:
+        """Sets every variable but those in `skip`."""
+        wanted = {name: variable for name, variable in self.spec.variables.items() if name not in skip}
+        unfit = [
+            name for name, variable in wanted.items() if name not in arrays or arrays[name].shape != variable.shape
+        ]
+        if unfit:
+            raise UserError(f"The weights do not fit the network; missing or of another shape: {some(unfit)}.")
+        for name, variable in wanted.items():
+            variable.assign(arrays[name])
+
+    def train(
+        self, input_fn: InputFn, max_steps: int, hooks: Sequence[Hook] = (), resume_from: Checkpoint | None = None
+    ) -> Training:
+        """Trains up to the absolute step `max_steps`. Hooks do all logging, saving and evaluating."""
+        if resume_from is not None:
+            self.load_weights(resume_from.arrays)
+        training = Training(self.spec, self.config, input_fn, max_steps, resume_from)
+        training.run(hooks)
+        return training
+
+    def _on_replicas(self, key: Any, function: Callable[..., Any], combine: Callable[[Any], Any]) -> Any:
+        """Compiles `function` for all replicas, once."""
+        if key not in self._compiled:
+            if self.config.jit_compile:
+                function = tf.function(function, jit_compile=True, autograph=False)
+            self._compiled[key] = tf.function(
+                lambda *batch: combine(self.config.strategy.run(function, args=batch)),
+                autograph=False,
+                reduce_retracing=not self.config.static_shapes,
+            )
+        return self._compiled[key]
+
+    def eval_step(self, features: Features, labels: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        """One replica's sums: the number of examples, then each metric."""
+        outputs = self.spec.infer(features)
+        values = [tf.where(weights > 0, metric(labels, outputs), 0.0) for metric in self.spec.eval_metrics.values()]
+        return tf.reduce_sum([weights, *values], axis=1)
+
+    def evaluate(
+        self, input_fn: InputFn, expected: int | None = None, after_batch: Callable[[], None] = lambda: None
+    ) -> dict[str, float]:
+        """Returns the mean of each metric, and `num_examples`."""
+        names = list(self.spec.eval_metrics)
+        step = self._on_replicas("eval", self.eval_step, lambda sums: self.config.strategy.reduce("SUM", sums, None))
+        totals = np.zeros(1 + len(names), np.float64)
+        with console.Progress("Evaluating", expected, "images") as progress:
+            for batch in distributed_input(self.config, input_fn, self.config.eval_batch_size):
+                sums = step(*batch).numpy()
+                totals += sums
+                progress.advance(int(sums[0]))
+                after_batch()
+        if not totals[0]:
+            raise UserError("There was no example to evaluate.")
+        return dict(zip(names, (totals[1:] / totals[0]).tolist(), strict=True)) | {"num_examples": int(totals[0])}
+
+    def predict(
+        self, batches: Iterable[tuple[Mapping[str, Any], Tag]], forward: Forward | None = None
+    ) -> Iterator[tuple[np.ndarray, Tag]]:
+        """Yields the outputs for each batch of features, beside the tag that came with it."""
+        strategy, forward = self.config.strategy, forward or self.spec.infer
+        step = self._on_replicas(forward, forward, lambda outputs: strategy.gather(outputs, 0))
+        replicas, size = strategy.num_replicas_in_sync, 0
+        for features, tag in batches:
+            count = len(next(iter(features.values())))
+            size = max(-(-count // replicas), size if self.config.static_shapes else 0)
+            rows = np.minimum(np.arange(size * replicas), count - 1).reshape(replicas, size)  # Pads with the last.
+
+            def share(context: Any, features: Mapping[str, Any] = features, rows: np.ndarray = rows) -> Features:
+                return {
+                    key: tf.gather(value, rows[context.replica_id_in_sync_group]) for key, value in features.items()
+                }
+
+            yield step(strategy.experimental_distribute_values_from_function(share)).numpy()[:count], tag
+
+    def export_saved_model(
+        self, export_dir: str, signatures_fn: Callable[[Forward], Mapping[str, Any]], extra_assets: Mapping[str, str]
+    ) -> str:
+        """Writes the next numbered version, with the signatures that `signatures_fn` builds around the model."""
+        signatures = signatures_fn(self.spec.infer)
+        return saved_models.write_version(export_dir, list(self.spec.variables.values()), signatures, extra_assets)

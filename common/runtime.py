@@ -1,0 +1,83 @@
+"""Starts TensorFlow: tuned for this machine, quietly, and only when something needs it."""
+
+import contextlib
+import ctypes
+import functools
+import logging
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+from resnet.common import machine
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_MOST_CORES_FOR_ONE_ARENA = 8
+_verbose = False
+
+
+def show_tensorflow_messages(verbose: bool) -> None:
+    global _verbose
+    _verbose = verbose
+
+
+def avoid_onednn() -> None:
+    """For training at batch 1, where oneDNN's convolutions are hundreds of times slower on AVX2 processors."""
+    if "tensorflow" not in sys.modules:
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+
+
+def uses_onednn() -> bool:
+    return os.environ.get("TF_ENABLE_ONEDNN_OPTS", "").lower() in ("1", "true")
+
+
+def _keep_freed_memory() -> None:
+    """Stops glibc from returning each step's activations to the kernel, which must then zero them again."""
+    tuned_by_user = any(name.startswith("MALLOC_") or name == "GLIBC_TUNABLES" for name in os.environ)
+    # One arena means one lock, which costs more than it saves when many threads decode images.
+    if platform.libc_ver()[0] != "glibc" or tuned_by_user or machine.cores() > _MOST_CORES_FOR_ONE_ARENA:
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_ARENA_MAX, 1)
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+@contextlib.contextmanager
+def _hidden_stderr() -> Iterator[None]:
+    """Holds back what C++ prints before its log level applies, and shows it only if the block fails."""
+    sys.stderr.flush()
+    original = os.dup(2)
+    with tempfile.TemporaryFile() as held:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except Exception:
+            held.seek(0)
+            os.write(original, held.read())
+            raise
+        finally:
+            sys.stderr.flush()
+            os.dup2(original, 2)
+            os.close(original)
+
+
+@functools.cache
+def tensorflow() -> Any:
+    """Imports TensorFlow. Call it before any module that imports TensorFlow itself: these choices are read once."""
+    if "tensorflow" not in sys.modules:
+        _keep_freed_memory()
+        if platform.machine().lower() in ("x86_64", "amd64") and sys.platform != "darwin":
+            os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+        os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "0" if _verbose else "3")
+    with contextlib.nullcontext() if _verbose else _hidden_stderr():
+        import tensorflow as tf
+
+        tf.config.list_physical_devices()
+    if not _verbose:
+        tf.get_logger().setLevel(logging.ERROR)
+        logging.getLogger("absl").setLevel(logging.ERROR)
+    return tf

@@ -1,0 +1,93 @@
+"""What an Estimator is told: the model, the devices, and what its input functions must deliver."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from resnet.common.optimizers import Rule
+
+Features = Mapping[str, tf.Tensor]
+Forward = Callable[[Features], tf.Tensor]
+PerExample = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # (labels, outputs) to one value per example.
+
+
+@dataclasses.dataclass(frozen=True)
+class Phase:
+    """A stretch of training with one set of trained variables. Each starts with fresh optimizer state."""
+
+    first_step: int
+    forward: Forward
+    trained: Sequence[str]
+    moving_averages: Mapping[str, float] = dataclasses.field(default_factory=dict)  # Updated by forward; their decay.
+
+
+@dataclasses.dataclass(frozen=True)
+class EstimatorSpec:
+    """What a `model_fn` returns. Variables are named everywhere by their keys in `variables`."""
+
+    variables: Mapping[str, tf.Variable]
+    infer: Forward
+    phases: Sequence[Phase]
+    loss: PerExample
+    train_metric: PerExample
+    eval_metrics: Mapping[str, PerExample]
+    rule: Rule
+    decayed: Collection[str]
+    learning_rate: Callable[[tf.Tensor], tf.Tensor]
+
+
+@dataclasses.dataclass(frozen=True)
+class RunConfig:
+    """How the work is laid on the devices. Batch sizes are global."""
+
+    train_batch_size: int
+    eval_batch_size: int
+    strategy: tf.distribute.Strategy = dataclasses.field(default_factory=tf.distribute.get_strategy)
+    iterations_per_loop: int = 1000
+    accumulation_steps: int = 1
+    refresh_batches: int = 0
+    scales_loss: bool = False
+    jit_compile: bool = False
+    static_shapes: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class InputContext:
+    """One host's share of the input. `batch_size` is per replica; training input starts after `examples_seen`."""
+
+    batch_size: int
+    replicas: int = 1
+    host: int = 0
+    hosts: int = 1
+    examples_seen: int = 0
+    phase: int = 0
+    static_shapes: bool = False
+
+    @property
+    def host_batch_size(self) -> int:
+        return self.batch_size * self.replicas // self.hosts
+
+
+# Training input is an endless (features, labels). Evaluation input is (features, labels, weights), 0 for padding.
+InputFn = Callable[[InputContext], tf.data.Dataset]
+
+
+def distributed_input(config: RunConfig, input_fn: InputFn, batch_size: int, **position: Any) -> Any:
+    """Calls `input_fn` once for each host, for a global batch of `batch_size`."""
+
+    def for_host(context: tf.distribute.InputContext) -> tf.data.Dataset:
+        replicas = context.num_replicas_in_sync
+        return input_fn(
+            InputContext(
+                batch_size=-(-batch_size // replicas),
+                replicas=replicas,
+                host=context.input_pipeline_id,
+                hosts=context.num_input_pipelines,
+                static_shapes=config.static_shapes or replicas > 1,
+                **position,
+            )
+        )
+
+    return config.strategy.distribute_datasets_from_function(for_host)

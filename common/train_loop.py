@@ -1,0 +1,122 @@
+"""The inner, compiled loop: several training steps for one call from Python."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from resnet.common.optimizers import Optimizer
+from resnet.common.specs import EstimatorSpec, Features, Phase, RunConfig
+
+
+@dataclasses.dataclass(frozen=True)
+class LoopResult:
+    """Sums over the steps of one call. `finite_steps` counts those before the first loss that was not finite."""
+
+    loss: float
+    metric: float
+    finite_steps: int
+    input_seconds: float
+
+
+def replica_sum(shape: Any = (), dtype: tf.DType = tf.float32) -> tf.Variable:
+    """A variable that each replica adds to alone, and that reads as their sum."""
+    return tf.Variable(
+        tf.zeros(shape, dtype),
+        trainable=False,
+        synchronization=tf.VariableSynchronization.ON_READ,
+        aggregation=tf.VariableAggregation.SUM,
+    )
+
+
+class TrainLoop:
+    """Trains the variables of one phase."""
+
+    def __init__(self, spec: EstimatorSpec, phase: Phase, config: RunConfig) -> None:
+        self._spec, self._phase, self._config = spec, phase, config
+        trained = {name: spec.variables[name] for name in phase.trained}
+        self._trained = list(trained.values())
+        with config.strategy.scope():
+            self.optimizer = Optimizer(spec.rule, trained, spec.decayed, config.scales_loss)
+            self._loss, self._metric, self._finite_steps = replica_sum(), replica_sum(), replica_sum()
+            accumulates = config.accumulation_steps > 1
+            self._gradient_sums = [replica_sum(variable.shape) for variable in self._trained if accumulates]
+        self._gradients = self._compute_gradients
+        self._replica_step = self.step
+        if config.jit_compile and config.strategy.num_replicas_in_sync == 1 and not accumulates:
+            self._replica_step = tf.function(self.step, jit_compile=True, autograph=False)
+        elif config.jit_compile:  # Replicas cannot meet inside an XLA cluster, so the update stays outside it.
+            self._gradients = tf.function(self._compute_gradients, jit_compile=True, autograph=False)
+        self._compiled = tf.function(self._loop, autograph=False)
+
+    def _compute_gradients(self, features: Features, labels: tf.Tensor) -> list[tf.Tensor]:
+        batch_size = self._config.train_batch_size
+        # Only trained variables are watched, so layers before the first of them get no backward pass.
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(self._trained)
+            outputs = self._phase.forward(features)
+            loss = tf.reduce_sum(self._spec.loss(labels, outputs)) / batch_size
+            scaled = loss if self.optimizer.loss_scale is None else loss * self.optimizer.loss_scale
+        self._loss.assign_add(loss)
+        self._metric.assign_add(tf.reduce_sum(self._spec.train_metric(labels, outputs)) / batch_size)
+        return list(tape.gradient(scaled, self._trained))
+
+    def _update(self, gradients: list[tf.Tensor], rate: tf.Tensor) -> None:
+        self._loss.assign_add(self.optimizer.penalty() / self._config.strategy.num_replicas_in_sync)
+        # Once the sum is not finite it stays so, which dates the fault without a trip to the host on every step.
+        self._finite_steps.assign_add(tf.cast(tf.math.is_finite(self._loss), tf.float32))
+        self.optimizer.apply(gradients, rate)
+
+    def step(self, features: Features, labels: tf.Tensor, rate: tf.Tensor) -> None:
+        """One replica's part of a step without accumulation."""
+        self._update(self._gradients(features, labels), rate)
+
+    def _accumulate(self, features: Features, labels: tf.Tensor) -> None:
+        for total, gradient in zip(self._gradient_sums, self._gradients(features, labels), strict=True):
+            total.assign_add(gradient, read_value=False)
+
+    def _update_from_sums(self, rate: tf.Tensor) -> None:
+        self._update([tf.identity(total) for total in self._gradient_sums], rate)
+        for total in self._gradient_sums:
+            total.assign(tf.zeros(total.shape), read_value=False)
+
+    def _reset(self) -> None:
+        for total in (self._loss, self._metric, self._finite_steps):
+            total.assign(0.0)
+
+    def _loop(self, iterator: Iterator[Any], first: tf.Tensor, end: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        strategy, parts = self._config.strategy, self._config.accumulation_steps
+
+        def timed_batch() -> tuple[Any, tf.Tensor]:
+            asked = tf.timestamp()
+            with tf.control_dependencies([asked]):
+                batch = next(iterator)
+            with tf.control_dependencies(tf.nest.flatten(strategy.experimental_local_results(batch))):
+                return batch, tf.timestamp() - asked
+
+        def part_of_step(index: tf.Tensor, waited: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            batch, seconds = timed_batch()
+            strategy.run(self._accumulate, args=batch)
+            return index + 1, waited + seconds
+
+        def whole_step(step: tf.Tensor, waited: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            rate = self._spec.learning_rate(step)
+            if parts == 1:
+                batch, seconds = timed_batch()
+                strategy.run(self._replica_step, args=(*batch, rate))
+                return step + 1, waited + seconds
+            _, waited = tf.while_loop(lambda index, _: index < parts, part_of_step, (0, waited), parallel_iterations=1)
+            strategy.run(self._update_from_sums, args=(rate,))
+            return step + 1, waited
+
+        strategy.run(self._reset)
+        start = (first, tf.constant(0.0, tf.float64))
+        _, waited = tf.while_loop(lambda step, _: step < end, whole_step, start, parallel_iterations=1)
+        finite_steps = self._finite_steps.read_value() // strategy.num_replicas_in_sync
+        return self._loss.read_value(), self._metric.read_value(), finite_steps, waited
+
+    def run(self, iterator: Iterator[Any], first_step: int, steps: int) -> LoopResult:
+        bounds = tf.constant(first_step, tf.int64), tf.constant(first_step + steps, tf.int64)
+        loss, metric, finite_steps, waited = self._compiled(iterator, *bounds)
+        return LoopResult(float(loss), float(metric), int(finite_steps), float(waited))

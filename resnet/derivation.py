@@ -1,0 +1,180 @@
+"""Works out the settings that the user left open, from the start weights, the data and the machine."""
+
+import dataclasses
+import importlib.resources
+import math
+
+from resnet import class_names
+from resnet.common import console, machine, runtime, yaml_text
+from resnet.common.distribution import Devices
+from resnet.common.errors import UserError
+from resnet.common.settings import Settings
+from resnet.datasets import DataSet
+from resnet.resnet_params import SCHEMA, Params
+from resnet.start_weights import StartWeights
+
+_LARGEST_BATCH = {"CPU": 32, "GPU": 128, "TPU": 128}  # Per replica. A CPU gains no speed beyond this.
+_BYTES_PER_ACTIVATION = 10  # In float32 training: the values before and after batch norm, and gradients in flight.
+_FINE_TUNING_EPOCHS, _FINE_TUNING_LEAST_STEPS = 4, 60
+_SCRATCH_EPOCHS, _SCRATCH_LEAST_STEPS = 30, 200
+_HEAD_EPOCHS = 20
+
+
+def from_start_weights(settings: Settings[Params], weights: StartWeights) -> None:
+    for name, value in dataclasses.asdict(weights.architecture).items():
+        if settings.given.get(name, value) != value:
+            raise UserError(f"{weights.source} has {name}={value}, but {settings.given[name]} was asked for. Drop one.")
+    settings.derive(**dataclasses.asdict(weights.architecture), **weights.preprocessing)
+
+
+def for_demo(settings: Settings[Params], from_scratch: bool) -> None:
+    """`--data_dir=demo` brings its own recipe, just above the defaults."""
+    text = importlib.resources.files("resnet").joinpath("configs", "demo.yaml")
+    if not text.is_file():  # A checkout without symlinks.
+        text = importlib.resources.files("resnet.configs").joinpath("demo.yaml")
+    recipe = SCHEMA.parse(yaml_text.parse(text.read_text("utf-8"), "demo.yaml"))
+    if "train_steps" in settings.given:
+        del recipe["train_epochs"]
+    settings.derive(**(recipe if from_scratch else {"image_size": recipe["image_size"]}))
+
+
+def classes(settings: Settings[Params], data: DataSet | None, weights: StartWeights | None) -> None:
+    """Settles the class count and names: the data's when training, else those of the weights."""
+    if settings.params.trains and data is not None:
+        names, count = data.class_names, data.num_classes
+        if not names and weights is not None and count in (0, weights.num_classes):
+            names = weights.class_names
+    elif weights is not None:
+        names, count = weights.class_names, weights.num_classes
+    else:
+        names, count = (), 0
+    if not names and count in (0, 1000) and not settings.is_set("class_names"):
+        names = class_names.imagenet() if settings.params.num_label_classes == 1000 else ()
+    names = settings.params.class_names or names
+    settings.derive(num_label_classes=len(names) or count or 1000)
+    wanted = settings.params.num_label_classes
+    if wanted < 2:
+        raise UserError("The records have only one label. A classifier needs two classes or more.")
+    if wanted < len(names) and not (data and not data.class_names and not settings.is_set("class_names")):
+        raise UserError(f"num_label_classes is {wanted}, but there are {len(names):,} classes. Leave it unset.")
+    if "class_names" in settings.given and wanted > len(names):
+        raise UserError(f"num_label_classes is {wanted}, but class_names has {len(names):,} names.")
+    if 0 < count < wanted and "num_label_classes" in settings.given and not settings.is_set("class_names"):
+        console.notice(f"num_label_classes is {wanted}, though the data has {count} classes.")
+    settings.derive(class_names=class_names.numbered(wanted, names if len(names) <= wanted else ()))
+
+
+def counts(settings: Settings[Params], data: DataSet) -> None:
+    for name, split in (("num_train_images", "train"), ("num_eval_images", settings.params.eval_split)):
+        if split not in data.splits:
+            continue
+        count = data.splits[split].count
+        settings.derive(**{name: count})
+        given = getattr(settings.params, name)
+        if given != count and split == "train" and settings.params.trains:
+            console.notice(f"The schedule takes {given:,} images for an epoch ({name}), but the data has {count:,}.")
+        elif given != count and split != "train" and settings.params.evaluates:
+            console.notice(f"Evaluating {min(given, count):,} of the {count:,} {split} images: {name} is {given:,}.")
+
+
+def fitting_batch(params: Params, devices: Devices) -> int:
+    """The largest power of two that half of a replica's memory holds: its total, so that this is repeatable."""
+    per_image = params.architecture.activations(params.image_size) * _BYTES_PER_ACTIVATION
+    per_image //= 1 if params.precision == "float32" else 2
+    return int(2 ** max(math.floor(math.log2(devices.memory / 2 / per_image)), 1))
+
+
+def device(settings: Settings[Params], devices: Devices) -> None:
+    hardware = {"use_tpu": devices.kind == "TPU", "num_cores": devices.replicas}
+    if devices.kind != "TPU":
+        hardware["transpose_input"] = False
+    if devices.kind == "CPU" and not runtime.uses_onednn():
+        hardware["data_format"] = "channels_last"  # Only oneDNN has the other layout on a CPU.
+    ignored = [
+        f"{name}={settings.given[name]}" for name, value in hardware.items() if settings.given.get(name, value) != value
+    ]
+    if ignored:
+        console.notice(f"{', '.join(ignored)} gives way to the hardware here ({devices.describe()}).")
+    settings.force(**hardware)
+    settings.derive(precision="float32", num_parallel_calls=machine.cores())
+    if devices.kind == "CPU" and settings.params.precision != "float32" and settings.params.mode != "export":
+        console.notice(f"precision={settings.params.precision} is slower than float32 on most CPUs.")
+    batch = min(fitting_batch(settings.params, devices), _LARGEST_BATCH[devices.kind]) * devices.replicas
+    settings.derive(eval_batch_size=batch, cache_memory_mb=machine.available_memory() // 3 // 2**20)
+    settings.derive(predict_batch_size=settings.params.eval_batch_size)
+
+
+def _imagenet_recipe(settings: Settings[Params], devices: Devices) -> None:
+    """tensorflow/tpu's defaults, which are those of Params, for 90 epochs."""
+    if devices.kind == "TPU":
+        settings.derive(train_batch_size=1024)
+    settings.derive(optimizer="momentum", lr_schedule="step", min_crop_area=0.08, eval_resize="bicubic")
+    settings.derive(label_smoothing=0.0, freeze="none", bn_refresh_batches=0)
+
+
+def _fine_tuning_recipe(settings: Settings[Params], devices: Devices) -> None:
+    expects_momentum = "base_learning_rate" in settings.given or "momentum" in settings.given
+    settings.derive(optimizer="momentum" if expects_momentum else "adamw", label_smoothing=0.1)
+    settings.derive(freeze="stage3" if devices.kind == "CPU" else "none")
+    params = settings.params
+    trained = params.freeze if params.unfreeze_epoch is None else "none"
+    rates = {"backbone": 0.04, "stage3": 0.008} if params.optimizer == "adamw" else {"backbone": 0.4}
+    settings.derive(base_learning_rate=rates.get(trained, 0.004 if params.optimizer == "adamw" else 0.1))
+
+
+def _length(settings: Settings[Params], epochs: int, least_steps: int, steps_done: int, examples_seen: int) -> float:
+    """Settles train_steps, and returns the schedule's offset."""
+    if "train_steps" in settings.given:
+        return 0.0
+    params = settings.params
+    settings.derive(train_epochs=float(max(epochs, math.ceil(least_steps / params.steps_per_epoch))))
+    # tensorflow/tpu counts whole steps per epoch: 112,590 for 90 epochs of ImageNet.
+    per_epoch = math.floor(params.steps_per_epoch) if params.steps_per_epoch >= 1000 else params.steps_per_epoch
+    offset = examples_seen / params.train_batch_size - steps_done
+    settings.derive(train_steps=max(math.ceil((settings.params.train_epochs or 0) * per_epoch - offset - 1e-9), 1))
+    return offset
+
+
+def recipe(settings: Settings[Params], devices: Devices, steps_done: int, examples_seen: int) -> float:
+    """Settles the training recipe, and returns the schedule's offset."""
+    params = settings.params
+    fine_tuning = bool(params.resnet_checkpoint)
+    if params.num_train_images >= 1_000_000 and params.num_label_classes in (1000, 1001):
+        _imagenet_recipe(settings, devices)
+        epochs, least_steps = 90, 1
+    elif fine_tuning:
+        _fine_tuning_recipe(settings, devices)
+        epochs = (
+            _HEAD_EPOCHS if settings.params.freeze == "backbone" and not params.unfreeze_epoch else _FINE_TUNING_EPOCHS
+        )
+        epochs, least_steps = epochs + math.ceil(params.unfreeze_epoch or 0), _FINE_TUNING_LEAST_STEPS
+    else:
+        epochs, least_steps = _SCRATCH_EPOCHS, _SCRATCH_LEAST_STEPS
+    # No larger than the data needs: a batch that repeats images costs time and teaches nothing more.
+    per_replica = min(
+        fitting_batch(params, devices),
+        _LARGEST_BATCH[devices.kind],
+        2 ** max(math.floor(math.log2(max(params.num_train_images / devices.replicas, 1))), 1),
+    )
+    settings.derive(train_batch_size=per_replica * devices.replicas, optimizer="momentum", freeze="none")
+    params = settings.params
+    adamw = params.optimizer == "adamw"
+    settings.derive(
+        base_learning_rate=0.008 if adamw else 0.1,
+        weight_decay=0.05 if adamw else 1e-4,
+        label_smoothing=0.0,
+        lr_schedule="cosine",
+        min_crop_area=0.35,
+        eval_resize="antialiased_bicubic",
+        augment_while_frozen=params.freeze not in ("stage3", "backbone"),
+        bn_refresh_batches=min(max(256 // params.train_batch_size, 2), 32),
+    )
+    offset = _length(settings, epochs, least_steps, steps_done, examples_seen)
+    steps, per_epoch = settings.params.train_steps, params.steps_per_epoch
+    many_short_epochs = per_epoch < 1000 and steps > 10 * per_epoch
+    one_epoch = math.floor(per_epoch) if per_epoch >= 1000 else math.ceil(per_epoch)
+    settings.derive(
+        steps_per_eval=math.ceil(steps / 10) if many_short_epochs else max(one_epoch, min(steps, 10)),
+        log_step_count_steps=min(max(steps // 20, 1), 64),
+    )
+    return offset

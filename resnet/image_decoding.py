@@ -1,0 +1,71 @@
+"""Decodes images inside a TensorFlow graph, so that an export needs no code beside it."""
+
+import tensorflow as tf
+
+_ORIENTATION_TAG = 0x0112
+_JPEG_HEADER_BYTES = 2**18
+_EXIF_BYTES = 2**16
+
+
+def decode(encoded: tf.Tensor) -> tf.Tensor:
+    """JPEG, PNG, GIF, BMP or WebP bytes to uint8 RGB. Alpha is dropped; an animation gives its first frame."""
+    if not hasattr(tf.raw_ops, "DecodeWebP"):
+        return _decode_common(encoded)
+    is_webp = tf.equal(tf.strings.substr(encoded, 0, 4), b"RIFF")
+    # The WebP decoder refuses to change the number of channels, so it is asked for what the file has.
+    image = tf.cond(
+        is_webp, lambda: tf.raw_ops.DecodeWebP(contents=encoded)[0, :, :, :3], lambda: _decode_common(encoded)
+    )
+    return tf.ensure_shape(image, [None, None, 3])
+
+
+def _decode_common(encoded: tf.Tensor) -> tf.Tensor:
+    return tf.ensure_shape(
+        tf.raw_ops.DecodeImage(contents=encoded, channels=3, expand_animations=False), [None, None, 3]
+    )
+
+
+def _after(data: tf.Tensor, marker: tf.Tensor | bytes) -> tf.Tensor:
+    """The bytes after the first `marker`; none if there is none."""
+    return tf.concat([tf.raw_ops.StringSplitV2(input=[data], sep=marker, maxsplit=1).values, [b"", b""]], 0)[1]
+
+
+def _exif_block(encoded: tf.Tensor) -> tf.Tensor:
+    """Returns the bytes from the start of the file's EXIF data, which has the layout of a TIFF file."""
+    magic = tf.strings.substr(encoded, 0, 4)
+
+    def in_webp() -> tf.Tensor:
+        chunk = tf.strings.substr(_after(encoded, b"EXIF") + b"\0" * 4, 4, _EXIF_BYTES)
+        return tf.where(tf.equal(tf.strings.substr(chunk, 0, 4), b"Exif"), _after(chunk, b"Exif\0\0"), chunk)
+
+    return tf.case(
+        [(tf.equal(magic, b"\x89PNG"), lambda: _after(encoded, b"eXIf")), (tf.equal(magic, b"RIFF"), in_webp)],
+        default=lambda: _after(tf.strings.substr(encoded, 0, _JPEG_HEADER_BYTES), b"Exif\0\0"),
+    )
+
+
+def exif_orientation(encoded: tf.Tensor) -> tf.Tensor:
+    """Returns the EXIF orientation, from 1 to 8. Absent or damaged data gives 1, which is upright."""
+    block = tf.strings.substr(_exif_block(encoded) + b"\0" * 8, 0, _EXIF_BYTES)
+    header = tf.strings.substr(block, 0, 4)
+    little, big = tf.equal(header, b"II*\0"), tf.equal(header, b"MM\0*")
+    data = tf.cast(tf.io.decode_raw(block, tf.uint8), tf.int32)
+
+    def short(at: tf.Tensor) -> tf.Tensor:
+        first, second = (tf.gather(data, tf.minimum(at + offset, tf.size(data) - 1)) for offset in (0, 1))
+        return tf.where(little, first + 256 * second, 256 * first + second)
+
+    directory = short(tf.where(little, 4, 6))  # The low half of a 32-bit offset: the block is under 64 KiB.
+    entries = directory + 2 + 12 * tf.range(short(directory))
+    values = tf.where(tf.equal(short(entries), _ORIENTATION_TAG), short(entries + 8), 0)
+    orientation = tf.reduce_max(tf.concat([values, [1]], 0))
+    return tf.where((little | big) & (orientation <= 8), orientation, 1)
+
+
+def decode_upright(encoded: tf.Tensor) -> tf.Tensor:
+    """Decodes a photograph and turns it as its EXIF orientation says."""
+    image, orientation = decode(encoded), exif_orientation(encoded)
+    image = tf.cond(orientation >= 5, lambda: tf.transpose(image, [1, 0, 2]), lambda: image)
+    # Whether rows and columns are then reversed, for each orientation.
+    reversals = tf.constant([[0, 0], [0, 1], [1, 1], [1, 0]] * 2)[orientation - 1]
+    return tf.ensure_shape(tf.reverse(image, tf.where(reversals > 0)[:, 0]), [None, None, 3])

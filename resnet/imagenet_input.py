@@ -1,0 +1,122 @@
+"""The input pipelines, `basic` and `optimized`. Both give the same examples in the same order."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from resnet import data_order, resnet_preprocessing
+from resnet.common.machine import MemoryBudget
+from resnet.common.specs import InputContext
+from resnet.model_fn import IMAGES, TRANSPOSED_IMAGES
+from resnet.records import Shard, Split
+from resnet.resnet_params import Params
+
+_PREFETCHED_BATCHES = 2
+
+
+class ImageNetInput:
+    """Makes the datasets of one split. `label_map` gives the model's class for each label, counted from 0."""
+
+    def __init__(
+        self,
+        split: Split,
+        label_map: Sequence[int],
+        params: Params,
+        budget: MemoryBudget,
+        parallel_calls: int = tf.data.AUTOTUNE,
+    ) -> None:
+        self.split, self._label_map, self._params = split, label_map, params
+        self._optimized = params.input_pipeline == "optimized"
+        self._budget = budget if self._optimized else MemoryBudget(0)
+        self._parallel_calls = parallel_calls if self._optimized else None
+        self._sources: dict[tuple[int, Shard], tf.data.Dataset] = {}
+        self._eval_sets: dict[InputContext, tf.data.Dataset] = {}
+
+    def _source(self, shard: Shard, host: int) -> tf.data.Dataset:
+        """Caching shard by shard lets part of a large data set be cached, and leaves the order untouched."""
+        if (host, shard) not in self._sources:
+            self._sources[host, shard] = shard.read().cache() if self._budget.take(shard.size) else shard.read()
+        return self._sources[host, shard]
+
+    def _parse(self, record: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        layout = self.split.layout
+        parsed = tf.io.parse_single_example(record, layout.features())
+        return parsed[layout.image], parsed[layout.label]
+
+    def _classes(self, labels: tf.Tensor) -> tf.Tensor:
+        # On the host, gather fails on a label out of range, which one_hot would turn into a target of zeros.
+        return tf.gather(tf.constant(self._label_map, tf.int32), labels - self.split.layout.first_label)
+
+    def _features(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
+        if not self._optimized:
+            images = tf.cast(images, tf.float32)
+        if self._params.transpose_input:
+            return {TRANSPOSED_IMAGES: tf.transpose(images, [1, 2, 3, 0])}
+        return {IMAGES: images}
+
+    def _map(self, dataset: tf.data.Dataset, function: Callable[..., Any]) -> tf.data.Dataset:
+        return dataset.map(function, self._parallel_calls, deterministic=True if self._optimized else None)
+
+    def _finish(self, batches: tf.data.Dataset, context: InputContext) -> tf.data.Dataset:
+        options = tf.data.Options()
+        options.deterministic = True
+        options.threading.max_intra_op_parallelism = 1
+        if self._optimized:
+            return batches.prefetch(_PREFETCHED_BATCHES * context.replicas // context.hosts).with_options(options)
+        options.autotune.enabled = False
+        options.experimental_optimization.apply_default_optimizations = False
+        options.experimental_optimization.inject_prefetch = False
+        return batches.with_options(options)
+
+    def _constant(self, context: InputContext) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+        size = self._params.image_size
+        return self._features(tf.zeros([context.batch_size, size, size, 3], tf.uint8)), tf.zeros(
+            [context.batch_size], tf.int32
+        )
+
+    def training(self, context: InputContext, augment: bool = True) -> tf.data.Dataset:
+        if not self.split.shards:
+            return tf.data.Dataset.from_tensors(self._constant(context)).repeat()
+
+        def example(position: tf.Tensor, record: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            encoded, label = self._parse(record)
+            if not augment:
+                return resnet_preprocessing.for_evaluation(encoded, self._params), label
+            return resnet_preprocessing.for_training(encoded, position, self._params, self.split.all_jpeg), label
+
+        records = data_order.training_stream(
+            self.split, lambda shard: self._source(shard, context.host), self._params.seed, context, self._optimized
+        )
+        batches = self._map(records, example).batch(context.batch_size, drop_remainder=True)
+        return self._finish(
+            batches.map(lambda images, labels: (self._features(images), self._classes(labels))), context
+        )
+
+    def _fake_evaluation(self, context: InputContext, limit: int) -> tf.data.Dataset:
+        weights = data_order.evaluation_stream(tf.data.Dataset.range(limit), context).map(lambda _, weight: weight)
+        features, labels = self._constant(InputContext(context.batch_size))
+        padded = weights.padded_batch(context.batch_size, [context.batch_size])
+        return padded.map(lambda weight: (features, labels, weight))
+
+    def evaluation(self, context: InputContext, limit: int | None = None, cache: bool = False) -> tf.data.Dataset:
+        """Every example once, in file order. `cache` keeps the decoded images for the next call, if they fit."""
+        if context in self._eval_sets:
+            return self._eval_sets[context]
+        count = min(limit or self.split.count, self.split.count)
+        if not self.split.shards:
+            return self._fake_evaluation(context, count)
+
+        def example(record: tf.Tensor, weight: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+            encoded, label = self._parse(record)
+            return resnet_preprocessing.for_evaluation(encoded, self._params), label, weight
+
+        records = data_order.in_file_order(self.split).take(-1 if limit is None else limit)
+        examples = self._map(data_order.evaluation_stream(records, context), example)
+        batches = examples.batch(context.batch_size, drop_remainder=context.static_shapes).map(
+            lambda images, labels, weights: (self._features(images), self._classes(labels), weights)
+        )
+        if cache and self._budget.take(count * self._params.image_size**2 * 3 // context.hosts):
+            self._eval_sets[context] = self._finish(batches.cache(), context)
+            return self._eval_sets[context]
+        return self._finish(batches, context)

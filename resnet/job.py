@@ -1,0 +1,129 @@
+"""Everything a mode needs, settled before any long work: the settings, the devices, the data and the weights."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+from resnet import class_names, datasets, derivation, precedence, setting_checks, weights_import
+from resnet.architecture import HEAD_VARIABLES
+from resnet.common import console, distribution
+from resnet.common.checkpoints import Checkpoint, CheckpointFolder
+from resnet.common.distribution import Devices
+from resnet.common.errors import UserError
+from resnet.common.estimator import Estimator
+from resnet.common.settings import Settings, Values
+from resnet.common.specs import RunConfig
+from resnet.datasets import DataSet
+from resnet.model_fn import Classifier
+from resnet.model_folder import Saved
+from resnet.resnet_params import Params
+from resnet.start_weights import StartWeights
+
+
+@dataclasses.dataclass
+class Job:
+    """`checkpoint` is the model folder's; `start_weights` are read only where it has none."""
+
+    settings: Settings[Params]
+    devices: Devices
+    data: DataSet | None
+    label_map: Sequence[int]
+    checkpoint: Checkpoint | None
+    start_weights: StartWeights | None
+    schedule_offset: float = 0.0
+
+    @functools.cached_property
+    def params(self) -> Params:
+        return self.settings.params
+
+    @property
+    def step(self) -> int:
+        return self.checkpoint.step if self.checkpoint else 0
+
+    def require_data(self) -> DataSet:
+        assert self.data is not None, "prepare() finds the data for every mode that reads it"
+        return self.data
+
+    @functools.cached_property
+    def classifier(self) -> Classifier:
+        return Classifier(self.params, self.schedule_offset)
+
+    @functools.cached_property
+    def estimator(self) -> Estimator[Params]:
+        """The Estimator, holding the checkpoint's weights, the start weights or fresh ones."""
+        params = self.params
+        config = RunConfig(
+            params.train_batch_size,
+            params.eval_batch_size,
+            self.devices.strategy,
+            params.iterations_per_loop,
+            refresh_batches=params.bn_refresh_batches,
+            scales_loss=params.precision == "float16",
+        )
+        estimator = Estimator(self.classifier.model_fn, params.model_dir, config, params)
+        if self.checkpoint is not None:
+            estimator.load_weights(self.checkpoint.arrays)
+        elif self.start_weights is not None:
+            estimator.load_weights(self.start_weights.arrays, () if self.keeps_head else HEAD_VARIABLES)
+        return estimator
+
+    @property
+    def keeps_head(self) -> bool:
+        """Whether the start weights' head is for these classes. The same count of other classes is not enough."""
+        weights, names = self.start_weights, self.params.class_names
+        if weights is None or weights.num_classes != len(names):
+            return False
+        unnamed = class_names.numbered(len(names))
+        return not self.params.trains or weights.class_names in ((), names, unnamed) or names == unnamed
+
+
+def _weights(
+    settings: Settings[Params], given: Values, saved: Saved | None
+) -> tuple[Checkpoint | None, StartWeights | None]:
+    params = settings.params
+    choice = "latest" if params.trains else params.checkpoint
+    folder = CheckpointFolder(params.model_dir)
+    if params.model_dir and folder.steps():
+        before = saved.in_force.get("resnet_checkpoint", "") if saved else ""
+        if given.get("resnet_checkpoint") not in (None, before):
+            console.notice(f"resnet_checkpoint has no effect: {params.model_dir} has checkpoints of its own.")
+        settings.force(resnet_checkpoint=before)
+        return folder.load_named(choice), None
+    if not params.resnet_checkpoint:
+        return None, None
+    weights = weights_import.load(params.resnet_checkpoint, choice)
+    if not params.trains and settings.given.get("num_label_classes", weights.num_classes) != weights.num_classes:
+        raise UserError(f"{weights.source} has {weights.num_classes} classes. Train it to get another number.")
+    if not (params.trains or weights.num_classes):
+        raise UserError(f"{weights.source} has no classifier head, so it can only be trained from.")
+    return None, weights
+
+
+def prepare(given: Values, settings: Settings[Params], saved: Saved | None) -> Job:
+    """`given` is what this command set; `settings` has it laid over `saved`, and is completed here."""
+    devices = distribution.choose()
+    checkpoint, weights = _weights(settings, given, saved)
+    if settings.params.data_dir == "demo" and settings.params.trains and checkpoint is None:
+        derivation.for_demo(settings, from_scratch=weights is None)
+    if weights is not None:
+        derivation.from_start_weights(settings, weights)
+    data = datasets.discover(settings) if setting_checks.needs_data(settings.params) else None
+    derivation.classes(settings, data, weights)
+    derivation.device(settings, devices)
+    label_map: Sequence[int] = ()
+    offset = 0.0
+    if data is not None:
+        renamed = "class_names" in settings.given
+        label_map = class_names.label_map(data.class_names, data.num_classes, settings.params.class_names, renamed)
+        derivation.counts(settings, data)
+        if settings.params.trains:
+            data.split("train")
+            progress = (checkpoint.step, checkpoint.state["examples_seen"]) if checkpoint else (0, 0)
+            offset = derivation.recipe(settings, devices, *progress)
+        if settings.params.evaluates:
+            data.split(settings.params.eval_split)
+    params = settings.params
+    setting_checks.notice_without_effect(given, params, data.unused_settings if data else ())
+    if params.trains and checkpoint and saved and (changes := precedence.differences(saved, params)):
+        console.notice("These settings differ from the folder's, and apply from here on:\n  " + "\n  ".join(changes))
+    return Job(settings, devices, data, label_map, checkpoint, weights, offset)

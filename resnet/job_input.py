@@ -1,0 +1,92 @@
+"""A job's input functions: images through the pipeline, or kept features while layers are frozen."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from resnet import kept_features
+from resnet.common import console, machine
+from resnet.common.specs import InputContext
+from resnet.imagenet_input import ImageNetInput
+from resnet.job import Job
+from resnet.kept_features import KeptFeatures
+
+
+class JobInput:
+    """`between_batches` is called during long preparations, and may raise to end them."""
+
+    def __init__(self, job: Job, between_batches: Callable[[], None] = lambda: None) -> None:
+        self._job, self._params, self._between_batches = job, job.params, between_batches
+        self._budget = machine.MemoryBudget(self._params.cache_memory_mb * 2**20 if self._params.use_cache else 0)
+        self._kept: dict[str, KeptFeatures | None] = {}
+
+    def _pipeline(self, split: str) -> ImageNetInput:
+        job = self._job
+        calls = self._params.num_parallel_calls
+        return ImageNetInput(job.require_data().split(split), job.label_map, self._params, self._budget, calls)
+
+    @functools.cached_property
+    def _train(self) -> ImageNetInput:
+        return self._pipeline("train")
+
+    @functools.cached_property
+    def _eval(self) -> ImageNetInput:
+        return self._pipeline(self._params.eval_split)
+
+    @property
+    def eval_count(self) -> int:
+        return min(self._params.num_eval_images, self._eval.split.count)
+
+    def _is_frozen(self, phase: int) -> bool:
+        spec = self._job.estimator.spec
+        return len(spec.phases[phase].trained) < sum(variable.trainable for variable in spec.variables.values())
+
+    def _frozen_layers(self, batches: Iterable[Any]) -> Iterator[tuple[np.ndarray, Any]]:
+        for result in self._job.estimator.predict(batches, self._job.classifier.frozen_output):
+            self._between_batches()
+            yield result
+
+    def _keep(self, source: ImageNetInput, count: int) -> KeptFeatures | None:
+        job, split = self._job, source.split
+        if split.name not in self._kept:
+            shape = tuple(job.classifier.network.ends[self._params.freeze].shape[1:])
+            size = kept_features.size_in_bytes(count, shape)
+            self._kept[split.name] = None
+            if not (self._params.use_cache and split.shards and split.counted and job.devices.is_one_process):
+                return None
+            if self._budget.take(size):
+                batch_size = self._params.eval_batch_size
+                self._kept[split.name] = KeptFeatures(source, count, shape, batch_size, self._frozen_layers)
+            else:
+                console.notice(
+                    f"The frozen layers' output for the {split.name} split ({size / 2**20:,.0f} MiB) does not fit "
+                    "cache_memory_mb, so it is computed on every pass. freeze=backbone needs far less."
+                )
+        return self._kept[split.name]
+
+    def training(self, context: InputContext) -> tf.data.Dataset:
+        augment = self._params.augment_while_frozen or not self._is_frozen(context.phase)
+        kept = None if augment else self._kept.get("train")
+        return kept.training(context, self._params.seed) if kept else self._train.training(context, augment)
+
+    def prepare_training(self, phase: int) -> None:
+        """Computes what can be kept for `phase`. The input function itself may not run the model."""
+        if not self._is_frozen(phase):
+            self._kept.clear()
+        elif not self._params.augment_while_frozen:
+            self._keep(self._train, self._train.split.count)
+
+    def evaluation(self, phase: int | None, repeated: bool) -> Callable[[InputContext], tf.data.Dataset]:
+        """`phase` is the training phase, if the weights are being trained; `repeated` says that caching pays."""
+        if (
+            repeated
+            and phase is not None
+            and self._is_frozen(phase)
+            and (kept := self._keep(self._eval, self.eval_count))
+        ):
+            return kept.evaluation
+        limit = self._params.num_eval_images if "num_eval_images" in self._job.settings.given else None
+        return lambda context: self._eval.evaluation(context, limit, cache=repeated)

@@ -1,0 +1,67 @@
+"""Computes the output of frozen layers once for a split, and feeds it in place of the images."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from resnet import data_order
+from resnet.common import console
+from resnet.common.specs import InputContext
+from resnet.imagenet_input import ImageNetInput
+from resnet.model_fn import KEPT
+
+Predict = Callable[[Iterable[Any]], Iterator[tuple[np.ndarray, Any]]]
+
+
+def size_in_bytes(count: int, shape: tuple[int, ...]) -> int:
+    return count * math.prod(shape) * np.dtype(np.float32).itemsize
+
+
+class KeptFeatures:
+    """The features and classes of the first `count` examples, in file order."""
+
+    def __init__(
+        self, source: ImageNetInput, count: int, shape: tuple[int, ...], batch_size: int, frozen_layers: Predict
+    ) -> None:
+        self._split = source.split
+        self._features, self._labels = np.empty((count, *shape), np.float32), np.empty(count, np.int32)
+        batches = source.evaluation(InputContext(batch_size), count)
+        done = 0
+        with console.Progress(f"Frozen layers, {self._split.name} split", count, "images") as progress:
+            for outputs, labels in frozen_layers((features, labels) for features, labels, _ in batches):
+                rows = slice(done, done := done + len(outputs))
+                self._features[rows], self._labels[rows] = outputs, labels
+                progress.advance(len(outputs))
+
+    def _batch(self, rows: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+        # A Python function, since a tensor would be a second copy of all the features.
+        features, labels = tf.numpy_function(
+            lambda rows: (self._features[rows], self._labels[rows]), [rows], [tf.float32, tf.int32], stateful=False
+        )
+        return {KEPT: tf.ensure_shape(features, rows.shape + self._features.shape[1:])}, tf.ensure_shape(
+            labels, rows.shape
+        )
+
+    def training(self, context: InputContext, seed: int) -> tf.data.Dataset:
+        """The batches that the records would give: row numbers go through the same shuffles in their place."""
+        shards = self._split.shards
+        starts = dict(
+            zip(shards, itertools.accumulate((shard.count or 0 for shard in shards), initial=0), strict=False)
+        )
+        rows = data_order.training_stream(
+            self._split,
+            lambda shard: tf.data.Dataset.range(starts[shard], starts[shard] + (shard.count or 0)),
+            seed,
+            context,
+            parallel=False,
+        )
+        return rows.batch(context.batch_size, drop_remainder=True).map(lambda _, rows: self._batch(rows)).prefetch(2)
+
+    def evaluation(self, context: InputContext) -> tf.data.Dataset:
+        rows = data_order.evaluation_stream(tf.data.Dataset.range(len(self._labels)), context)
+        batches = rows.batch(context.batch_size, drop_remainder=context.static_shapes)
+        return batches.map(lambda rows, weights: (*self._batch(rows), weights))

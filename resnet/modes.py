@@ -1,0 +1,74 @@
+"""Runs a command. Everything that can be refused without TensorFlow is refused before it is imported."""
+
+import contextlib
+import importlib
+
+from resnet import model_folder, precedence, setting_checks
+from resnet.common import claim, files, runtime
+from resnet.common.checkpoints import CheckpointFolder
+from resnet.common.errors import UserError
+from resnet.common.settings import Settings, Values
+from resnet.model_folder import Saved
+from resnet.resnet_params import SCHEMA, Params
+
+
+def _saved_settings(params: Params) -> Saved | None:
+    if not params.model_dir:
+        return None
+    folder = CheckpointFolder(params.model_dir)
+    if params.mode == "eval" and params.eval_timeout is not None and not params.resnet_checkpoint:
+        folder.wait_for_step_after(-1, params.eval_timeout)
+    if folder.steps():
+        saved = model_folder.read(params.model_dir)
+        if saved is None:
+            raise UserError(
+                f"{params.model_dir} has checkpoints but no {model_folder.FILE_NAME}. Copy the whole folder."
+            )
+        return saved
+    if model_folder.holds_tf1_checkpoint(params.model_dir):
+        raise UserError(
+            f"{params.model_dir} holds a TF1 checkpoint. Give it as --resnet_checkpoint, with another --model_dir."
+        )
+    if not (params.trains or params.resnet_checkpoint):
+        raise UserError(
+            f"{params.model_dir} has no checkpoint to {params.mode}. Train first, or give --resnet_checkpoint."
+        )
+    # A run that never reached a checkpoint binds nothing, unless the command relies on it to name the data.
+    saved = model_folder.read(params.model_dir)
+    return saved if params.trains and not params.data_dir else None
+
+
+def _run_job(given: Values, settings: Settings[Params], saved: Saved | None) -> None:
+    if settings.params.trains and settings.params.train_batch_size == 1:
+        runtime.avoid_onednn()
+    runtime.tensorflow()
+    from resnet import job, job_summary, record_scan
+
+    prepared = job.prepare(given, settings, saved)
+    job_summary.show(prepared)
+    params = prepared.params
+    mode = importlib.import_module(f"resnet.mode_{'train' if params.trains else params.mode}")
+    splits = [split for split in prepared.data.splits.values() if split.layout.label] if prepared.data else []
+    with record_scan.naming_bad_shards(splits, len(prepared.label_map)):
+        mode.run(prepared)
+
+
+def run(given: Values) -> None:
+    """Runs the mode that `given`, the merged settings of one command, asks for."""
+    params = SCHEMA.build(given)
+    runtime.show_tensorflow_messages(params.verbose)
+    setting_checks.check_command(params)
+    with contextlib.ExitStack() as stack:
+        if params.trains:
+            files.require_writable(params.model_dir, "model_dir")
+            stack.enter_context(claim.claimed(params.model_dir))
+        saved = _saved_settings(params)
+        settings = precedence.over_saved(given, saved)
+        setting_checks.refuse_unsupported(settings.params)
+        if setting_checks.needs_data(settings.params):
+            setting_checks.check_data_dir(settings.params)
+        if params.exports:
+            files.require_writable(params.export_dir, "export_dir")
+        if params.model_dir and params.mode in ("eval", "predict"):
+            files.require_writable(params.model_dir, "model_dir")
+        _run_job(given, settings, saved)

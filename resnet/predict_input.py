@@ -1,0 +1,170 @@
+"""The images to predict, from files or TFRecords, each with its name and its class where that is known."""
+
+import dataclasses
+import io
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from resnet import (
+    class_names,
+    datasets,
+    image_decoding,
+    image_files,
+    label_files,
+    manifest,
+    record_files,
+    records,
+    resnet_preprocessing,
+)
+from resnet.common import console, files, parallel
+from resnet.common.errors import UserError
+from resnet.job import Job
+from resnet.records import Split
+
+
+@dataclasses.dataclass(frozen=True)
+class Item:
+    """`encoded` is None where the bytes are still in the file called `name`."""
+
+    name: str
+    class_id: int | None = None
+    encoded: bytes | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    items: Iterator[Item]
+    count: int
+    labelled: bool
+
+
+def _record_items(split: Split, label_map: Sequence[int]) -> Iterator[Item]:
+    layout = split.layout
+    for shard in split.shards:
+        try:
+            for index, record in enumerate(shard.read()):
+                found = tf.io.parse_single_example(record, layout.features(names=True))
+                name = found[layout.file_name].numpy().decode(errors="replace") if layout.file_name else ""
+                label = int(found[layout.label]) - layout.first_label if layout.label else -1
+                class_id = label_map[label] if 0 <= label < len(label_map) else None
+                yield Item(name or f"{files.basename(shard.path)}#{index}", class_id, found[layout.image].numpy())
+        except tf.errors.OpError as error:
+            raise records.damaged(shard.path, error) from None
+
+
+def _from_splits(splits: Sequence[Split], label_map: Sequence[int]) -> Source:
+    items = itertools.chain.from_iterable(_record_items(split, label_map) for split in splits)
+    labelled = bool(label_map) and any(split.layout.label for split in splits)
+    return Source(items, sum(split.count for split in splits), labelled)
+
+
+def _from_record_files(job: Job, location: str, paths: Sequence[str]) -> Source:
+    data = datasets.from_record_files(location, paths, job.settings, hold_out=False)
+    found = manifest.read(files.dirname(paths[0]))  # It also names the classes that these shards happen to lack.
+    names, renamed = found.class_names if found else data.class_names, "class_names" in job.settings.given
+    try:
+        label_map = class_names.label_map(names, data.num_classes, job.params.class_names, renamed)
+    except UserError:
+        console.notice("The records' classes are not the model's, so no accuracy is given.")
+        label_map = []
+    return _from_splits(list(data.splits.values()), label_map)
+
+
+def _image_paths(location: str) -> list[str]:
+    if files.exists(location) and not files.is_dir(location):
+        return [location]
+    paths = []
+    for match in [location] if files.exists(location) else files.glob(location):
+        if files.is_dir(match):
+            paths += [files.join(match, *inner.split("/")) for inner in image_files.walk(match)]
+        elif not image_files.is_junk(files.basename(match)) and image_files.is_image(match):
+            paths.append(match)
+    return list(dict.fromkeys(paths))
+
+
+def _listed_labels(location: str) -> dict[str, str]:
+    table = label_files.find_csv(location) if files.is_dir(location) else ""
+    splits = label_files.read_csv(table, location).values() if table else ()
+    return {files.join(location, *path.split("/")): label for split in splits for path, label in split.items()}
+
+
+def _from_image_files(job: Job, location: str) -> Source:
+    paths = _image_paths(location)
+    if not paths:
+        raise UserError(f"predict_input {location} holds no image and no TFRecord file.")
+    ids, listed = class_names.ids_by_name(job.params.class_names), _listed_labels(location)
+
+    def class_of(path: str) -> int | None:
+        if listed:
+            return ids.get(listed.get(path, ""))
+        # The nearest folder with a class's name, no higher than the one that was asked for.
+        above = files.dirname(location) if files.is_dir(location) else files.dirname(files.dirname(path))
+        folders = os.path.relpath(files.dirname(path), above).split(os.sep)
+        return next((ids[name] for name in reversed(folders) if name in by_folder), None)
+
+    by_folder = {name for name in ids if name in job.params.class_names or not name.isdecimal()}
+    items = [Item(path, class_of(path)) for path in paths]
+    return Source(iter(items), len(items), any(item.class_id is not None for item in items))
+
+
+def find(job: Job) -> Source:
+    location = job.params.predict_input
+    if location:
+        paths = record_files.find(location)
+        return _from_record_files(job, location, paths) if paths else _from_image_files(job, location)
+    data = job.require_data()
+    name = "test" if "test" in data.splits or "validation" not in data.splits else "validation"
+    split = data.split(name, labelled=False)
+    if not split.shards:
+        raise UserError("Fake data has nothing to predict. Give --predict_input.")
+    if name != "test":
+        console.notice(f"{data.location} has no test split; predicting the validation split.")
+    return _from_splits([split], job.label_map)
+
+
+class Preprocessor:
+    """Prepares images as the export does, and through Pillow those that TensorFlow cannot decode."""
+
+    def __init__(self, job: Job) -> None:
+        self._workers = job.params.num_parallel_calls
+        self.skipped = 0
+        with tf.device("/job:localhost/device:CPU:0"):
+            self._prepare = tf.function(
+                lambda encoded: resnet_preprocessing.center_crop(image_decoding.decode_upright(encoded), job.params),
+                autograph=False,
+            ).get_concrete_function(tf.TensorSpec([], tf.string))
+
+    def _run(self, encoded: bytes) -> np.ndarray:
+        with tf.device("/job:localhost/device:CPU:0"):
+            return np.asarray(self._prepare(tf.constant(encoded)))
+
+    def _pixels(self, item: Item) -> tuple[Item, np.ndarray | image_files.BadImageError]:
+        try:
+            data = image_files.read(item.name) if item.encoded is None else item.encoded
+            image = image_files.open_header(data)
+            try:
+                return item, self._run(data)
+            except tf.errors.OpError:
+                image, plain = image_files.upright_rgb(image), io.BytesIO()
+                image.save(plain, "BMP")
+                return item, self._run(plain.getvalue())
+        except image_files.BadImageError as error:
+            return item, error
+
+    def _readable(self, items: Iterator[Item]) -> Iterator[tuple[np.ndarray, Item]]:
+        """Reports each unreadable image and goes on."""
+        for item, result in parallel.ordered_map(self._pixels, items, self._workers):
+            if isinstance(result, image_files.BadImageError):
+                console.warning(f"Skipping {item.name}: {result}.")
+                self.skipped += 1
+            else:
+                yield result, dataclasses.replace(item, encoded=None)
+
+    def batches(self, items: Iterator[Item], size: int) -> Iterator[tuple[np.ndarray, list[Item]]]:
+        readable = self._readable(items)
+        while batch := list(itertools.islice(readable, size)):
+            yield np.stack([pixels for pixels, _ in batch]), [item for _, item in batch]

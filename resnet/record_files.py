@@ -1,0 +1,60 @@
+"""Finds the TFRecord files that a path names, and the split that each belongs to."""
+
+import collections
+import re
+from collections.abc import Sequence
+
+from resnet import image_files
+from resnet.common import console, files
+from resnet.common.errors import UserError
+from resnet.label_files import SPLIT_NAMES
+
+_NUMBERED = re.compile(r"(.*?)-?\d+-of-(\d+)(\.tfrec(ords?)?)?")
+_RECORD_NAME = re.compile(r".*(\d-of-\d+|\.tfrec(ords?)?(-\d+)?)|(train|validation|test)-\d+", re.IGNORECASE)
+_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)})(?![a-z])")
+UNSPLIT = ""
+
+
+def looks_like_records(path: str) -> bool:
+    name = files.basename(path)
+    return _RECORD_NAME.fullmatch(name) is not None and not image_files.is_junk(name)
+
+
+def _split_of(path: str) -> str:
+    words = _SPLIT_WORD.findall(files.basename(path).lower())
+    return SPLIT_NAMES.get(words[-1] if words else files.basename(files.dirname(path)).lower(), UNSPLIT)
+
+
+def find(location: str) -> list[str]:
+    """Returns the record files in a folder and its split folders, or those that a glob or a file name gives."""
+    if not files.is_dir(location):
+        matches = [location] if files.exists(location) else files.glob(location)
+        return [path for path in matches if not image_files.is_junk(files.basename(path)) and looks_like_records(path)]
+    inner = [files.join(location, name) for name in files.list_dir(location) if name.lower() in SPLIT_NAMES]
+    paths = (files.join(folder, name) for folder in (location, *inner) for name in files.list_dir(folder))
+    return [path for path in paths if looks_like_records(path)]
+
+
+def _warn_of_gaps(paths: Sequence[str]) -> None:
+    matches = (_NUMBERED.fullmatch(files.basename(path)) for path in paths)
+    for (stem, total), count in collections.Counter(match.group(1, 2) for match in matches if match).items():
+        if count < int(total):
+            console.warning(f"Only {count} of the {int(total)} {stem} shards are there.")
+
+
+def by_split(paths: Sequence[str]) -> dict[str, dict[str, int]]:
+    """Returns the size of each file that has content, by split."""
+    _warn_of_gaps(paths)
+    splits: dict[str, dict[str, int]] = collections.defaultdict(dict)
+    for path in paths:
+        splits[_split_of(path)][path] = files.stat(path).size
+    for name, sizes in splits.items():
+        empty = [path for path, size in sizes.items() if not size]
+        if len(empty) == len(sizes):
+            raise UserError(
+                f"Every {name or 'TFRecord'} shard is empty, {empty[0]} among them. Convert the data again."
+            )
+        if empty:  # tensorflow/tpu's converter writes 1,024 shards however few the images are.
+            console.warning(f"Skipping {len(empty):,} empty shards, {empty[0]} among them.")
+        splits[name] = {path: size for path, size in sizes.items() if size}
+    return dict(splits)

@@ -1,0 +1,133 @@
+"""TFRecord shards and the layouts of their examples."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from resnet.common import files
+from resnet.common.errors import UserError, some
+
+NO_LABEL = -(2**40)
+_REMOTE_READ_BYTES = 8 * 2**20
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """The keys of an example. `first_label` is the label of class 0."""
+
+    image: str
+    label: str | None
+    first_label: int = 0
+    class_name: str | None = None
+    file_name: str | None = None
+
+    def features(self, names: bool = False) -> dict[str, Any]:
+        features = {self.image: tf.io.FixedLenFeature([], tf.string)}
+        if self.label:
+            features[self.label] = tf.io.FixedLenFeature([], tf.int64, NO_LABEL)
+        for key in (self.class_name, self.file_name) if names else ():
+            if key:
+                features[key] = tf.io.FixedLenFeature([], tf.string, "")
+        return features
+
+    @property
+    def is_tpu(self) -> bool:
+        return self.image == "image/encoded"
+
+
+@dataclasses.dataclass(frozen=True)
+class Shard:
+    """A file with `records` records, if they were counted.
+
+    Where files are too few to hold some out whole, `held_share` picks evenly spaced records, and `held` says whether
+    this shard is those or the rest.
+    """
+
+    path: str
+    size: int
+    records: int | None = None
+    held_share: float = 0.0
+    held: bool = False
+
+    @property
+    def count(self) -> int | None:
+        if self.records is None:
+            return None
+        held = math.floor(self.records * self.held_share)
+        return held if self.held else self.records - held
+
+    def read(self) -> tf.data.Dataset:
+        records = tf.data.TFRecordDataset(
+            self.path, buffer_size=_REMOTE_READ_BYTES if files.is_remote(self.path) else None
+        )
+        if not self.held_share:
+            return records
+
+        def wanted(index: tf.Tensor, record: tf.Tensor) -> tf.Tensor:
+            at = tf.cast(index, tf.float64)
+            return tf.equal(tf.floor((at + 1) * self.held_share) > tf.floor(at * self.held_share), self.held)
+
+        return records.enumerate().filter(wanted).map(lambda index, record: record)
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    """`count` is exact where the shards were counted. `all_jpeg` is known only of our own conversions."""
+
+    name: str
+    shards: Sequence[Shard]
+    layout: Layout
+    count: int
+    all_jpeg: bool = False
+
+    @property
+    def counted(self) -> bool:
+        return all(shard.records is not None for shard in self.shards)
+
+    @property
+    def size(self) -> int:
+        return sum(shard.size for shard in self.shards)
+
+
+def damaged(path: str, error: tf.errors.OpError) -> Exception:
+    """Explains a failure to read one shard."""
+    if isinstance(error, tf.errors.DataLossError):
+        return UserError(f"{path} is cut short, damaged, compressed or not a TFRecord file. Copy or convert it again.")
+    if isinstance(error, tf.errors.InvalidArgumentError):
+        return UserError(f"{path} has a record that cannot be used: {first_line(error)}")
+    return OSError(f"Cannot read {path}: {first_line(error)}")
+
+
+def first_line(error: tf.errors.OpError) -> str:
+    lines = [line for line in str(error.message).rpartition("}} ")[2].splitlines() if line.strip()]
+    return lines[0].strip()[:300] if lines else type(error).__name__
+
+
+def detect_layout(path: str) -> Layout:
+    """Tells the layout from a file's first record."""
+    try:
+        record = next(iter(tf.data.TFRecordDataset(path))).numpy()
+    except tf.errors.OpError as error:
+        raise damaged(path, error) from None
+    try:
+        found = tf.train.Example.FromString(record).features.feature
+    except Exception:  # protobuf's error types differ between its builds.
+        raise UserError(f"{path} does not hold tf.train.Example records.") from None
+
+    def first(kind: str, *keys: str) -> str | None:
+        return next((key for key in keys if key in found and len(getattr(found[key], kind).value) == 1), None)
+
+    image = first("bytes_list", "image/encoded", "image")
+    if image is None:
+        raise UserError(f"{path} has no image under image/encoded or image. Its keys are {some(sorted(found), 10)}.")
+    label = first("int64_list", "image/class/label", "class", "label")
+    return Layout(
+        image,
+        label,
+        first_label=1 if label == "image/class/label" else 0,
+        class_name=first("bytes_list", "image/class/synset", "image/class/text", "label"),
+        file_name=first("bytes_list", "image/filename", "id", "file_name"),
+    )

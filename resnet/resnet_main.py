@@ -1,0 +1,54 @@
+"""Trains, evaluates, predicts with and exports a ResNet.
+
+  python resnet/resnet_main.py --data_dir=photos --resnet_checkpoint=timm/resnet18.a1_in1k --model_dir=run
+  python resnet/resnet_main.py --mode=predict --model_dir=run --predict_input=new_photos
+  python resnet/resnet_main.py --mode=export --model_dir=run --export_dir=run/export
+
+Every setting is a flag, a key of --config_file and a name in --params_override. Later sources win:
+defaults < the model folder's saved settings < --config_file < --params_override < flags. null clears a setting.
+"""
+
+import os
+import sys
+from collections.abc import Sequence
+
+if not __package__:  # Run as a script.
+    sys.path[0] = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+
+from resnet import precedence
+from resnet.common import command_line
+from resnet.common.errors import run_command
+from resnet.common.settings import Values
+from resnet.resnet_params import SCHEMA
+
+SOURCES = {
+    "config_file": "A YAML or JSON file of settings, or a model folder's params.yaml. May be repeated.",
+    "params_override": "Settings as a=1,b=2, as YAML or JSON, or the path of a file. May be repeated.",
+}
+OLDER_SPELLINGS = {
+    "param_overrides": "params_override",
+    "hparams": "params_override",
+    "hparams_file": "config_file",
+    "default_hparams_file": "config_file",
+}
+
+
+def read_flags(arguments: Sequence[str]) -> Values:
+    uses = command_line.read(arguments, __doc__, SCHEMA, SOURCES, OLDER_SPELLINGS)
+    flags = {name: texts[-1] for name, texts in uses.items() if name not in SOURCES}
+    return precedence.given_values(uses.get("config_file", []), uses.get("params_override", []), flags)
+
+
+def run(arguments: Sequence[str]) -> None:
+    given = read_flags(arguments)
+    from resnet import modes  # After the flags, so that --help need not wait for it.
+
+    modes.run(given)
+
+
+def main() -> None:
+    run_command(lambda: run(sys.argv[1:]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,302 @@
+"""Every setting of the trainer: its type, default, limits and help. Each is also a flag."""
+
+import dataclasses
+
+from resnet.architecture import Architecture
+from resnet.common.settings import Schema, Scope, setting
+
+COMMAND, DEVICE, DATA, MODEL, RECIPE = Scope.COMMAND, Scope.DEVICE, Scope.DATA, Scope.MODEL, Scope.RECIPE
+FAKE_DATA = ("fake", "null")
+BUILT_IN_DATA = ("demo", "flowers", *FAKE_DATA)
+_NOT_YET = "Not in this release."
+_LENGTH = ("train_steps", "train_epochs", "train_batch_size")
+_TUNING = ("optimizer", "freeze", "unfreeze_epoch")
+
+
+@dataclasses.dataclass(frozen=True)
+class Params:
+    """The settings in force. The defaults written here are tensorflow/tpu's; `auto` ones apply to ImageNet only."""
+
+    mode: str = setting(
+        "train_and_eval", COMMAND, "What to do.", choices=("train", "eval", "train_and_eval", "predict", "export")
+    )
+    model_dir: str = setting(
+        "", COMMAND, "The folder for checkpoints, settings, logs and results. Training resumes it."
+    )
+    export_dir: str = setting("", COMMAND, "Where numbered exports go. With it, training also exports when it ends.")
+    checkpoint: str = setting("latest", COMMAND, "What eval, predict and export use: latest, best or a step number.")
+    eval_split: str = setting("validation", COMMAND, "The split to evaluate.", choices=("validation", "test"))
+    eval_after_training: bool = setting(False, COMMAND, "With --mode=train, evaluate once at the end.")
+    eval_timeout: float | None = setting(
+        None,
+        COMMAND,
+        "Makes --mode=eval follow a running job, until it ends or no checkpoint comes for this many seconds.",
+        at_least=0,
+    )
+    predict_input: str = setting(
+        "", COMMAND, "An image, a folder (searched to any depth), a glob or TFRecords.", auto="the test split"
+    )
+    predict_top_k: int = setting(5, COMMAND, "Classes per row of predictions.csv, at most the class count.", at_least=1)
+    num_test_images: int | None = setting(None, COMMAND, "Predict only the first so many images.", at_least=1)
+    export_formats: tuple[str, ...] = setting(
+        ("saved_model",),
+        COMMAND,
+        "What to export. This release writes saved_model only.",
+        choices=("saved_model", "litert", "litert_float16", "litert_int8", "onnx", "keras"),
+    )
+    verbose: bool = setting(False, COMMAND, "Show TensorFlow's own messages.")
+    export_to_tpu: bool = setting(False, COMMAND, f"Add a TPU graph to the export. {_NOT_YET}")
+    export_moving_average: bool = setting(False, COMMAND, f"Export the moving average of the weights. {_NOT_YET}")
+    add_warmup_requests: bool = setting(False, COMMAND, f"Add TF Serving warm-up requests to the export. {_NOT_YET}")
+    model_name: str = setting("resnet", COMMAND, f"The model's name in warm-up requests. {_NOT_YET}")
+    inference_batch_sizes: tuple[int, ...] = setting(
+        (8,), COMMAND, f"Batch sizes of the warm-up requests. {_NOT_YET}", at_least=1
+    )
+    profile_every_n_steps: int = setting(0, COMMAND, f"Steps between profiler traces. {_NOT_YET}", at_least=0)
+    tpu_profile_duration: int = setting(2000, COMMAND, f"Length of a trace in milliseconds. {_NOT_YET}", at_least=1)
+    eval_master: str = setting("", COMMAND, "Has no effect, as in tensorflow/tpu.")
+
+    tpu: str = setting("", DEVICE, f"The TPU: local, grpc://HOST:PORT or a name. {_NOT_YET}")
+    tpu_zone: str = setting("", DEVICE, "The zone of a named TPU.")
+    gcp_project: str = setting("", DEVICE, "The project of a named TPU.")
+    use_tpu: bool = setting(True, DEVICE, "Run on a TPU. Gives way to the hardware present.", auto="from the hardware")
+    num_cores: int = setting(
+        8, DEVICE, "Number of replicas. Gives way to the hardware present.", auto="from the hardware", at_least=1
+    )
+    precision: str = setting(
+        "bfloat16",
+        DEVICE,
+        "The type of activations. Weights stay float32, and float16 uses loss scaling.",
+        auto="float32",
+        choices=("float32", "bfloat16", "float16"),
+    )
+    data_format: str = setting(
+        "channels_last", DEVICE, "The layout of activations.", choices=("channels_last", "channels_first")
+    )
+    transpose_input: bool = setting(True, DEVICE, "Send batches to a TPU as HWCN.", auto="true on a TPU")
+    iterations_per_loop: int = setting(
+        1251, DEVICE, "Most steps per call of the compiled loop, which is also cut to two seconds' worth.", at_least=1
+    )
+    eval_batch_size: int = setting(1024, DEVICE, "Images per evaluation step.", auto="fits the machine", at_least=1)
+    predict_batch_size: int = setting(1024, DEVICE, "Images per prediction step.", auto="eval_batch_size", at_least=1)
+    num_parallel_calls: int = setting(8, DEVICE, "Images decoded at once.", auto="from the core count", at_least=1)
+    use_cache: bool = setting(True, DEVICE, "Keep records, evaluation images and frozen layers' output in memory.")
+    cache_memory_mb: int = setting(
+        0, DEVICE, "The most memory for those caches, in MiB.", auto="a third of the free memory", at_least=0
+    )
+    skip_host_call: bool = setting(False, DEVICE, "Write no TensorBoard events for training steps.")
+    use_async_checkpointing: bool = setting(False, DEVICE, f"Write checkpoints while training goes on. {_NOT_YET}")
+
+    data_dir: str = setting(
+        "",
+        DATA,
+        "A folder or glob of TFRecords; a folder of images by class, split or not, or with a labels.csv; "
+        "demo (built in); flowers (downloaded once); fake or null (constant tensors, for timing).",
+        words=("null",),
+    )
+    num_train_images: int = setting(1281167, DATA, "Images per epoch of the schedule.", auto="counted", at_least=1)
+    num_eval_images: int = setting(50000, DATA, "Evaluate only the first so many images.", auto="all", at_least=1)
+    label_offset: int | None = setting(
+        None, DATA, "The label of the first class in TFRecords.", auto="from the records' layout", at_least=0
+    )
+    validation_split: float = setting(
+        0.1, DATA, "The share held out for validation, where the data has no such split.", at_least=0, below=1
+    )
+    test_split: float = setting(
+        0.1, DATA, "The share of an unsplit image folder held out for test.", at_least=0, below=1
+    )
+    split_seed: int = setting(0, DATA, "Decides which images of a folder are held out.", at_least=0)
+
+    backbone: str = setting("resnet", MODEL, "The family of the network.", choices=("resnet",))
+    resnet_depth: int = setting(
+        50, MODEL, "Layers. Depths above 200 are for ResNet-RS.", choices=(18, 34, 50, 101, 152, 200, 270, 350, 420)
+    )
+    pre_activation: bool = setting(False, MODEL, "Put batch norm and ReLU before the convolutions (ResNet v2).")
+    resnet_variant: str = setting(
+        "tpu",
+        MODEL,
+        "Whose details to follow: the padding of the stem's pooling, and the first shortcut of ResNet-18 and -34.",
+        choices=("tpu", "torchvision"),
+    )
+    num_label_classes: int = setting(1000, MODEL, "Number of classes.", auto="from the data", at_least=2)
+    class_names: tuple[str, ...] = setting(
+        (), MODEL, "A list, or a file with one name a line, for records that carry none.", auto="from the data"
+    )
+    norm_act_layer: str = setting(
+        "bn_relu", MODEL, "This release has bn_relu only.", choices=("bn_relu", "evonorm_b0", "evonorm_s0")
+    )
+    use_resnetd_stem: bool = setting(False, MODEL, f"ResNet-D's stem. {_NOT_YET}")
+    resnetd_shortcut: bool = setting(False, MODEL, f"ResNet-D's shortcut. {_NOT_YET}")
+    replace_stem_max_pool: bool = setting(False, MODEL, f"A convolution for the stem's pooling. {_NOT_YET}")
+    se_ratio: float | None = setting(None, MODEL, f"Squeeze-and-excitation. {_NOT_YET}", at_least=0, at_most=1)
+
+    resnet_checkpoint: str = setting(
+        "",
+        RECIPE,
+        "Start weights: a hub name such as timm/resnet50.a1_in1k, a safetensors file, a TF1 checkpoint or its folder, "
+        "or a model folder. Without training it serves eval, predict and export as it is.",
+    )
+    seed: int = setting(0, RECIPE, "Decides the first weights, the data order and every crop.", at_least=0, below=2**31)
+    train_epochs: float | None = setting(
+        None, RECIPE, "Length of the run in epochs. Clears train_steps.", auto="from the data", above=0
+    )
+    train_steps: int = setting(
+        112590, RECIPE, "The step at which training ends. Clears train_epochs.", auto="from train_epochs", at_least=1
+    )
+    train_batch_size: int = setting(1024, RECIPE, "Images per training step.", auto="fits the machine", at_least=1)
+    optimizer: str = setting(
+        "momentum",
+        RECIPE,
+        "Nesterov momentum with L2, or Adam with decoupled decay.",
+        auto="adamw for fine-tuning, unless base_learning_rate or momentum is given; else momentum",
+        choices=("momentum", "adamw"),
+    )
+    base_learning_rate: float = setting(
+        0.1,
+        RECIPE,
+        "The peak rate at batch 256. It is scaled linearly with the batch.",
+        auto="0.1 from scratch with momentum; else from the optimizer and what is frozen",
+        above=0,
+        follows=_TUNING,
+    )
+    lr_schedule: str = setting(
+        "step",
+        RECIPE,
+        "After the warm-up: a tenth of the rate at 30/90, 60/90 and 80/90 of the run, or a cosine to zero.",
+        auto="step for ImageNet, else cosine",
+        choices=("step", "cosine"),
+    )
+    warmup_epochs: float | None = setting(None, RECIPE, "Length of the warm-up.", auto="5/90 of the run", at_least=0)
+    momentum: float = setting(0.9, RECIPE, "Nesterov momentum, or Adam's first beta.", at_least=0, below=1)
+    weight_decay: float = setting(
+        1e-4,
+        RECIPE,
+        "L2 with momentum, decoupled decay with adamw. Batch norm is spared.",
+        auto="0.0001 with momentum, 0.05 with adamw",
+        at_least=0,
+        follows=("optimizer",),
+    )
+    label_smoothing: float = setting(
+        0.0,
+        RECIPE,
+        "The share of each target spread over all classes.",
+        auto="0.1 for fine-tuning, else 0",
+        at_least=0,
+        below=1,
+    )
+    bn_momentum: float = setting(0.9, RECIPE, "Decay of batch norm's moving statistics.", at_least=0, below=1)
+    bn_refresh_batches: int = setting(
+        0,
+        RECIPE,
+        "Training batches on which batch-norm statistics are measured again before each checkpoint.",
+        auto="0 for ImageNet, else 256 images' worth",
+        at_least=0,
+        follows=("train_batch_size",),
+    )
+    freeze: str = setting(
+        "none",
+        RECIPE,
+        "The last part of the network that does not train.",
+        auto="stage3 for fine-tuning on a CPU, else none",
+        choices=("none", "stem", "stage1", "stage2", "stage3", "backbone"),
+    )
+    unfreeze_epoch: float | None = setting(None, RECIPE, "From this epoch on, every layer trains.", at_least=0)
+    augment_while_frozen: bool = setting(
+        True,
+        RECIPE,
+        "Crop and flip at random while layers are frozen. Without it their output is computed once and kept.",
+        auto="false if freeze is stage3 or backbone",
+        follows=("freeze",),
+    )
+    input_pipeline: str = setting(
+        "optimized",
+        RECIPE,
+        "basic is tensorflow/tpu's preprocessing on one thread, with no cache and no prefetch.",
+        choices=("basic", "optimized"),
+    )
+    image_size: int = setting(224, RECIPE, "Side of the network's input.", at_least=8, at_most=4096)
+    random_crop: bool = setting(True, RECIPE, "Train on random crops, not on the centre crop.")
+    random_flip: bool = setting(True, RECIPE, "Mirror half of the training images.")
+    min_crop_area: float = setting(
+        0.08,
+        RECIPE,
+        "A random crop's least share of the image.",
+        auto="0.08 for ImageNet, else 0.35",
+        above=0,
+        at_most=1,
+    )
+    train_resize: str = setting(
+        "bilinear", RECIPE, "How the optimized pipeline resizes random crops.", choices=("bilinear", "bicubic")
+    )
+    fast_jpeg_decode: bool = setting(
+        True, RECIPE, "The optimized pipeline decodes random crops with the fast DCT and plain chroma upsampling."
+    )
+    eval_resize: str = setting(
+        "bicubic",
+        RECIPE,
+        "How the centre crop is resized.",
+        auto="the start weights' own; bicubic for ImageNet; else antialiased_bicubic",
+        choices=("bicubic", "antialiased_bicubic", "antialiased_bilinear"),
+    )
+    eval_crop_fraction: float | None = setting(
+        None,
+        RECIPE,
+        "The centre crop's share of the short side.",
+        auto="the start weights' own, else image_size / (image_size + 32)",
+        above=0,
+        at_most=1,
+    )
+    mean_rgb: tuple[float, ...] = setting((0.485, 0.456, 0.406), RECIPE, "Subtracted from pixels in 0..1.", length=3)
+    stddev_rgb: tuple[float, ...] = setting((0.229, 0.224, 0.225), RECIPE, "Divides the result.", length=3, above=0)
+    steps_per_eval: int = setting(
+        1251,
+        RECIPE,
+        "Steps between evaluations.",
+        auto="an epoch, or a tenth of a run of many short ones",
+        at_least=1,
+        follows=_LENGTH,
+    )
+    log_step_count_steps: int = setting(
+        64, RECIPE, "Steps between log rows.", auto="64, less in a short run", at_least=1, follows=_LENGTH
+    )
+    save_checkpoints_steps: int | None = setting(
+        None, RECIPE, "Steps between checkpoints, beside those at evaluations and at the end.", at_least=1
+    )
+    save_checkpoints_secs: float = setting(300.0, RECIPE, "The longest time between checkpoints.", above=0)
+    keep_checkpoint_max: int = setting(3, RECIPE, "Newest checkpoints kept beside the best; 0 keeps all.", at_least=0)
+    enable_lars: bool = setting(False, RECIPE, f"The LARS optimizer. {_NOT_YET}")
+    poly_rate: float = setting(0.0, RECIPE, "LARS's peak rate.", at_least=0)
+    dropblock_groups: tuple[int, ...] = setting((), RECIPE, f"Stages with DropBlock. {_NOT_YET}", at_least=1, at_most=4)
+    dropblock_keep_prob: float | None = setting(None, RECIPE, "DropBlock's final keep rate.", above=0, at_most=1)
+    dropblock_size: int = setting(7, RECIPE, "Side of a dropped block.", at_least=1)
+    augment_name: str | None = setting(
+        None, RECIPE, f"An augmentation policy. {_NOT_YET}", choices=("randaugment", "autoaugment")
+    )
+    randaug_magnitude: int | None = setting(None, RECIPE, "RandAugment's strength.", at_least=0)
+    randaug_num_layers: int | None = setting(None, RECIPE, "RandAugment's operations per image.", at_least=1)
+    drop_connect_rate: float | None = setting(None, RECIPE, f"Stochastic depth. {_NOT_YET}", at_least=0, below=1)
+    dropout_rate: float | None = setting(None, RECIPE, f"Dropout before the head. {_NOT_YET}", at_least=0, below=1)
+    moving_average_decay: float = setting(0.0, RECIPE, f"Averaging of the weights. {_NOT_YET}", at_least=0, below=1)
+
+    @property
+    def trains(self) -> bool:
+        return self.mode in ("train", "train_and_eval")
+
+    @property
+    def evaluates(self) -> bool:
+        return self.mode in ("eval", "train_and_eval") or (self.mode == "train" and self.eval_after_training)
+
+    @property
+    def exports(self) -> bool:
+        return self.mode == "export" or (self.trains and bool(self.export_dir))
+
+    @property
+    def architecture(self) -> Architecture:
+        return Architecture(self.resnet_depth, self.pre_activation, self.resnet_variant)
+
+    @property
+    def steps_per_epoch(self) -> float:
+        return self.num_train_images / self.train_batch_size
+
+
+SCHEMA = Schema(Params, aliases={"resnet_size": "resnet_depth"})

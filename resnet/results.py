@@ -1,0 +1,67 @@
+"""Writes a run's rows and evaluations into its model folder."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from resnet.common import console, files, text_files
+from resnet.common.run_log import Row, RunLog
+from resnet.job import Job
+
+FORMAT_VERSION = 1
+_TRAIN_COLUMNS = ("step", "loss", "train_accuracy", "learning_rate", "images_per_sec", "input_wait_fraction")
+_EVAL_COLUMNS = ("top_1_accuracy", "top_5_accuracy", "eval_loss", "num_examples", "split")
+
+
+class Results:
+    """Only the chief writes, and only where there is a model folder."""
+
+    def __init__(self, job: Job) -> None:
+        self._params = job.params
+        self._writes = bool(job.params.model_dir) and job.devices.is_chief
+        self._log = RunLog(job.params.model_dir, (*_TRAIN_COLUMNS, *_EVAL_COLUMNS))
+        self._writers: dict[str, Any] = {}
+
+    def rewind(self, step: int) -> list[int]:
+        """Drops the rows after `step`, and returns the steps at which this split was evaluated."""
+        rows = self._log.rewind(step) if self._writes else []
+        return [row["step"] for row in rows if row.get("split") == self._params.eval_split]
+
+    def _events(self, folder: str, row: Row) -> None:
+        with tf.device("/job:localhost/device:CPU:0"):
+            if folder not in self._writers:
+                self._writers[folder] = tf.summary.create_file_writer(folder, max_queue=10_000, flush_millis=60_000)
+            with self._writers[folder].as_default(step=row["step"]):
+                for name, value in row.items():
+                    if isinstance(value, float):
+                        tf.summary.scalar(name.removeprefix("eval_"), value)
+            if not files.is_remote(folder):
+                self._writers[folder].flush()
+
+    def add_training_row(self, row: Row) -> None:
+        if self._writes:
+            self._log.add(row)
+            if not self._params.skip_host_call:
+                self._events(self._params.model_dir, row)
+
+    def add_evaluation(self, step: int, metrics: Mapping[str, float]) -> None:
+        params = self._params
+        console.info(
+            f"Step {step:,}, {params.eval_split}: top-1 {metrics['top_1_accuracy']:.2%}, "
+            f"top-{min(5, params.num_label_classes)} {metrics['top_5_accuracy']:.2%}, "
+            f"loss {metrics['loss']:.4f} on {metrics['num_examples']:,} images"
+        )
+        if not self._writes:
+            return
+        results = {**metrics, "global_step": step, "split": params.eval_split}
+        text_files.write_json(files.join(params.model_dir, "eval_results.json"), FORMAT_VERSION, results)
+        row: Row = {"step": step, **{"eval_loss" if name == "loss" else name: value for name, value in metrics.items()}}
+        self._log.add(row | {"split": params.eval_split})
+        self._events(files.join(params.model_dir, "eval" if params.eval_split == "validation" else "eval_test"), row)
+        self.flush()
+
+    def flush(self) -> None:
+        self._log.flush()
+        for writer in self._writers.values():
+            writer.flush()

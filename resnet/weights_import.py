@@ -1,0 +1,79 @@
+"""Finds the weights that `resnet_checkpoint` names."""
+
+import logging
+import os
+import re
+
+from resnet import model_folder, weights_tf1, weights_torch
+from resnet.common import console, files
+from resnet.common.checkpoints import CheckpointFolder
+from resnet.common.errors import UserError
+from resnet.resnet_params import SCHEMA
+from resnet.start_weights import StartWeights
+
+_HUB_NAME = re.compile(r"(?:hf[-_]hub:)?(\w[\w.-]*/\w[\w.-]*)")
+_OUR_CHECKPOINT = re.compile(r"model\.ckpt-(\d+)(\.safetensors|\.json)?")
+_HUB_FILES = ("model.safetensors", "config.json", "preprocessor_config.json")
+_PREPROCESSING = ("image_size", "eval_resize", "eval_crop_fraction", "mean_rgb", "stddev_rgb")
+
+
+def _from_model_folder(folder: str, name: str) -> StartWeights:
+    saved, checkpoint = model_folder.read(folder), CheckpointFolder(folder).load_named(name)
+    if saved is None or checkpoint is None:
+        raise UserError(f"resnet_checkpoint {folder} lacks a checkpoint or its {model_folder.FILE_NAME}.")
+    params = SCHEMA.build(saved.in_force)
+    arrays = {name: checkpoint.arrays[name] for name in params.architecture.variable_shapes(params.num_label_classes)}
+    preprocessing = {name: getattr(params, name) for name in _PREPROCESSING if getattr(params, name) is not None}
+    return StartWeights(
+        f"{folder} (step {checkpoint.step})", params.architecture, preprocessing, arrays, params.class_names
+    )
+
+
+def _download(name: str) -> str:
+    """Returns the local safetensors file of a hub model, without the network if it is cached."""
+    import huggingface_hub  # Slow to import, and seldom needed.
+
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    cached = [huggingface_hub.try_to_load_from_cache(name, file) for file in _HUB_FILES[:2]]
+    if isinstance(cached[0], str) and cached[1] is not None:
+        return cached[0]
+    console.info(f"Downloading {name} from the Hugging Face hub.")
+    try:
+        path = huggingface_hub.hf_hub_download(name, _HUB_FILES[0])
+        for file in _HUB_FILES[1 : 2 if name.startswith("timm/") else 3]:
+            try:
+                huggingface_hub.hf_hub_download(name, file)
+            except huggingface_hub.errors.EntryNotFoundError as error:
+                if isinstance(error, huggingface_hub.errors.LocalEntryNotFoundError):
+                    raise  # The hub was not reached, so the file may exist.
+    except Exception as error:  # The hub's client and its HTTP library have no common base for their errors.
+        reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        raise UserError(
+            f"resnet_checkpoint {name} is not a path here, and the hub gave no {_HUB_FILES[0]} for it: {reason}"
+        ) from None
+    return str(path)
+
+
+def load(name: str, checkpoint: str = "latest") -> StartWeights:
+    """`checkpoint` chooses among those of one of our model folders."""
+    path = files.absolute(name)
+    ours = _OUR_CHECKPOINT.fullmatch(files.basename(path))
+    if ours and int(ours.group(1)) in CheckpointFolder(files.dirname(path)).steps():
+        return _from_model_folder(files.dirname(path), ours.group(1))
+    if prefix := weights_tf1.find_prefix(path):
+        return weights_tf1.read(prefix)
+    if files.is_dir(path):
+        if files.exists(files.join(path, model_folder.FILE_NAME)):
+            return _from_model_folder(path, checkpoint)
+        if files.exists(files.join(path, _HUB_FILES[0])):
+            return weights_torch.read(files.join(path, _HUB_FILES[0]), name)
+        raise UserError(
+            f"resnet_checkpoint {name} is not a model folder, and has no TF1 checkpoint or {_HUB_FILES[0]}."
+        )
+    if files.exists(path):
+        return weights_torch.read(path, name)
+    hub = _HUB_NAME.fullmatch(name)
+    looks_local = name.endswith((".safetensors", ".pth", ".bin")) or "ckpt" in os.path.basename(name)
+    if hub is None or looks_local:
+        raise UserError(f"resnet_checkpoint {name} does not exist. A hub name looks like timm/resnet50.a1_in1k.")
+    return weights_torch.read(_download(hub.group(1)), name)

@@ -1,0 +1,106 @@
+"""Converts labelled images to TFRecords, and can upload them.
+
+  python tools/datasets/imagenet_to_gcs.py --raw_data_dir=photos --local_scratch_dir=records
+
+The images may be in one folder per class; in train, validation and test folders of those; in ImageNet's raw layout
+with its synset_labels.txt; or listed in a CSV file with the columns file and label.
+"""
+
+import dataclasses
+import os
+import sys
+from collections.abc import Sequence
+
+if not __package__:  # Run as a script.
+    sys.path[0] = os.path.dirname(os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
+
+from resnet import conversion, image_folders, manifest, upload
+from resnet.common import command_line, console, files, runtime
+from resnet.common.errors import UserError, run_command
+from resnet.common.settings import Schema, Scope, setting
+
+_ANY = Scope.COMMAND
+
+
+@dataclasses.dataclass(frozen=True)
+class Flags:
+    raw_data_dir: str = setting("", _ANY, "The folder of images.")
+    local_scratch_dir: str = setting("", _ANY, "The local folder that gets the shards and manifest.json.")
+    gcs_output_path: str = setting("", _ANY, "Where to upload them, as gs://BUCKET/FOLDER.")
+    gcs_upload: bool | None = setting(None, _ANY, "Upload the shards.", auto="true if gcs_output_path is given")
+    project: str = setting("", _ANY, "Has no effect: a bucket's name is enough to find it.")
+    labels_csv: str = setting(
+        "", _ANY, "A table with the columns file, label and perhaps split.", auto="labels.csv in raw_data_dir, if any"
+    )
+    label_list: str = setting(
+        "", _ANY, "The classes of a flat validation folder, one a line.", auto="synset_labels.txt in raw_data_dir"
+    )
+    validation_split: float = setting(0.1, _ANY, "The share held out, if no split is there.", at_least=0, below=1)
+    test_split: float = setting(0.1, _ANY, "The share of an unsplit folder held out for test.", at_least=0, below=1)
+    seed: int = setting(0, _ANY, "Decides the split and the order. The same seed gives the same bytes.", at_least=0)
+    max_short_side: int | None = setting(None, _ANY, "Shrink images whose short side is longer.", at_least=8)
+    strict: bool = setting(False, _ANY, "Stop at a bad image instead of skipping it.")
+    overwrite: bool = setting(False, _ANY, "Convert anew, and replace a data set that is already there.")
+    num_workers: int | None = setting(None, _ANY, "Images converted at once.", auto="the core count", at_least=1)
+    verbose: bool = setting(False, _ANY, "Show TensorFlow's own messages.")
+
+
+SCHEMA = Schema(Flags)
+
+
+def _check(flags: Flags) -> None:
+    for name in ("raw_data_dir", "local_scratch_dir"):
+        if not getattr(flags, name):
+            raise UserError(f"--{name} is required. See --help.")
+    if files.is_remote(flags.local_scratch_dir):
+        raise UserError("--local_scratch_dir must be a local folder. Give the bucket as --gcs_output_path.")
+    if flags.gcs_upload and not flags.gcs_output_path:
+        raise UserError("--gcs_upload needs --gcs_output_path.")
+    if flags.gcs_upload is False and flags.gcs_output_path:
+        console.notice("--gcs_output_path has no effect with --nogcs_upload.")
+    if flags.project:
+        console.notice("--project has no effect: a bucket's name is enough to find it.")
+
+
+def _already_converted(folder: str, source: str, flags: Flags) -> manifest.Manifest | None:
+    names = files.list_dir(folder)
+    if flags.overwrite or manifest.INCOMPLETE in names:
+        return None
+    found = manifest.read(folder)
+    if found is not None and found.source == source:
+        return None if flags.strict and found.skipped else conversion.whole_manifest(folder)
+    if found is not None or any(map(conversion.SHARD_NAME.fullmatch, names)):
+        raise UserError(f"{folder} holds another data set. Choose another folder, or pass --overwrite.")
+    return None
+
+
+def run(arguments: Sequence[str]) -> None:
+    uses = command_line.read(arguments, __doc__, SCHEMA)
+    flags = SCHEMA.build(SCHEMA.parse({name: texts[-1] for name, texts in uses.items()}))
+    _check(flags)
+    runtime.show_tensorflow_messages(flags.verbose)
+    rule = image_folders.SplitRule(flags.validation_split, flags.test_split, flags.seed)
+    listing = image_folders.list_images(files.absolute(flags.raw_data_dir), rule, flags.labels_csv, flags.label_list)
+    for name in (name for name in listing.unused_settings if name in uses):
+        console.notice(f"--{name} has no effect: the images come split.")
+    options = conversion.Options(flags.seed, flags.max_short_side, strict=flags.strict, workers=flags.num_workers)
+    folder, source = files.absolute(flags.local_scratch_dir), conversion.fingerprint(listing, options)
+    uploads = bool(flags.gcs_output_path) and flags.gcs_upload is not False
+    files.require_writable(folder, "--local_scratch_dir")
+    if uploads:
+        upload.check_target(flags.gcs_output_path, flags.overwrite, source)
+    if result := _already_converted(folder, source, flags):
+        console.info(f"{folder} already holds images of these names and sizes (--overwrite converts them again).")
+    else:
+        result = conversion.convert(listing, folder, options)
+    console.info(f"{folder}: {result.summary()}.")
+    if uploads:
+        upload.upload(folder, result, flags.gcs_output_path)
+
+
+def main() -> None:
+    run_command(lambda: run(sys.argv[1:]))
+
+
+if __name__ == "__main__":
+    main()
