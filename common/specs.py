@@ -77,6 +77,7 @@ InputFn = Callable[[InputContext], tf.data.Dataset]
 def distributed_input(config: RunConfig, input_fn: InputFn, batch_size: int, **position: Any) -> Any:
     """Calls `input_fn` once for each host, for a global batch of `batch_size`."""
 
+    @tf.autograph.experimental.do_not_convert  # Converting every mapped function takes time, and none needs it.
     def for_host(context: tf.distribute.InputContext) -> tf.data.Dataset:
         replicas = context.num_replicas_in_sync
         return input_fn(

@@ -8,7 +8,7 @@ from resnet import class_names
 from resnet.common import console, machine, runtime, yaml_text
 from resnet.common.distribution import Devices
 from resnet.common.errors import UserError
-from resnet.common.settings import Settings
+from resnet.common.settings import Settings, Values
 from resnet.datasets import DataSet
 from resnet.resnet_params import SCHEMA, Params
 from resnet.start_weights import StartWeights
@@ -85,7 +85,7 @@ def fitting_batch(params: Params, devices: Devices) -> int:
 
 
 def device(settings: Settings[Params], devices: Devices) -> None:
-    hardware = {"use_tpu": devices.kind == "TPU", "num_cores": devices.replicas}
+    hardware: Values = {"use_tpu": devices.kind == "TPU", "num_cores": devices.replicas}
     if devices.kind != "TPU":
         hardware["transpose_input"] = False
     if devices.kind == "CPU" and not runtime.uses_onednn():

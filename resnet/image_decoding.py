@@ -7,22 +7,30 @@ _JPEG_HEADER_BYTES = 2**18
 _EXIF_BYTES = 2**16
 
 
-def decode(encoded: tf.Tensor) -> tf.Tensor:
-    """JPEG, PNG, GIF, BMP or WebP bytes to uint8 RGB. Alpha is dropped; an animation gives its first frame."""
-    if not hasattr(tf.raw_ops, "DecodeWebP"):
-        return _decode_common(encoded)
-    is_webp = tf.equal(tf.strings.substr(encoded, 0, 4), b"RIFF")
-    # The WebP decoder refuses to change the number of channels, so it is asked for what the file has.
-    image = tf.cond(
-        is_webp, lambda: tf.raw_ops.DecodeWebP(contents=encoded)[0, :, :, :3], lambda: _decode_common(encoded)
+def _decode_bmp(encoded: tf.Tensor) -> tf.Tensor:
+    # TensorFlow would take a palette's indices for shades of grey, and say nothing.
+    bits = tf.strings.substr(encoded + b"\0" * 30, 28, 2)
+    has_no_palette = tf.equal(bits, b"\x18\0") | tf.equal(bits, b"\x20\0")
+    with tf.control_dependencies([tf.debugging.Assert(has_no_palette, ["A BMP image must have 24 or 32 bits."])]):
+        return tf.raw_ops.DecodeImage(contents=encoded, channels=3, expand_animations=False)
+
+
+def decode(encoded: tf.Tensor, accurate: bool = False) -> tf.Tensor:
+    """JPEG, PNG, GIF, BMP or WebP bytes to uint8 RGB. Alpha is dropped; an animation gives its first frame.
+
+    `accurate` decodes a JPEG as Pillow does; otherwise it is decoded as in tensorflow/tpu, with the fast DCT.
+    """
+    decoders = {
+        b"\xff\xd8": lambda: tf.io.decode_jpeg(encoded, 3, dct_method="INTEGER_ACCURATE" if accurate else ""),
+        # This decoder refuses to change the number of channels, so it is asked for what the file has.
+        b"RI": lambda: tf.raw_ops.DecodeWebP(contents=encoded)[0, :, :, :3],
+        b"BM": lambda: _decode_bmp(encoded),
+    }
+    image = tf.switch_case(
+        tf.argmax(tf.concat([tf.equal(tf.strings.substr(encoded, 0, 2), list(decoders)), [True]], 0), 0, tf.int32),
+        [*decoders.values(), lambda: tf.raw_ops.DecodeImage(contents=encoded, channels=3, expand_animations=False)],
     )
     return tf.ensure_shape(image, [None, None, 3])
-
-
-def _decode_common(encoded: tf.Tensor) -> tf.Tensor:
-    return tf.ensure_shape(
-        tf.raw_ops.DecodeImage(contents=encoded, channels=3, expand_animations=False), [None, None, 3]
-    )
 
 
 def _after(data: tf.Tensor, marker: tf.Tensor | bytes) -> tf.Tensor:
@@ -62,9 +70,9 @@ def exif_orientation(encoded: tf.Tensor) -> tf.Tensor:
     return tf.where((little | big) & (orientation <= 8), orientation, 1)
 
 
-def decode_upright(encoded: tf.Tensor) -> tf.Tensor:
+def decode_upright(encoded: tf.Tensor, accurate: bool = False) -> tf.Tensor:
     """Decodes a photograph and turns it as its EXIF orientation says."""
-    image, orientation = decode(encoded), exif_orientation(encoded)
+    image, orientation = decode(encoded, accurate), exif_orientation(encoded)
     image = tf.cond(orientation >= 5, lambda: tf.transpose(image, [1, 0, 2]), lambda: image)
     # Whether rows and columns are then reversed, for each orientation.
     reversals = tf.constant([[0, 0], [0, 1], [1, 1], [1, 0]] * 2)[orientation - 1]

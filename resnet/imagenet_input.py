@@ -1,5 +1,6 @@
 """The input pipelines, `basic` and `optimized`. Both give the same examples in the same order."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -46,7 +47,7 @@ class ImageNetInput:
 
     def _classes(self, labels: tf.Tensor) -> tf.Tensor:
         # On the host, gather fails on a label out of range, which one_hot would turn into a target of zeros.
-        return tf.gather(tf.constant(self._label_map, tf.int32), labels - self.split.layout.first_label)
+        return tf.gather(tf.constant(list(self._label_map), tf.int32), labels - self.split.layout.first_label)
 
     def _features(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
         if not self._optimized:
@@ -94,10 +95,11 @@ class ImageNetInput:
         )
 
     def _fake_evaluation(self, context: InputContext, limit: int) -> tf.data.Dataset:
-        weights = data_order.evaluation_stream(tf.data.Dataset.range(limit), context).map(lambda _, weight: weight)
-        features, labels = self._constant(InputContext(context.batch_size))
-        padded = weights.padded_batch(context.batch_size, [context.batch_size])
-        return padded.map(lambda weight: (features, labels, weight))
+        features, labels = self._constant(context)
+        rows = data_order.evaluation_stream(
+            tf.data.Dataset.range(limit), dataclasses.replace(context, static_shapes=True)
+        )
+        return rows.batch(context.batch_size, drop_remainder=True).map(lambda _, weights: (features, labels, weights))
 
     def evaluation(self, context: InputContext, limit: int | None = None, cache: bool = False) -> tf.data.Dataset:
         """Every example once, in file order. `cache` keeps the decoded images for the next call, if they fit."""

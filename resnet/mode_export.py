@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from resnet import image_decoding, resnet_preprocessing
+from resnet import resnet_preprocessing
 from resnet.common import console
 from resnet.common.checkpoints import Arrays
 from resnet.common.estimator import Estimator
@@ -23,12 +23,9 @@ def _signatures(params: Params, classifier: Classifier, infer: Forward) -> dict[
     backbone = classifier.network.up_to("backbone")
     encoded_spec = tf.TensorSpec([None], tf.string, name="input")
 
-    def prepared(images: tf.Tensor, decode: Any) -> tf.Tensor:
-        return tf.map_fn(
-            lambda image: resnet_preprocessing.center_crop(decode(image), params),
-            images,
-            fn_output_signature=tf.TensorSpec([size, size, 3], tf.uint8),
-        )
+    def prepared(images: tf.Tensor, prepare: Any = resnet_preprocessing.for_serving) -> tf.Tensor:
+        one = tf.TensorSpec([size, size, 3], tf.uint8)
+        return tf.map_fn(lambda image: prepare(image, params), images, fn_output_signature=one)
 
     @tf.function(input_signature=[tf.TensorSpec([None, size, size, 3], tf.uint8)], autograph=False)
     def answers(images: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -38,13 +35,13 @@ def _signatures(params: Params, classifier: Classifier, infer: Forward) -> dict[
         return {"classes": classes, "probabilities": tf.nn.softmax(logits), "class_names": tf.gather(names, classes)}
 
     def classify(input: tf.Tensor) -> dict[str, tf.Tensor]:
-        return dict(answers(prepared(input, image_decoding.decode_upright)))
+        return dict(answers(prepared(input)))
 
     def classify_pixels(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
-        return dict(answers(prepared(pixels, tf.identity)))
+        return dict(answers(prepared(pixels, resnet_preprocessing.center_crop)))
 
     def embed(input: tf.Tensor) -> dict[str, tf.Tensor]:
-        images = classifier.normalized({IMAGES: prepared(input, image_decoding.decode_upright)})
+        images = classifier.normalized({IMAGES: prepared(input)})
         return {"embeddings": in_inference(backbone, images)}
 
     def traced(function: Any, spec: tf.TensorSpec) -> Any:

@@ -12,7 +12,6 @@ import tensorflow as tf
 from resnet import (
     class_names,
     datasets,
-    image_decoding,
     image_files,
     label_files,
     manifest,
@@ -134,7 +133,7 @@ class Preprocessor:
         self.skipped = 0
         with tf.device("/job:localhost/device:CPU:0"):
             self._prepare = tf.function(
-                lambda encoded: resnet_preprocessing.center_crop(image_decoding.decode_upright(encoded), job.params),
+                lambda encoded: resnet_preprocessing.for_serving(encoded, job.params),
                 autograph=False,
             ).get_concrete_function(tf.TensorSpec([], tf.string))
 

@@ -98,7 +98,13 @@ def _optimized_crop(encoded: tf.Tensor, seed: tf.Tensor, params: Params, all_jpe
 
 
 def for_evaluation(encoded: tf.Tensor, params: Params) -> tf.Tensor:
-    return center_crop(image_decoding.decode(encoded), params)
+    """For a record. Its pixels are taken as stored, as in training: our converter has turned them upright."""
+    return center_crop(image_decoding.decode(encoded, accurate=params.eval_resize != "bicubic"), params)
+
+
+def for_serving(encoded: tf.Tensor, params: Params) -> tf.Tensor:
+    """For a photograph as it comes from a camera."""
+    return center_crop(image_decoding.decode_upright(encoded, accurate=params.eval_resize != "bicubic"), params)
 
 
 def for_training(encoded: tf.Tensor, position: tf.Tensor, params: Params, all_jpeg: bool = False) -> tf.Tensor:

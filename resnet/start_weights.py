@@ -43,10 +43,11 @@ def identify(
         }
         if not (mismatch := set(names.values()).symmetric_difference(found)):
             return architecture, names
-        mismatches.append(mismatch)
+        mismatches.append(sorted(mismatch))
+    nearest = min(mismatches, key=len)
     raise UserError(
         f"{source} is not a ResNet-18, 34, 50, 101, 152 or 200 that this release can read. "
-        f"Beside the nearest one, these variables are missing or extra: {some(sorted(min(mismatches, key=len)))}."
+        f"Beside the nearest one, these variables are missing or extra: {some(nearest)}."
     )
 
 

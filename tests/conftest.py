@@ -1,0 +1,61 @@
+import os
+import shutil
+import tempfile
+
+import hypothesis
+import pytest
+
+# No library may look for a cloud's metadata server, and no test may touch the user's cache.
+os.environ |= {"NO_GCE_CHECK": "True", "TPU_SKIP_MDS_QUERY": "1", "CUDA_VISIBLE_DEVICES": ""}
+os.environ["RESNET_CACHE_DIR"] = tempfile.mkdtemp(prefix="resnet-tests-")
+
+from resnet.common import runtime
+from tests import helpers
+
+runtime.tensorflow()
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_unconfigure():
+    shutil.rmtree(os.environ["RESNET_CACHE_DIR"], ignore_errors=True)
+
+
+@pytest.fixture
+def tmp_path(tmp_path):
+    """Emptied after each test, since a checkpoint takes 90 MB."""
+    yield tmp_path
+    shutil.rmtree(tmp_path, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Three colours, split as 48 train, 37 validation and 6 test images."""
+    root = tmp_path_factory.mktemp("photos")
+    for seed, (split, counts) in enumerate({"train": (16, 16, 16), "val": (13, 12, 12), "test": (2, 2, 2)}.items()):
+        helpers.write_classes(root / split, dict(zip(helpers.COLOURS, counts, strict=True)), seed)
+    return root
+
+
+@pytest.fixture(scope="session")
+def trained(photos, tmp_path_factory):
+    """A finished run of 30 steps with one export. Tests that write to it take `model_dir` instead."""
+    folder = tmp_path_factory.mktemp("trained") / "run"
+    helpers.train(
+        photos, folder, train_steps=30, steps_per_eval=15, log_step_count_steps=5, export_dir=folder / "export"
+    )
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def model_dir(trained, tmp_path):
+    return shutil.copytree(trained, tmp_path / "run", ignore=shutil.ignore_patterns("export"))
+
+
+@pytest.fixture
+def imagenet_sample():
+    folder = helpers.ROOT.parent / "shared" / "data" / "imagenet_sample"
+    if not folder.is_dir():
+        helpers.unavailable("the ImageNet sample is not in ../shared/data")
+    return folder

@@ -1,0 +1,118 @@
+"""Small inputs, and ways to run the commands."""
+
+import csv
+import io
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from resnet import resnet_main
+from resnet.common import runtime
+from resnet.common.checkpoints import CheckpointFolder
+from resnet.tools.datasets import imagenet_to_gcs
+
+ROOT = Path(__file__).parent.parent
+MAIN = ROOT / "resnet" / "resnet_main.py"
+COLOURS = {"blue": (30, 30, 210), "green": (30, 210, 30), "red": (210, 30, 30)}
+TINY = {"resnet_depth": 18, "image_size": 16, "train_batch_size": 8, "bn_refresh_batches": 4}
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("RESNET_TESTS_REQUIRE_ALL") else pytest.skip)(reason)
+
+
+def picture(colour, seed=0, size=(40, 32)):
+    noise = np.random.default_rng(seed).normal(0, 15, (size[1], size[0], 3))
+    return Image.fromarray((np.array(colour) + noise).clip(0, 255).astype(np.uint8))
+
+
+def encoded(image, kind="JPEG", **options):
+    output = io.BytesIO()
+    image.save(output, kind, **options)
+    return output.getvalue()
+
+
+def write(path, data):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data if isinstance(data, bytes) else data.encode())
+    return path
+
+
+def write_classes(root, counts, seed=0):
+    for number, (name, count) in enumerate(counts.items()):
+        colour = COLOURS.get(name, list(COLOURS.values())[number % 3])
+        for index in range(count):
+            write(root / name / f"{index}.jpg", encoded(picture(colour, [seed, number, index])))
+    return root
+
+
+def write_records(path, examples):
+    """Writes dicts of bytes and ints as tf.train.Examples."""
+    tf = runtime.tensorflow()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for values in examples:
+            example = tf.train.Example()
+            for key, value in values.items():
+                feature = example.features.feature[key]
+                (feature.bytes_list if isinstance(value, bytes) else feature.int64_list).value.append(value)
+            writer.write(example.SerializeToString())
+    return path
+
+
+def read_records(folder, split):
+    tf = runtime.tensorflow()
+    records = tf.data.TFRecordDataset(sorted(map(str, folder.glob(f"{split}-*"))))
+    examples = (tf.train.Example.FromString(record.numpy()).features.feature for record in records)
+    return [{key: (f.bytes_list.value or f.int64_list.value)[0] for key, f in example.items()} for example in examples]
+
+
+def flags(**values):
+    return [f"--{name}={value}" for name, value in values.items()]
+
+
+def run(**values):
+    resnet_main.run(flags(**values))
+
+
+def train(data_dir, model_dir, **values):
+    run(**{**TINY, "data_dir": data_dir, "model_dir": model_dir, **values})
+
+
+def convert(source, target, **values):
+    imagenet_to_gcs.run(flags(raw_data_dir=source, local_scratch_dir=target, **values))
+    return read_json(target / "manifest.json")
+
+
+def python(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, check=False, **options)
+
+
+def read_json(path):
+    return json.loads(path.read_text())
+
+
+def log_rows(model_dir):
+    return [json.loads(line) for line in (model_dir / "metrics.jsonl").read_text().splitlines()]
+
+
+def read_csv(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def weights(model_dir, name="latest"):
+    return CheckpointFolder(str(model_dir)).load_named(str(name)).arrays
+
+
+def changed(before, after):
+    """The names of the model's variables that differ."""
+    names = (name for name in before if name in after and not name.startswith("optimizer/"))
+    return {name for name in names if not np.array_equal(before[name], after[name])}

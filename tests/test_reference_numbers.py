@@ -1,0 +1,111 @@
+"""The network, the training step and the schedule against tensorflow/tpu's own figures."""
+
+import dataclasses
+import math
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from resnet import resnet_model, weights_import, weights_tf1
+from resnet.architecture import BLOCKS_PER_STAGE, Architecture
+from resnet.common import runtime
+from resnet.common.estimator import Estimator
+from resnet.common.specs import RunConfig
+from resnet.common.training import Hook
+from resnet.model_fn import IMAGES, Classifier
+from resnet.resnet_layers import Layers
+from resnet.resnet_params import SCHEMA, Params
+from tests import reference_data
+from tests.reference_data import TPU
+
+
+def estimator_with_reference_weights(params, network="resnet18", **config):
+    config = RunConfig(params.train_batch_size, 8, **config)
+    estimator = Estimator(Classifier(params).model_fn, "", config, params)
+    arrays = reference_data.tf1_arrays(network)
+    names = weights_tf1.variable_names(params.architecture)
+    estimator.load_weights({ours: arrays[theirs] for ours, theirs in names.items()})
+    return estimator
+
+
+def small(**values):
+    return Params(**{"num_label_classes": 10, "image_size": 64, "precision": "float32", **values})
+
+
+def logits_error(estimator, network):
+    expected = np.array(TPU["networks"][network]["logits"])
+    [(logits, _)] = estimator.predict([({IMAGES: reference_data.IMAGES[:2]}, None)])
+    assert logits.dtype == np.float32
+    return np.abs(logits - expected).max() / np.abs(expected).max()
+
+
+class Losses(Hook):
+    def __init__(self):
+        self.values = []
+
+    def after_stretch(self, training, stretch):
+        self.values.append(stretch.sums.loss)
+
+
+@pytest.mark.parametrize("depth", BLOCKS_PER_STAGE)
+def test_parameter_counts(depth):
+    shapes = Architecture(depth).variable_shapes(1000)
+    count = sum(math.prod(shape) for name, shape in shapes.items() if "moving" not in name)
+    assert count == TPU["trainable_parameters_1000_classes"][str(depth)]
+
+
+def test_a_built_network_has_the_described_variables_and_its_blocks_start_as_shortcuts():
+    architecture = Architecture(101)
+    variables = resnet_model.named_variables(resnet_model.build(architecture, 7, 32, Layers()).model)
+    assert {name: tuple(variable.shape) for name, variable in variables.items()} == architecture.variable_shapes(7)
+    zero = {name for name, variable in variables.items() if name.endswith("gamma") and not variable.numpy().any()}
+    assert zero == {f"{block.name}_bn3/gamma" for block in architecture.blocks()}
+
+
+@pytest.mark.parametrize("network", ["resnet18", "resnet34", "resnet50", "resnet18_preact", "resnet50_preact"])
+def test_logits_from_a_tf1_checkpoint(network, tmp_path):
+    reference_data.write_tf1_checkpoint(tmp_path, reference_data.tf1_arrays(network))
+    weights = weights_import.load(str(tmp_path))
+    assert weights.architecture == Architecture(**TPU["networks"][network]["params"])
+    params = small(**dataclasses.asdict(weights.architecture))
+    estimator = Estimator(Classifier(params).model_fn, "", RunConfig(2, 2), params)
+    estimator.load_weights(weights.arrays)
+    assert logits_error(estimator, network) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("values", "tolerance"),
+    [({"data_format": "channels_first"}, 1e-4), ({"precision": "bfloat16"}, 5e-2), ({"precision": "float16"}, 1e-2)],
+)
+def test_logits_in_other_layouts_and_precisions(values, tolerance):
+    if "data_format" in values and not runtime.uses_onednn():
+        pytest.skip("channels_first needs oneDNN on a CPU")
+    estimator = estimator_with_reference_weights(small(resnet_depth=18, **values))
+    assert {variable.dtype for variable in estimator.spec.variables.values()} == {tf.float32}
+    assert logits_error(estimator, "resnet18") < tolerance
+
+
+def test_four_training_steps():
+    expected, losses = TPU["training"], Losses()
+    params = small(**expected["params"])
+    estimator = estimator_with_reference_weights(params, iterations_per_loop=1)
+    batch = tf.data.Dataset.from_tensors(({IMAGES: reference_data.IMAGES}, tf.range(8))).repeat()
+    estimator.train(lambda context: batch, 4, [losses])
+    np.testing.assert_allclose(losses.values, expected["loss_at_steps_0_to_3"], rtol=1e-4)
+    ours = {theirs: ours for ours, theirs in weights_tf1.variable_names(params.architecture).items()}
+    for name, values in expected["after_4_steps"].items():
+        np.testing.assert_allclose(estimator.weights()[ours[name]].ravel()[:10], values, atol=1e-4)
+
+
+def test_the_default_schedule():
+    params = small(resnet_depth=18, **TPU["learning_rate"]["params"])
+    schedule = Classifier(params).model_fn(params).learning_rate
+    for step, rate in TPU["learning_rate"]["at_step"].items():
+        assert float(schedule(int(step))) == pytest.approx(rate, rel=1e-5)
+
+
+def test_every_default_and_recipe_of_tensorflow_tpu_is_a_setting():
+    defaults = SCHEMA.parse(TPU["defaults"])
+    assert {name: getattr(Params(), name) or None for name in defaults} == {n: v or None for n, v in defaults.items()}
+    assert [SCHEMA.parse(recipe) for recipe in TPU["recipes"].values()] == list(TPU["recipes"].values())
