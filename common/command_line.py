@@ -9,7 +9,7 @@ from typing import Any
 from absl import flags
 
 from resnet.common.errors import UserError, did_you_mean
-from resnet.common.settings import Field, Schema, Scope
+from resnet.common.settings import Field, P, Schema, Scope
 
 _HELP_FLAGS = ("-h", "--help", "-help", "--helpfull", "--helpshort")
 
@@ -83,3 +83,8 @@ def read(
     if rest:
         raise UserError(f"Unexpected argument {rest[0]!r}. Write flags as --name=value, and quote a value with spaces.")
     return uses
+
+
+def read_params(arguments: Sequence[str], usage: str, schema: Schema[P]) -> P:
+    """For a command whose settings come from flags alone. The last use of a flag counts."""
+    return schema.build(schema.parse({name: texts[-1] for name, texts in read(arguments, usage, schema).items()}))

@@ -31,9 +31,7 @@ class Flags:
 
 
 def _demo() -> None:
-    schema = Schema(Flags)
-    uses = command_line.read(sys.argv[1:], __doc__, schema)
-    folder = schema.build(schema.parse({name: texts[-1] for name, texts in uses.items()})).model_dir
+    folder = command_line.read_params(sys.argv[1:], __doc__, Schema(Flags)).model_dir
     for arguments in (
         ["--mode=train_and_eval", "--data_dir=demo"],
         ["--mode=eval", "--eval_split=test"],
