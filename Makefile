@@ -1,24 +1,58 @@
-# Each target sets up what it needs, in .venv.
+# Each target sets up what it needs, in a virtual environment of its own.
 PYTHON ?= python3
 VENV ?= .venv
+TPU_VENV ?= .venv-tpu
+GPU_VENV ?= .venv-gpu
+JAX_VENV ?= .venv-jax
+PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 READY := $(VENV)/.ready
 
-.PHONY: install demo test lint
+.PHONY: install install-gpu install-tpu demo test lint tpu-smoke tpu-compile
 
 install: $(READY)
+install-gpu: $(GPU_VENV)/.ready
+install-tpu: $(TPU_VENV)/.ready
 
 $(READY): requirements.txt
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check -r requirements.txt
+	$(VENV)/bin/python $(PIP_INSTALL) -r requirements.txt
+	touch $@
+
+$(GPU_VENV)/.ready: requirements.txt
+	$(PYTHON) -m venv $(GPU_VENV)
+	$(GPU_VENV)/bin/python $(PIP_INSTALL) -r requirements.txt 'tensorflow[and-cuda]'
+	touch $@
+
+# tensorflow-tpu ends at 2.20, and aborts on import with a libtpu newer than 0.0.14.
+# tf-keras asks for the distribution named tensorflow, which would be installed over it.
+$(TPU_VENV)/.ready: requirements.txt
+	$(PYTHON) -m venv $(TPU_VENV)
+	sed -e '/^# What the tests/,$$d' -e '/^tensorflow[>=]/d' -e '/^tf-keras/d' requirements.txt > $(TPU_VENV)/rest.txt
+	$(TPU_VENV)/bin/python $(PIP_INSTALL) tensorflow-tpu==2.20.0 libtpu==0.0.14 -r $(TPU_VENV)/rest.txt
+	$(TPU_VENV)/bin/python $(PIP_INSTALL) --no-deps tf-keras==2.20.1
+	touch $@
+
+$(JAX_VENV)/.ready:
+	$(PYTHON) -m venv $(JAX_VENV)
+	$(JAX_VENV)/bin/python $(PIP_INSTALL) jax==0.10.2 libtpu==0.0.42.1
 	touch $@
 
 demo: $(READY)
 	$(VENV)/bin/python tools/demo.py
 
 test: $(READY)
-	$(VENV)/bin/python -m pytest
+	$(VENV)/bin/python -m pytest -m 'not isolated'
+	tests/isolated.sh $(VENV)/bin/python -m pytest -m isolated
 
 lint: $(READY)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+
+# The demo under tensorflow-tpu, on the CPU.
+tpu-smoke: $(TPU_VENV)/.ready
+	rm -rf $(TPU_VENV)/smoke
+	RESNET_CACHE_DIR=$(TPU_VENV)/smoke/cache tests/isolated.sh $(TPU_VENV)/bin/python tools/demo.py --model_dir=$(TPU_VENV)/smoke
+
+tpu-compile: $(READY) $(JAX_VENV)/.ready
+	tests/isolated.sh $(VENV)/bin/python tools/tpu_compile.py --jax_python=$(JAX_VENV)/bin/python $(FLAGS)

@@ -10,6 +10,8 @@ from resnet.common import console
 class UserError(Exception):
     """A mistake in a setting or a file. The message names it and says what to do."""
 
+    exit_status = 1
+
 
 class Stopped(Exception):  # noqa: N818 - a request that was honoured, not a fault
     """A signal ended the work early, after its state was saved."""
@@ -41,7 +43,7 @@ def run_command(command: Callable[[], None]) -> None:
         sys.exit(141)
     except (UserError, OSError) as error:
         console.error(str(error))
-        sys.exit(1)
+        sys.exit(getattr(error, "exit_status", 1))
     except Stopped as stop:
         console.notice(str(stop))
         sys.exit(128 + stop.signal_number)

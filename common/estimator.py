@@ -80,8 +80,9 @@ class Estimator(Generic[P]):
         step = self._on_replicas("eval", self.eval_step, lambda sums: self.config.strategy.reduce("SUM", sums, None))
         totals = np.zeros(1 + len(names), np.float64)
         with console.Progress("Evaluating", expected, "images") as progress:
-            for batch in distributed_input(self.config, input_fn, self.config.eval_batch_size):
-                sums = step(*batch).numpy()
+            batches = iter(distributed_input(self.config, input_fn, self.config.eval_batch_size))
+            while (batch := batches.get_next_as_optional()).has_value():  # On a remote worker, the end is an error.
+                sums = step(*batch.get_value()).numpy()
                 totals += sums
                 progress.advance(int(sums[0]))
                 after_batch()

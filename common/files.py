@@ -6,14 +6,20 @@ import os
 import posixpath
 import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
-from resnet.common import runtime
+from resnet.common import console, runtime, waiting
 from resnet.common.errors import UserError
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+_SECONDS_BEFORE_NOTICE = 30
+_BUCKET_ADVICE = (
+    "Sign in with `gcloud auth application-default login`. The account needs roles/storage.objectViewer on the bucket "
+    "to read, and roles/storage.objectUser to write."
+)
 
 
 class Stat(NamedTuple):
@@ -33,14 +39,17 @@ def as_os_errors(path: str) -> Iterator[None]:
         yield
     except tf.errors.NotFoundError as error:
         raise FileNotFoundError(f"{path}: {error.message}") from None
-    except (tf.errors.PermissionDeniedError, tf.errors.UnauthenticatedError) as error:
-        raise PermissionError(f"{path}: {error.message}") from None
     except tf.errors.OpError as error:
-        raise OSError(f"{path}: {error.message}") from None
+        denied = isinstance(error, tf.errors.PermissionDeniedError | tf.errors.UnauthenticatedError)
+        if denied and path.startswith("gs://"):
+            raise PermissionError(f"Access to {path} was refused. {_BUCKET_ADVICE}") from None
+        raise OSError(f"{path}: {' '.join(error.message.split())[:300]}") from None
 
 
 def _gfile(function: str, path: str, *arguments: Any) -> Any:
-    with as_os_errors(path):
+    remote = next(name for name in (path, *arguments) if is_remote(name))
+    waits = f"Still waiting for {remote}. A failing request is tried ten times, over about three minutes."
+    with as_os_errors(remote), waiting.if_slow(_SECONDS_BEFORE_NOTICE, lambda: console.notice(waits)):
         return getattr(runtime.tensorflow().io.gfile, function)(path, *arguments)
 
 
@@ -65,7 +74,19 @@ def exists(path: str) -> bool:
 
 
 def is_dir(path: str) -> bool:
-    return bool(_gfile("isdir", path)) if is_remote(path) else os.path.isdir(path)
+    if not is_remote(path):
+        return os.path.isdir(path)
+    try:  # gfile.isdir answers False for a failed request too, which would make a full model folder look empty.
+        return bool(_gfile("stat", path).is_directory)
+    except FileNotFoundError:
+        return False
+
+
+def size_if_there(path: str) -> int | None:
+    try:
+        return stat(path).size
+    except FileNotFoundError:
+        return None
 
 
 def stat(path: str) -> Stat:
@@ -148,10 +169,15 @@ def read_bytes(path: str, limit: int = -1) -> bytes:
 @contextlib.contextmanager
 def replacing(path: str) -> Iterator[IO[bytes]]:
     """Opens a file that takes the place of `path` only once it is whole."""
+    if is_remote(path):  # An upload appears whole, whereas a rename would copy.
+        with tempfile.TemporaryDirectory() as folder:
+            with open(os.path.join(folder, "upload"), "wb") as local:
+                yield local
+            copy(local.name, path)
+        return
     temporary = join(dirname(path), f".{basename(path)}.{uuid.uuid4().hex[:8]}.tmp")
     try:
         with open_binary(temporary, "wb") as file:
-            file.write(b"")  # gfile creates the object on the first write.
             yield file
         sync(temporary)
         rename(temporary, path)

@@ -1,17 +1,13 @@
-"""The hooks of an ordinary run: logging, checkpoints, evaluation, and stopping on a signal."""
+"""The hooks that log and evaluate."""
 
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from resnet.common import console
-from resnet.common.checkpoints import CheckpointFolder
-from resnet.common.errors import Stopped
 from resnet.common.run_log import Row
-from resnet.common.signals import StopRequest
 from resnet.common.training import Hook, Stretch, Training
 
 
-def _next_multiple(step: int, every: int) -> int:
+def next_multiple(step: int, every: int) -> int:
     return (step // every + 1) * every
 
 
@@ -25,7 +21,7 @@ class LoggingHook(Hook):
         self._progress: console.Progress | None = None
 
     def next_stop(self, step: int) -> int:
-        return _next_multiple(step, self._every)
+        return next_multiple(step, self._every)
 
     def after_stretch(self, training: Training, stretch: Stretch) -> None:
         # The sums since the last row travel in the checkpoint, so a resumed run writes the same row.
@@ -56,67 +52,24 @@ class LoggingHook(Hook):
             self._progress.close()
 
 
-class CheckpointHook(Hook):
-    """Saves at the multiples of each of `every`, after `seconds`, at the end, and before stopping on a signal.
+class EvaluationHook(Hook):
+    """Evaluates every so many steps, if `every` is given, and at the end. Put it after the CheckpointHook.
 
-    `folder` is None on workers that take part in a snapshot but do not write it.
+    `start_is_unevaluated` makes up for an evaluation that a kill cut off from its checkpoint.
     """
 
-    def __init__(
-        self,
-        folder: CheckpointFolder | None,
-        every: Sequence[int],
-        seconds: float,
-        keep: int,
-        stop: StopRequest,
-        before_save: Callable[[], None] = lambda: None,
-    ) -> None:
-        self._folder, self._every, self._seconds, self._keep = folder, every, seconds, keep
-        self._stop, self._before_save = stop, before_save
-
-    def begin(self, training: Training) -> None:
-        self._saved_at, self._saved_step = time.monotonic(), training.step
-
-    def next_stop(self, step: int) -> int | None:
-        return min((_next_multiple(step, every) for every in self._every), default=None)
-
-    def after_stretch(self, training: Training, stretch: Stretch) -> None:
-        due = training.finished or any(training.step % every == 0 for every in self._every)
-        if due or training.agree(time.monotonic() - self._saved_at) >= self._seconds:
-            training.refresh_moving_averages()
-            self._save(training)
-        self.stop_if_asked(training)
-
-    def _save(self, training: Training) -> None:
-        checkpoint = training.snapshot()
-        self._before_save()
-        if self._folder is not None:
-            self._folder.save(checkpoint, self._keep)
-        self._saved_at, self._saved_step = time.monotonic(), training.step
-
-    def stop_if_asked(self, training: Training) -> None:
-        if number := int(training.agree(self._stop.signal_number)):
-            if training.step != self._saved_step:
-                self._save(training)
-            raise Stopped(number, f"Stopped at step {training.step} with nothing lost. The same command resumes.")
-
-
-class EvaluationHook(Hook):
-    """Evaluates every so many steps, if `every` is given, and at the end. Put it after the CheckpointHook."""
-
-    def __init__(self, every: int | None, evaluate: Callable[[Training], None], done: Sequence[int]) -> None:
-        self._every, self._evaluate, self._done = every, evaluate, done
+    def __init__(self, every: int | None, evaluate: Callable[[Training], None], start_is_unevaluated: bool) -> None:
+        self._every, self._evaluate, self._start_is_unevaluated = every, evaluate, start_is_unevaluated
 
     def _due(self, training: Training) -> bool:
         return training.finished or (self._every is not None and training.step % self._every == 0)
 
     def begin(self, training: Training) -> None:
-        # Makes up for an evaluation that a kill cut off from its checkpoint.
-        if training.step > 0 and self._due(training) and training.agree(training.step not in self._done):
+        if training.step > 0 and self._due(training) and training.agree(self._start_is_unevaluated):
             self._evaluate(training)
 
     def next_stop(self, step: int) -> int | None:
-        return _next_multiple(step, self._every) if self._every else None
+        return next_multiple(step, self._every) if self._every else None
 
     def after_stretch(self, training: Training, stretch: Stretch) -> None:
         if self._due(training):

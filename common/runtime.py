@@ -81,3 +81,13 @@ def tensorflow() -> Any:
         tf.get_logger().setLevel(logging.ERROR)
         logging.getLogger("absl").setLevel(logging.ERROR)
     return tf
+
+
+def local_cpu() -> str:
+    """This process's own CPU. Connected to a remote TPU, ops run on its host unless they are placed here."""
+    names = [device.name for device in tensorflow().config.list_logical_devices("CPU")]
+    return next((name for name in names if name.startswith("/job:localhost")), "/device:CPU:0")
+
+
+def on_this_cpu() -> Any:
+    return tensorflow().device(local_cpu())

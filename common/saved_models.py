@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from resnet.common import files
+from resnet.common import files, runtime
 
 
 def _next_version(export_dir: str) -> str:
@@ -31,7 +31,7 @@ def write_version(
     files.make_dirs(export_dir)
     with tempfile.TemporaryDirectory(prefix=".exporting-", dir=None if remote else export_dir) as staging:
         folder = os.path.join(staging, "model")
-        options = tf.saved_model.SaveOptions(experimental_io_device="/job:localhost")
+        options = tf.saved_model.SaveOptions(experimental_io_device=runtime.local_cpu())
         with files.as_os_errors(export_dir):
             tf.saved_model.save(root, folder, signatures=dict(signatures), options=options)
         os.makedirs(os.path.join(folder, "assets.extra"))

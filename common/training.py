@@ -4,13 +4,13 @@ import contextlib
 import dataclasses
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from resnet.common import console
+from resnet.common import console, distribution
 from resnet.common.checkpoints import Checkpoint
 from resnet.common.errors import UserError
 from resnet.common.specs import EstimatorSpec, InputFn, RunConfig, distributed_input
@@ -67,7 +67,7 @@ class Training:
         self.step = start.step if start else 0
         self.state: dict[str, Any] = {"examples_seen": 0} | (start.state if start else {})
         self._enter_phase()
-        if start is not None and not self.finished:
+        if start is not None:
             self._restore_optimizer(start)
 
     @property
@@ -91,13 +91,15 @@ class Training:
                 variable.assign(start.arrays[name])
             if optimizer.loss_scale is not None and _LOSS_SCALE in start.arrays:
                 optimizer.loss_scale.assign(start.arrays[_LOSS_SCALE])
-        elif self.step != self._phase.first_step:
+        elif self.step != self._phase.first_step and not self.finished:
             console.notice("The optimizer or the trained layers have changed, so the optimizer's state starts afresh.")
 
     def _batches(self) -> Iterator[Any]:
         size = self.config.train_batch_size // self.config.accumulation_steps
         position = {"examples_seen": self.state["examples_seen"], "phase": self.phase_index}
-        return iter(distributed_input(self.config, self._input_fn, size, **position))
+        # Declared endless, or the workers would ask each other on every step whether any has data left.
+        endless = tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY)
+        return iter(distributed_input(self.config, lambda host: self._input_fn(host).apply(endless), size, **position))
 
     def run(self, hooks: Sequence[Hook]) -> None:
         with contextlib.ExitStack() as stack:
@@ -134,28 +136,32 @@ class Training:
 
     def agree(self, value: float) -> float:
         """Returns the largest of the workers' values. Whatever depends on a clock or a signal goes through here."""
-        strategy = self.config.strategy
-        if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
-            return value
-        values = strategy.experimental_distribute_values_from_function(lambda _: tf.constant([value], tf.float32))
-        return float(np.max(strategy.gather(values, 0)))
+        return distribution.largest(self.config.strategy, value)
 
-    def refresh_moving_averages(self) -> None:
+    def refresh_moving_averages(self, give_up: Callable[[], bool]) -> bool:
         """Measures them again with the present weights, which the averages of a short run lag far behind.
 
-        Training never reads them, so when this is called changes no later step.
+        Training never reads them, so when this is called changes no later step. Returns False if it gave up.
         """
         passes, decays = self.config.refresh_batches, self._phase.moving_averages
         if not (passes and decays):
-            return
+            return True
+        if give_up():
+            return False
         variables = {name: self.spec.variables[name] for name in decays}
+        before = {name: variable.numpy() for name, variable in variables.items()}
         for variable in variables.values():
             variable.assign(tf.zeros(variable.shape))
         batches = self._batches()
         for _ in range(passes):
             self._forward_only(*next(batches))
+            if give_up():
+                for name, variable in variables.items():
+                    variable.assign(before[name])
+                return False
         for name, variable in variables.items():  # Undoes the pull towards the zero they started from.
             variable.assign(variable.numpy() / (1.0 - decays[name] ** passes))
+        return True
 
     def snapshot(self) -> Checkpoint:
         """Copies the run's state out of the devices. Weights that are not finite never become a checkpoint."""

@@ -150,7 +150,7 @@ def whole_manifest(folder: str) -> Manifest | None:
     found = None if files.exists(files.join(folder, manifest.INCOMPLETE)) else manifest.read(folder)
     for shard in itertools.chain(*found.shards.values()) if found else ():
         path = files.join(folder, shard.name)
-        if not files.exists(path) or files.stat(path).size != shard.bytes:
+        if files.size_if_there(path) != shard.bytes:
             return None
     return found
 

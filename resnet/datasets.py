@@ -49,10 +49,10 @@ def _from_manifest(folder: str, found: manifest.Manifest, unused: tuple[str, ...
     splits = {}
     for name, entries in found.shards.items():
         shards = [Shard(files.join(folder, entry.name), entry.bytes, entry.count) for entry in entries]
-        for shard in shards:
-            if not files.exists(shard.path):
+        for shard, size in zip(shards, record_files.sizes([shard.path for shard in shards]), strict=True):
+            if size is None:
                 raise UserError(f"{shard.path} is missing, though {manifest.FILE_NAME} lists it. Copy it again.")
-            if (size := files.stat(shard.path).size) != shard.size:
+            if size != shard.size:
                 raise UserError(f"{shard.path} is damaged: it has {size:,} bytes, not {shard.size:,}. Copy it again.")
         splits[name] = Split(name, shards, _OUR_LAYOUT, found.count(name), all_jpeg=True)
     is_imagenet = found.class_names == class_names.imagenet_synsets()

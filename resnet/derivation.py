@@ -4,17 +4,15 @@ import dataclasses
 import importlib.resources
 import math
 
-from resnet import class_names
-from resnet.common import console, machine, runtime, yaml_text
+from resnet import class_names, device_settings
+from resnet.common import console, yaml_text
 from resnet.common.distribution import Devices
 from resnet.common.errors import UserError
-from resnet.common.settings import Settings, Values
+from resnet.common.settings import Settings
 from resnet.datasets import DataSet
 from resnet.resnet_params import SCHEMA, Params
 from resnet.start_weights import StartWeights
 
-_LARGEST_BATCH = {"CPU": 32, "GPU": 128, "TPU": 128}  # Per replica. A CPU gains no speed beyond this.
-_BYTES_PER_ACTIVATION = 10  # In float32 training: the values before and after batch norm, and gradients in flight.
 _FINE_TUNING_EPOCHS, _FINE_TUNING_LEAST_STEPS = 4, 60
 _SCRATCH_EPOCHS, _SCRATCH_LEAST_STEPS = 30, 200
 _HEAD_EPOCHS = 20
@@ -77,33 +75,6 @@ def counts(settings: Settings[Params], data: DataSet) -> None:
             console.notice(f"Evaluating {min(given, count):,} of the {count:,} {split} images: {name} is {given:,}.")
 
 
-def fitting_batch(params: Params, devices: Devices) -> int:
-    """The largest power of two that half of a replica's memory holds: its total, so that this is repeatable."""
-    per_image = params.architecture.activations(params.image_size) * _BYTES_PER_ACTIVATION
-    per_image //= 1 if params.precision == "float32" else 2
-    return int(2 ** max(math.floor(math.log2(devices.memory / 2 / per_image)), 1))
-
-
-def device(settings: Settings[Params], devices: Devices) -> None:
-    hardware: Values = {"use_tpu": devices.kind == "TPU", "num_cores": devices.replicas}
-    if devices.kind != "TPU":
-        hardware["transpose_input"] = False
-    if devices.kind == "CPU" and not runtime.uses_onednn():
-        hardware["data_format"] = "channels_last"  # Only oneDNN has the other layout on a CPU.
-    ignored = [
-        f"{name}={settings.given[name]}" for name, value in hardware.items() if settings.given.get(name, value) != value
-    ]
-    if ignored:
-        console.notice(f"{', '.join(ignored)} gives way to the hardware here ({devices.describe()}).")
-    settings.force(**hardware)
-    settings.derive(precision="float32", num_parallel_calls=machine.cores())
-    if devices.kind == "CPU" and settings.params.precision != "float32" and settings.params.mode != "export":
-        console.notice(f"precision={settings.params.precision} is slower than float32 on most CPUs.")
-    batch = min(fitting_batch(settings.params, devices), _LARGEST_BATCH[devices.kind]) * devices.replicas
-    settings.derive(eval_batch_size=batch, cache_memory_mb=machine.available_memory() // 3 // 2**20)
-    settings.derive(predict_batch_size=settings.params.eval_batch_size)
-
-
 def _imagenet_recipe(settings: Settings[Params], devices: Devices) -> None:
     """tensorflow/tpu's defaults, which are those of Params, for 90 epochs."""
     if devices.kind == "TPU":
@@ -150,13 +121,11 @@ def recipe(settings: Settings[Params], devices: Devices, steps_done: int, exampl
         epochs, least_steps = epochs + math.ceil(params.unfreeze_epoch or 0), _FINE_TUNING_LEAST_STEPS
     else:
         epochs, least_steps = _SCRATCH_EPOCHS, _SCRATCH_LEAST_STEPS
-    # No larger than the data needs: a batch that repeats images costs time and teaches nothing more.
-    per_replica = min(
-        fitting_batch(params, devices),
-        _LARGEST_BATCH[devices.kind],
-        2 ** max(math.floor(math.log2(max(params.num_train_images / devices.replicas, 1))), 1),
-    )
-    settings.derive(train_batch_size=per_replica * devices.replicas, optimizer="momentum", freeze="none")
+    batch = device_settings.default_batch(params, devices, params.num_train_images)
+    if (inherited := settings.derived.get("train_batch_size")) and inherited % devices.replicas:
+        settings.force(train_batch_size=math.ceil(inherited / devices.replicas) * devices.replicas)
+    settings.derive(train_batch_size=batch, optimizer="momentum", freeze="none")
+    device_settings.derive_accumulation(settings, devices)
     params = settings.params
     adamw = params.optimizer == "adamw"
     settings.derive(

@@ -123,7 +123,7 @@ def upright_rgb(image: Image.Image, max_short_side: int | None = None) -> Image.
 def _tensorflow_decodes(data: bytes) -> bool:
     tf = runtime.tensorflow()
     try:
-        with tf.device("/job:localhost/device:CPU:0"):
+        with runtime.on_this_cpu():
             tf.io.decode_jpeg(data, channels=3, ratio=8)  # Reads the whole stream, at a fraction of the work.
     except tf.errors.InvalidArgumentError:
         return False

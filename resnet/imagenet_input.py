@@ -49,10 +49,10 @@ class ImageNetInput:
         # On the host, gather fails on a label out of range, which one_hot would turn into a target of zeros.
         return tf.gather(tf.constant(list(self._label_map), tf.int32), labels - self.split.layout.first_label)
 
-    def _features(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
+    def _features(self, images: tf.Tensor, context: InputContext) -> dict[str, tf.Tensor]:
         if not self._optimized:
             images = tf.cast(images, tf.float32)
-        if self._params.transpose_input:
+        if self._params.transpose_input and context.static_shapes:
             return {TRANSPOSED_IMAGES: tf.transpose(images, [1, 2, 3, 0])}
         return {IMAGES: images}
 
@@ -72,7 +72,7 @@ class ImageNetInput:
 
     def _constant(self, context: InputContext) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
         size = self._params.image_size
-        return self._features(tf.zeros([context.batch_size, size, size, 3], tf.uint8)), tf.zeros(
+        return self._features(tf.zeros([context.batch_size, size, size, 3], tf.uint8), context), tf.zeros(
             [context.batch_size], tf.int32
         )
 
@@ -91,7 +91,7 @@ class ImageNetInput:
         )
         batches = self._map(records, example).batch(context.batch_size, drop_remainder=True)
         return self._finish(
-            batches.map(lambda images, labels: (self._features(images), self._classes(labels))), context
+            batches.map(lambda images, labels: (self._features(images, context), self._classes(labels))), context
         )
 
     def _fake_evaluation(self, context: InputContext, limit: int) -> tf.data.Dataset:
@@ -116,7 +116,7 @@ class ImageNetInput:
         records = data_order.in_file_order(self.split).take(-1 if limit is None else limit)
         examples = self._map(data_order.evaluation_stream(records, context), example)
         batches = examples.batch(context.batch_size, drop_remainder=context.static_shapes).map(
-            lambda images, labels, weights: (self._features(images), self._classes(labels), weights)
+            lambda images, labels, weights: (self._features(images, context), self._classes(labels), weights)
         )
         if cache and self._budget.take(count * self._params.image_size**2 * 3 // context.hosts):
             self._eval_sets[context] = self._finish(batches.cache(), context)

@@ -4,9 +4,9 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 
-from resnet import class_names, datasets, derivation, precedence, setting_checks, weights_import
+from resnet import class_names, datasets, derivation, device_settings, precedence, setting_checks, weights_import
 from resnet.architecture import HEAD_VARIABLES
-from resnet.common import console, distribution
+from resnet.common import console, files, runtime
 from resnet.common.checkpoints import Checkpoint, CheckpointFolder
 from resnet.common.distribution import Devices
 from resnet.common.errors import UserError
@@ -57,7 +57,10 @@ class Job:
             params.eval_batch_size,
             self.devices.strategy,
             params.iterations_per_loop,
+            accumulation_steps=params.grad_accum_steps,
             refresh_batches=params.bn_refresh_batches,
+            jit_compile=params.jit_compile,
+            static_shapes=params.jit_compile or self.devices.kind != "CPU",
             scales_loss=params.precision == "float16",
         )
         estimator = Estimator(self.classifier.model_fn, params.model_dir, config, params)
@@ -99,20 +102,24 @@ def _weights(
     return None, weights
 
 
-def prepare(given: Values, settings: Settings[Params], saved: Saved | None) -> Job:
+def prepare(given: Values, settings: Settings[Params], saved: Saved | None, devices: Devices) -> Job:
     """`given` is what this command set; `settings` has it laid over `saved`, and is completed here."""
-    devices = distribution.choose()
     checkpoint, weights = _weights(settings, given, saved)
     if settings.params.data_dir == "demo" and settings.params.trains and checkpoint is None:
         derivation.for_demo(settings, from_scratch=weights is None)
     if weights is not None:
         derivation.from_start_weights(settings, weights)
-    data = datasets.discover(settings) if setting_checks.needs_data(settings.params) else None
+    with runtime.on_this_cpu():
+        data = datasets.discover(settings) if setting_checks.needs_data(settings.params) else None
     derivation.classes(settings, data, weights)
-    derivation.device(settings, devices)
+    device_settings.derive(settings, devices)
     label_map: Sequence[int] = ()
     offset = 0.0
     if data is not None:
+        shards = [shard for split in data.splits.values() for shard in split.shards]
+        is_remote_tpu = devices.kind == "TPU" and not devices.is_one_process
+        if is_remote_tpu and settings.params.mode != "predict" and not all(files.is_remote(s.path) for s in shards):
+            raise UserError("A remote TPU needs TFRecords. Convert the images with tools/datasets/imagenet_to_gcs.py.")
         renamed = "class_names" in settings.given
         label_map = class_names.label_map(data.class_names, data.num_classes, settings.params.class_names, renamed)
         derivation.counts(settings, data)

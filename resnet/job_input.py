@@ -9,17 +9,17 @@ import tensorflow as tf
 
 from resnet import kept_features
 from resnet.common import console, machine
-from resnet.common.specs import InputContext
+from resnet.common.specs import InputContext, InputFn
 from resnet.imagenet_input import ImageNetInput
 from resnet.job import Job
 from resnet.kept_features import KeptFeatures
 
 
 class JobInput:
-    """`between_batches` is called during long preparations, and may raise to end them."""
+    """Each `between_batches` is called during a long preparation, and may raise to end it."""
 
-    def __init__(self, job: Job, between_batches: Callable[[], None] = lambda: None) -> None:
-        self._job, self._params, self._between_batches = job, job.params, between_batches
+    def __init__(self, job: Job) -> None:
+        self._job, self._params = job, job.params
         self._budget = machine.MemoryBudget(self._params.cache_memory_mb * 2**20 if self._params.use_cache else 0)
         self._kept: dict[str, KeptFeatures | None] = {}
 
@@ -44,12 +44,12 @@ class JobInput:
         spec = self._job.estimator.spec
         return len(spec.phases[phase].trained) < sum(variable.trainable for variable in spec.variables.values())
 
-    def _frozen_layers(self, batches: Iterable[Any]) -> Iterator[tuple[np.ndarray, Any]]:
-        for result in self._job.estimator.predict(batches, self._job.classifier.frozen_output):
-            self._between_batches()
-            yield result
+    def _keep(self, source: ImageNetInput, count: int, between_batches: Callable[[], None]) -> KeptFeatures | None:
+        def frozen_layers(batches: Iterable[Any]) -> Iterator[tuple[np.ndarray, Any]]:
+            for result in job.estimator.predict(batches, job.classifier.frozen_output):
+                between_batches()
+                yield result
 
-    def _keep(self, source: ImageNetInput, count: int) -> KeptFeatures | None:
         job, split = self._job, source.split
         if split.name not in self._kept:
             shape = tuple(job.classifier.network.ends[self._params.freeze].shape[1:])
@@ -59,7 +59,7 @@ class JobInput:
                 return None
             if self._budget.take(size):
                 batch_size = self._params.eval_batch_size
-                self._kept[split.name] = KeptFeatures(source, count, shape, batch_size, self._frozen_layers)
+                self._kept[split.name] = KeptFeatures(source, count, shape, batch_size, frozen_layers)
             else:
                 console.notice(
                     f"The frozen layers' output for the {split.name} split ({size / 2**20:,.0f} MiB) does not fit "
@@ -72,21 +72,19 @@ class JobInput:
         kept = None if augment else self._kept.get("train")
         return kept.training(context, self._params.seed) if kept else self._train.training(context, augment)
 
-    def prepare_training(self, phase: int) -> None:
+    def prepare_training(self, phase: int, between_batches: Callable[[], None]) -> None:
         """Computes what can be kept for `phase`. The input function itself may not run the model."""
         if not self._is_frozen(phase):
             self._kept.clear()
         elif not self._params.augment_while_frozen:
-            self._keep(self._train, self._train.split.count)
+            self._keep(self._train, self._train.split.count, between_batches)
 
-    def evaluation(self, phase: int | None, repeated: bool) -> Callable[[InputContext], tf.data.Dataset]:
-        """`phase` is the training phase, if the weights are being trained; `repeated` says that caching pays."""
-        if (
-            repeated
-            and phase is not None
-            and self._is_frozen(phase)
-            and (kept := self._keep(self._eval, self.eval_count))
-        ):
+    def evaluation(
+        self, repeated: bool, phase: int | None = None, between_batches: Callable[[], None] = lambda: None
+    ) -> InputFn:
+        """`repeated` says that caching pays; `phase` is the training phase, if the weights are being trained."""
+        frozen = repeated and phase is not None and self._is_frozen(phase)
+        if frozen and (kept := self._keep(self._eval, self.eval_count, between_batches)):
             return kept.evaluation
         limit = self._params.num_eval_images if "num_eval_images" in self._job.settings.given else None
         return lambda context: self._eval.evaluation(context, limit, cache=repeated)

@@ -29,6 +29,9 @@ def _recipe(job: Job) -> list[tuple[str, str]]:
             f"{params.lr_schedule} decay, weight decay {params.weight_decay:g}",
         ),
     ]
+    if params.grad_accum_steps > 1:
+        at_once = params.train_batch_size // params.grad_accum_steps // job.devices.replicas
+        lines.append(("Memory", f"each step accumulates {params.grad_accum_steps} parts of {at_once} images a replica"))
     if params.freeze != "none":
         until = "" if params.unfreeze_epoch is None else f" until epoch {params.unfreeze_epoch:g}"
         crops = "random crops" if params.augment_while_frozen else "centre crops"

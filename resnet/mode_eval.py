@@ -10,7 +10,7 @@ from resnet.results import Results
 def run(job: Job) -> None:
     params, results, inputs = job.params, Results(job), JobInput(job)
     folder, checkpoint, timeout = CheckpointFolder(params.model_dir), job.checkpoint, params.eval_timeout
-    input_fn = inputs.evaluation(phase=None, repeated=timeout is not None)
+    input_fn = inputs.evaluation(repeated=timeout is not None)
     while True:
         step = checkpoint.step if checkpoint else 0
         results.add_evaluation(step, job.estimator.evaluate(input_fn, inputs.eval_count))

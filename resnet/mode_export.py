@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from resnet import resnet_preprocessing
-from resnet.common import console
+from resnet.common import console, runtime
 from resnet.common.checkpoints import Arrays
 from resnet.common.estimator import Estimator
 from resnet.common.specs import Forward, RunConfig
@@ -77,7 +77,7 @@ def export(params: Params, weights: Arrays, step: int) -> None:
     """Builds the network anew in float32 and channels_last, outside any strategy, so that it runs anywhere."""
     params = dataclasses.replace(params, precision="float32", data_format="channels_last", freeze="none")
     classifier = Classifier(params)
-    with tf.device("/job:localhost/device:CPU:0"):
+    with runtime.on_this_cpu():
         estimator = Estimator(classifier.model_fn, params.model_dir, RunConfig(1, 1), params)
         estimator.load_weights(weights)
     path = estimator.export_saved_model(

@@ -3,9 +3,10 @@
 import time
 
 from resnet import mode_export, model_folder
-from resnet.common import console, hooks
-from resnet.common.checkpoints import CheckpointFolder
-from resnet.common.errors import Stopped, UserError
+from resnet.common import console, distribution, hooks
+from resnet.common.checkpoint_hook import CheckpointHook
+from resnet.common.checkpoints import Checkpoint, CheckpointFolder
+from resnet.common.errors import UserError
 from resnet.common.signals import StopRequest
 from resnet.common.training import DivergedError, Hook, Training
 from resnet.job import Job
@@ -13,54 +14,57 @@ from resnet.job_input import JobInput
 from resnet.results import Results
 
 
-class _PrepareInput(Hook):
-    def __init__(self, inputs: JobInput) -> None:
-        self._inputs = inputs
+class _Run(Hook):
+    """Joins a job's input, hooks and files. Only the chief writes."""
+
+    def __init__(self, job: Job, folder: CheckpointFolder, stop: StopRequest) -> None:
+        self._job, self._params, self._folder = job, job.params, folder
+        self._results, self._inputs = Results(job), JobInput(job)
+        self._eval_every = job.params.steps_per_eval if job.params.mode == "train_and_eval" else None
+        self._saver = CheckpointHook(
+            self._write,
+            [every for every in (self._eval_every, job.params.save_checkpoints_steps) if every],
+            job.params.save_checkpoints_secs,
+            stop,
+            job.params.use_async_checkpointing,
+            before_save=self._results.flush,
+        )
+
+    def _write(self, checkpoint: Checkpoint) -> None:
+        if self._job.devices.is_chief:
+            self._folder.save(checkpoint, self._params.keep_checkpoint_max)
 
     def before_phase(self, training: Training) -> None:
-        self._inputs.prepare_training(training.phase_index)
+        self._inputs.prepare_training(training.phase_index, lambda: self._saver.stop_if_asked(training))
 
+    def _evaluate(self, training: Training) -> None:
+        def stop_if_asked() -> None:
+            self._saver.stop_if_asked(training)
 
-def _train(job: Job, folder: CheckpointFolder, stop: StopRequest) -> None:
-    params, is_chief = job.params, job.devices.is_chief
-    results = Results(job)
-    evaluated = results.rewind(job.step if job.checkpoint else -1)
-    eval_every = params.steps_per_eval if params.mode == "train_and_eval" else None
+        repeated = self._eval_every is not None and self._eval_every < self._params.train_steps
+        input_fn = self._inputs.evaluation(repeated, training.phase_index, stop_if_asked)
+        metrics = self._job.estimator.evaluate(input_fn, self._inputs.eval_count, stop_if_asked)
+        self._saver.wait()
+        if self._job.devices.is_chief:
+            self._folder.offer_best(training.step, metrics["top_1_accuracy"])
+        self._results.add_evaluation(training.step, metrics)
 
-    def stop_if_asked() -> None:  # Called only where the last step is already saved.
-        if stop.signal_number and job.devices.is_one_process:
-            raise Stopped(stop.signal_number, "Stopped with nothing lost. The same command resumes.")
-
-    inputs = JobInput(job, stop_if_asked)
-
-    def evaluate(training: Training) -> None:
-        repeated = eval_every is not None and eval_every < params.train_steps
-        input_fn = inputs.evaluation(training.phase_index, repeated)
-        metrics = job.estimator.evaluate(input_fn, inputs.eval_count, stop_if_asked)
-        if is_chief:
-            folder.offer_best(training.step, metrics["top_1_accuracy"])
-        results.add_evaluation(training.step, metrics)
-
-    # The order matters: rows reach the disk before the checkpoint that follows them, and it before its evaluation.
-    run_hooks = [
-        _PrepareInput(inputs),
-        hooks.LoggingHook(params.log_step_count_steps, results.add_training_row),
-        hooks.CheckpointHook(
-            folder if is_chief else None,
-            [every for every in (eval_every, params.save_checkpoints_steps) if every],
-            params.save_checkpoints_secs,
-            params.keep_checkpoint_max,
-            stop,
-            before_save=results.flush,
-        ),
-        *([hooks.EvaluationHook(eval_every, evaluate, evaluated)] if params.evaluates else []),
-    ]
-    job.estimator.train(inputs.training, params.train_steps, run_hooks, job.checkpoint)
+    def train(self) -> None:
+        job, params = self._job, self._params
+        evaluated = self._results.rewind(job.step if job.checkpoint else -1)
+        # The order matters: rows reach the disk before the checkpoint that follows them, and it before its evaluation.
+        run_hooks = [self, hooks.LoggingHook(params.log_step_count_steps, self._results.add_training_row), self._saver]
+        if params.evaluates:
+            needed = job.devices.is_chief and job.step not in evaluated
+            run_hooks.append(hooks.EvaluationHook(self._eval_every, self._evaluate, needed))
+        job.estimator.train(self._inputs.training, params.train_steps, run_hooks, job.checkpoint)
 
 
 def run(job: Job) -> None:
-    params, started = job.params, time.monotonic()
+    params, started, strategy = job.params, time.monotonic(), job.devices.strategy
     folder = CheckpointFolder(params.model_dir)
+    if distribution.largest(strategy, job.step) != -distribution.largest(strategy, -job.step):
+        raise UserError("The workers see different checkpoints. They must share --model_dir, as a bucket or a mount.")
     if job.step >= params.train_steps:
         console.info(
             f"Nothing to train: the run is at step {job.step:,}. Raise --train_epochs or --train_steps to go on."
@@ -70,7 +74,7 @@ def run(job: Job) -> None:
         model_folder.write(params.model_dir, job.settings)
     try:
         with StopRequest() as stop:
-            _train(job, folder, stop)
+            _Run(job, folder, stop).train()
     except DivergedError as error:
         steps = folder.steps()
         kept = f"The checkpoint of step {steps[-1]} is intact" if steps else "No checkpoint was written"

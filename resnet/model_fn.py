@@ -55,7 +55,7 @@ class Classifier:
     @functools.cached_property
     def network(self) -> resnet_model.Network:
         params = self._params
-        layers = Layers(params.data_format, params.precision, params.bn_momentum, params.seed)
+        layers = Layers(params.data_format, params.precision, params.bn_momentum, params.seed, params.sync_batch_norm)
         return resnet_model.build(params.architecture, params.num_label_classes, params.image_size, layers)
 
     @functools.cached_property

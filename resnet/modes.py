@@ -4,10 +4,11 @@ import contextlib
 import importlib
 
 from resnet import model_folder, precedence, setting_checks
-from resnet.common import claim, files, runtime
+from resnet.common import claim, console, device_faults, files, runtime
 from resnet.common.checkpoints import CheckpointFolder
 from resnet.common.errors import UserError
 from resnet.common.settings import Settings, Values
+from resnet.hardware import Hardware
 from resnet.model_folder import Saved
 from resnet.resnet_params import SCHEMA, Params
 
@@ -38,37 +39,55 @@ def _saved_settings(params: Params) -> Saved | None:
     return saved if params.trains and not params.data_dir else None
 
 
-def _run_job(given: Values, settings: Settings[Params], saved: Saved | None) -> None:
+def _run_job(given: Values, settings: Settings[Params], saved: Saved | None, hardware: Hardware) -> None:
     if settings.params.trains and settings.params.train_batch_size == 1:
         runtime.avoid_onednn()
-    runtime.tensorflow()
-    from resnet import job, job_summary, record_scan
+    with hardware.faults_explained(settings):
+        devices = hardware.connect()
+        from resnet import job, job_summary, record_scan
+        from resnet.common import distribution
 
-    prepared = job.prepare(given, settings, saved)
-    job_summary.show(prepared)
-    params = prepared.params
-    mode = importlib.import_module(f"resnet.mode_{'train' if params.trains else params.mode}")
-    splits = [split for split in prepared.data.splits.values() if split.layout.label] if prepared.data else []
-    with record_scan.naming_bad_shards(splits, len(prepared.label_map)):
-        mode.run(prepared)
+        prepared = job.prepare(given, settings, saved, devices)
+        job_summary.show(prepared)
+        params = prepared.params
+        mode = importlib.import_module(f"resnet.mode_{'train' if params.trains else params.mode}")
+        splits = [split for split in prepared.data.splits.values() if split.layout.label] if prepared.data else []
+        with record_scan.naming_bad_shards(splits, len(prepared.label_map)):
+            mode.run(prepared)
+        distribution.largest(devices.strategy, 0)  # A worker that left before the chief has exported would abort it.
 
 
 def run(given: Values) -> None:
     """Runs the mode that `given`, the merged settings of one command, asks for."""
     params = SCHEMA.build(given)
     runtime.show_tensorflow_messages(params.verbose)
+    hardware = Hardware(params)
+    is_chief = hardware.cluster.is_chief
+    if not (is_chief or hardware.cluster.has_peers):
+        console.notice(f"Only the chief of TF_CONFIG runs --mode={params.mode}.")
+        return
     setting_checks.check_command(params)
     with contextlib.ExitStack() as stack:
-        if params.trains:
+        if params.trains and is_chief:
             files.require_writable(params.model_dir, "model_dir")
             stack.enter_context(claim.claimed(params.model_dir))
         saved = _saved_settings(params)
         settings = precedence.over_saved(given, saved)
-        setting_checks.refuse_unsupported(settings.params)
         if setting_checks.needs_data(settings.params):
             setting_checks.check_data_dir(settings.params)
-        if params.exports:
+            if params.mode != "predict":
+                hardware.check_data_is_reachable(settings.params.data_dir)
+        if params.exports and is_chief:
             files.require_writable(params.export_dir, "export_dir")
-        if params.model_dir and params.mode in ("eval", "predict"):
+        if params.model_dir and params.mode in ("eval", "predict") and is_chief:
             files.require_writable(params.model_dir, "model_dir")
-        _run_job(given, settings, saved)
+        _run_job(given, settings, saved, hardware)
+
+
+def run_and_reconnect(given: Values) -> None:
+    """As `run`, but starts the process again when a remote TPU has a passing fault."""
+    try:
+        run(given)
+    except device_faults.ConnectionLostError as error:
+        folder = given.get("model_dir")
+        device_faults.restart(error, max(CheckpointFolder(folder).steps() if folder else [], default=0))

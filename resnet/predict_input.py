@@ -5,6 +5,7 @@ import io
 import itertools
 import os
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -19,10 +20,10 @@ from resnet import (
     records,
     resnet_preprocessing,
 )
-from resnet.common import console, files, parallel
+from resnet.common import console, files, parallel, runtime
 from resnet.common.errors import UserError
 from resnet.job import Job
-from resnet.records import Split
+from resnet.records import Layout, Shard, Split
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,18 +42,30 @@ class Source:
     labelled: bool
 
 
+def _examples(shard: Shard, layout: Layout) -> Iterator[dict[str, Any]]:
+    try:
+        with runtime.on_this_cpu():
+            examples = shard.read().map(lambda record: tf.io.parse_single_example(record, layout.features(names=True)))
+            iterator = iter(examples)
+        while True:
+            with runtime.on_this_cpu():  # Not held across the yield, where the model runs.
+                example = iterator.get_next_as_optional()
+                if not example.has_value():
+                    return
+                values = {key: value.numpy() for key, value in example.get_value().items()}
+            yield values
+    except tf.errors.OpError as error:
+        raise records.damaged(shard.path, error) from None
+
+
 def _record_items(split: Split, label_map: Sequence[int]) -> Iterator[Item]:
     layout = split.layout
     for shard in split.shards:
-        try:
-            for index, record in enumerate(shard.read()):
-                found = tf.io.parse_single_example(record, layout.features(names=True))
-                name = found[layout.file_name].numpy().decode(errors="replace") if layout.file_name else ""
-                label = int(found[layout.label]) - layout.first_label if layout.label else -1
-                class_id = label_map[label] if 0 <= label < len(label_map) else None
-                yield Item(name or f"{files.basename(shard.path)}#{index}", class_id, found[layout.image].numpy())
-        except tf.errors.OpError as error:
-            raise records.damaged(shard.path, error) from None
+        for index, found in enumerate(_examples(shard, layout)):
+            name = found[layout.file_name].decode(errors="replace") if layout.file_name else ""
+            label = int(found[layout.label]) - layout.first_label if layout.label else -1
+            class_id = label_map[label] if 0 <= label < len(label_map) else None
+            yield Item(name or f"{files.basename(shard.path)}#{index}", class_id, found[layout.image])
 
 
 def _from_splits(splits: Sequence[Split], label_map: Sequence[int]) -> Source:
@@ -62,7 +75,8 @@ def _from_splits(splits: Sequence[Split], label_map: Sequence[int]) -> Source:
 
 
 def _from_record_files(job: Job, location: str, paths: Sequence[str]) -> Source:
-    data = datasets.from_record_files(location, paths, job.settings, hold_out=False)
+    with runtime.on_this_cpu():
+        data = datasets.from_record_files(location, paths, job.settings, hold_out=False)
     found = manifest.read(files.dirname(paths[0]))  # It also names the classes that these shards happen to lack.
     names, renamed = found.class_names if found else data.class_names, "class_names" in job.settings.given
     try:
@@ -131,14 +145,14 @@ class Preprocessor:
     def __init__(self, job: Job) -> None:
         self._workers = job.params.num_parallel_calls
         self.skipped = 0
-        with tf.device("/job:localhost/device:CPU:0"):
+        with runtime.on_this_cpu():
             self._prepare = tf.function(
                 lambda encoded: resnet_preprocessing.for_serving(encoded, job.params),
                 autograph=False,
             ).get_concrete_function(tf.TensorSpec([], tf.string))
 
     def _run(self, encoded: bytes) -> np.ndarray:
-        with tf.device("/job:localhost/device:CPU:0"):
+        with runtime.on_this_cpu():
             return np.asarray(self._prepare(tf.constant(encoded)))
 
     def _pixels(self, item: Item) -> tuple[Item, np.ndarray | image_files.BadImageError]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from resnet import image_files
-from resnet.common import console, files
+from resnet.common import console, files, parallel
 from resnet.common.errors import UserError
 from resnet.label_files import SPLIT_NAMES
 
@@ -42,19 +42,24 @@ def _warn_of_gaps(paths: Sequence[str]) -> None:
             console.warning(f"Only {count} of the {int(total)} {stem} shards are there.")
 
 
+def sizes(paths: Sequence[str]) -> list[int | None]:
+    """Asks many at once: on a bucket each is a request."""
+    return list(parallel.ordered_map(files.size_if_there, paths, workers=16))
+
+
 def by_split(paths: Sequence[str]) -> dict[str, dict[str, int]]:
     """Returns the size of each file that has content, by split."""
     _warn_of_gaps(paths)
     splits: dict[str, dict[str, int]] = collections.defaultdict(dict)
-    for path in paths:
-        splits[_split_of(path)][path] = files.stat(path).size
-    for name, sizes in splits.items():
-        empty = [path for path, size in sizes.items() if not size]
-        if len(empty) == len(sizes):
+    for path, size in zip(paths, sizes(paths), strict=True):
+        splits[_split_of(path)][path] = size or 0
+    for name, found in splits.items():
+        empty = [path for path, size in found.items() if not size]
+        if len(empty) == len(found):
             raise UserError(
                 f"Every {name or 'TFRecord'} shard is empty, {empty[0]} among them. Convert the data again."
             )
         if empty:  # tensorflow/tpu's converter writes 1,024 shards however few the images are.
             console.warning(f"Skipping {len(empty):,} empty shards, {empty[0]} among them.")
-        splits[name] = {path: size for path, size in sizes.items() if size}
+        splits[name] = {path: size for path, size in found.items() if size}
     return dict(splits)

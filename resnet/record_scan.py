@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from resnet import image_decoding, records
-from resnet.common import console, files, text_files
+from resnet.common import console, files, runtime, text_files
 from resnet.common.errors import UserError
 from resnet.records import Layout, Split
 
@@ -28,7 +28,10 @@ def _scan(path: str, layout: Layout) -> Scan:
     features = layout.features(names=True)
     count, labels = 0, dict[int, str]()
     try:
-        for batch in tf.data.TFRecordDataset(path).batch(128):
+        batches = iter(tf.data.TFRecordDataset(path).batch(128))
+        # Not a for loop: beside a remote worker, TensorFlow prints the end of each dataset as an error.
+        while (found := batches.get_next_as_optional()).has_value():
+            batch = found.get_value()
             count += len(batch)
             parsed = tf.io.parse_example(batch, features)
             if layout.label:
@@ -94,6 +97,7 @@ def naming_bad_shards(splits: Sequence[Split], classes: int) -> Iterator[Any]:
         if not splits or "Iterator" not in str(error.message):
             raise
         console.notice("The input failed. Looking for the shard at fault...")
-        _find_fault(splits, classes, decode=False)
-        _find_fault(splits, classes, decode=True)
+        with runtime.on_this_cpu():
+            _find_fault(splits, classes, decode=False)
+            _find_fault(splits, classes, decode=True)
         raise

@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from resnet.common import files
+from resnet.common.device_faults import first_line
 from resnet.common.errors import UserError, some
 
 NO_LABEL = -(2**40)
@@ -98,12 +99,7 @@ def damaged(path: str, error: tf.errors.OpError) -> Exception:
         return UserError(f"{path} is cut short, damaged, compressed or not a TFRecord file. Copy or convert it again.")
     if isinstance(error, tf.errors.InvalidArgumentError):
         return UserError(f"{path} has a record that cannot be used: {first_line(error)}")
-    return OSError(f"Cannot read {path}: {first_line(error)}")
-
-
-def first_line(error: tf.errors.OpError) -> str:
-    lines = [line for line in str(error.message).rpartition("}} ")[2].splitlines() if line.strip()]
-    return lines[0].strip()[:300] if lines else type(error).__name__
+    return error
 
 
 def detect_layout(path: str) -> Layout:

@@ -39,15 +39,16 @@ def read_flags(arguments: Sequence[str]) -> Values:
     return precedence.given_values(uses.get("config_file", []), uses.get("params_override", []), flags)
 
 
-def run(arguments: Sequence[str]) -> None:
+def run(arguments: Sequence[str], reconnect: bool = False) -> None:
+    """Runs one command. `reconnect` allows replacing the whole process after a remote TPU's passing fault."""
     given = read_flags(arguments)
     from resnet import modes  # After the flags, so that --help need not wait for it.
 
-    modes.run(given)
+    (modes.run_and_reconnect if reconnect else modes.run)(given)
 
 
 def main() -> None:
-    run_command(lambda: run(sys.argv[1:]))
+    run_command(lambda: run(sys.argv[1:], reconnect=True))
 
 
 if __name__ == "__main__":

@@ -56,18 +56,34 @@ class Params:
     tpu_profile_duration: int = setting(2000, COMMAND, f"Length of a trace in milliseconds. {_NOT_YET}", at_least=1)
     eval_master: str = setting("", COMMAND, "Has no effect, as in tensorflow/tpu.")
 
-    tpu: str = setting("", DEVICE, f"The TPU: local, grpc://HOST:PORT or a name. {_NOT_YET}")
+    tpu: str = setting(
+        "", DEVICE, "The TPU: local, grpc://HOST:PORT or a name.", auto="the one that the environment offers"
+    )
     tpu_zone: str = setting("", DEVICE, "The zone of a named TPU.")
     gcp_project: str = setting("", DEVICE, "The project of a named TPU.")
     use_tpu: bool = setting(True, DEVICE, "Run on a TPU. Gives way to the hardware present.", auto="from the hardware")
     num_cores: int = setting(
         8, DEVICE, "Number of replicas. Gives way to the hardware present.", auto="from the hardware", at_least=1
     )
+    logical_devices: int = setting(
+        1, DEVICE, "Split the CPU into so many replicas, for testing.", at_least=1, at_most=64
+    )
+    connect_timeout: float = setting(1200.0, DEVICE, "Seconds to wait for a TPU or for the other workers.", above=0)
+    jit_compile: bool = setting(
+        False, DEVICE, "Compile the steps with XLA, as a TPU always does.", auto="true on a GPU"
+    )
+    grad_accum_steps: int = setting(
+        1,
+        DEVICE,
+        "Parts in which each replica works through its batch.",
+        auto="the fewest that fit in memory",
+        at_least=1,
+    )
     precision: str = setting(
         "bfloat16",
         DEVICE,
         "The type of activations. Weights stay float32, and float16 uses loss scaling.",
-        auto="float32",
+        auto="bfloat16 on a TPU or a recent GPU, float16 on an older GPU, float32 on a CPU",
         choices=("float32", "bfloat16", "float16"),
     )
     data_format: str = setting(
@@ -85,7 +101,7 @@ class Params:
         0, DEVICE, "The most memory for those caches, in MiB.", auto="a third of the free memory", at_least=0
     )
     skip_host_call: bool = setting(False, DEVICE, "Write no TensorBoard events for training steps.")
-    use_async_checkpointing: bool = setting(False, DEVICE, f"Write checkpoints while training goes on. {_NOT_YET}")
+    use_async_checkpointing: bool = setting(False, DEVICE, "Write checkpoints while training goes on.")
 
     data_dir: str = setting(
         "",
@@ -185,6 +201,7 @@ class Params:
         below=1,
     )
     bn_momentum: float = setting(0.9, RECIPE, "Decay of batch norm's moving statistics.", at_least=0, below=1)
+    sync_batch_norm: bool = setting(False, RECIPE, "Take batch-norm statistics over all replicas, not over each.")
     bn_refresh_batches: int = setting(
         0,
         RECIPE,

@@ -1,11 +1,9 @@
 """Writes a run's rows and evaluations into its model folder."""
 
 from collections.abc import Mapping
-from typing import Any
-
-import tensorflow as tf
 
 from resnet.common import console, files, text_files
+from resnet.common.event_log import EventLog
 from resnet.common.run_log import Row, RunLog
 from resnet.job import Job
 
@@ -21,29 +19,20 @@ class Results:
         self._params = job.params
         self._writes = bool(job.params.model_dir) and job.devices.is_chief
         self._log = RunLog(job.params.model_dir, (*_TRAIN_COLUMNS, *_EVAL_COLUMNS))
-        self._writers: dict[str, Any] = {}
+        self._training_events = EventLog(job.params.model_dir)
+        folder = "eval" if job.params.eval_split == "validation" else "eval_test"
+        self._eval_events = EventLog(files.join(job.params.model_dir, folder))
 
     def rewind(self, step: int) -> list[int]:
         """Drops the rows after `step`, and returns the steps at which this split was evaluated."""
         rows = self._log.rewind(step) if self._writes else []
         return [row["step"] for row in rows if row.get("split") == self._params.eval_split]
 
-    def _events(self, folder: str, row: Row) -> None:
-        with tf.device("/job:localhost/device:CPU:0"):
-            if folder not in self._writers:
-                self._writers[folder] = tf.summary.create_file_writer(folder, max_queue=10_000, flush_millis=60_000)
-            with self._writers[folder].as_default(step=row["step"]):
-                for name, value in row.items():
-                    if isinstance(value, float):
-                        tf.summary.scalar(name.removeprefix("eval_"), value)
-            if not files.is_remote(folder):
-                self._writers[folder].flush()
-
     def add_training_row(self, row: Row) -> None:
         if self._writes:
             self._log.add(row)
             if not self._params.skip_host_call:
-                self._events(self._params.model_dir, row)
+                self._training_events.add(row["step"], row)
 
     def add_evaluation(self, step: int, metrics: Mapping[str, float]) -> None:
         params = self._params
@@ -58,10 +47,9 @@ class Results:
         text_files.write_json(files.join(params.model_dir, "eval_results.json"), FORMAT_VERSION, results)
         row: Row = {"step": step, **{"eval_loss" if name == "loss" else name: value for name, value in metrics.items()}}
         self._log.add(row | {"split": params.eval_split})
-        self._events(files.join(params.model_dir, "eval" if params.eval_split == "validation" else "eval_test"), row)
+        self._eval_events.add(step, metrics)
         self.flush()
 
     def flush(self) -> None:
-        self._log.flush()
-        for writer in self._writers.values():
-            writer.flush()
+        for log in (self._log, self._training_events, self._eval_events):
+            log.flush()

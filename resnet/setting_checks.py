@@ -11,11 +11,11 @@ from resnet.resnet_params import BUILT_IN_DATA, SCHEMA, Params
 # Going on without one of these would train or export something other than what was asked for.
 _UNSUPPORTED = (
     *("use_resnetd_stem", "resnetd_shortcut", "replace_stem_max_pool", "se_ratio", "enable_lars", "dropblock_groups"),
-    *("augment_name", "drop_connect_rate", "dropout_rate", "moving_average_decay", "export_moving_average", "tpu"),
+    *("augment_name", "drop_connect_rate", "dropout_rate", "moving_average_decay", "export_moving_average"),
 )
 _NOT_BUILT = (
     *("export_to_tpu", "add_warmup_requests", "model_name", "inference_batch_sizes"),
-    *("profile_every_n_steps", "tpu_profile_duration", "use_async_checkpointing"),
+    *("profile_every_n_steps", "tpu_profile_duration"),
 )
 _FOR_INFERENCE_TOO = ("resnet_checkpoint", "image_size", "eval_resize", "eval_crop_fraction", "mean_rgb", "stddev_rgb")
 _RANDOM_CROP = ("min_crop_area", "train_resize", "fast_jpeg_decode")
@@ -73,7 +73,13 @@ def _for_other_modes(params: Params) -> Iterator[str]:
     if not params.trains:
         recipe = (name for name, field in SCHEMA.fields.items() if field.rules.scope is Scope.RECIPE)
         yield from (name for name in recipe if name not in (*_FOR_INFERENCE_TOO, "input_pipeline"))
-        yield from ("iterations_per_loop", "skip_host_call", "num_train_images")
+        yield from (
+            "iterations_per_loop",
+            "skip_host_call",
+            "num_train_images",
+            "grad_accum_steps",
+            "use_async_checkpointing",
+        )
     if not needs_data(params):
         yield from (
             name for name, field in SCHEMA.fields.items() if field.rules.scope is Scope.DATA and name != "label_offset"
@@ -82,7 +88,10 @@ def _for_other_modes(params: Params) -> Iterator[str]:
         yield from ("input_pipeline", "use_cache", "cache_memory_mb")
     for applies, names in (
         (params.evaluates, ("eval_split", "num_eval_images")),
-        (params.mode != "export", ("eval_batch_size", "num_parallel_calls", "precision", "data_format")),
+        (
+            params.mode != "export",
+            ("eval_batch_size", "num_parallel_calls", "precision", "data_format", "tpu", "jit_compile"),
+        ),
         (params.exports, ("export_dir", "export_formats")),
         (params.exports or not params.trains, ("checkpoint",)),
         (params.mode == "train", ("eval_after_training",)),
@@ -101,7 +110,8 @@ def _without_effect(params: Params, unused_by_data: Sequence[str]) -> Iterator[t
     yield ("poly_rate",), "without enable_lars"
     yield ("dropblock_keep_prob", "dropblock_size"), "without dropblock_groups"
     yield ("randaug_magnitude", "randaug_num_layers"), "without augment_name"
-    yield ("tpu_zone", "gcp_project"), "without a named --tpu"
+    if not params.use_tpu:
+        yield ("tpu_zone", "gcp_project"), "without a TPU"
     if params.freeze == "none":
         yield ("unfreeze_epoch", "augment_while_frozen"), "with freeze=none"
     elif not params.augment_while_frozen and params.unfreeze_epoch is None:

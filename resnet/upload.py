@@ -33,7 +33,7 @@ def upload(folder: str, result: Manifest, target: str) -> None:
 
     def send(shard: ShardEntry) -> None:
         path = files.join(target, shard.name)
-        if not files.exists(path) or files.stat(path).size != shard.bytes:
+        if files.size_if_there(path) != shard.bytes:
             files.copy(files.join(folder, shard.name), path)
 
     with conversion.publishing(target, result):

@@ -5,12 +5,14 @@ import tempfile
 import hypothesis
 import pytest
 
-# No library may look for a cloud's metadata server, and no test may touch the user's cache.
-os.environ |= {"NO_GCE_CHECK": "True", "TPU_SKIP_MDS_QUERY": "1", "CUDA_VISIBLE_DEVICES": ""}
-os.environ["RESNET_CACHE_DIR"] = tempfile.mkdtemp(prefix="resnet-tests-")
-
 from resnet.common import runtime
-from tests import helpers
+from tests import fake_gcs, helpers
+
+# No library may look for a cloud's metadata server or a real device, and no test may touch the user's cache.
+os.environ |= {"NO_GCE_CHECK": "True", "TPU_SKIP_MDS_QUERY": "1", "CUDA_VISIBLE_DEVICES": ""}
+for name in ("TF_CONFIG", "TPU_NAME", "TPU_ACCELERATOR_TYPE", "COLAB_TPU_ADDR", "KUBE_GOOGLE_CLOUD_TPU_ENDPOINTS"):
+    os.environ.pop(name, None)
+os.environ["RESNET_CACHE_DIR"] = tempfile.mkdtemp(prefix="resnet-tests-")
 
 runtime.tensorflow()
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -59,3 +61,16 @@ def imagenet_sample():
     if not folder.is_dir():
         helpers.unavailable("the ImageNet sample is not in ../shared/data")
     return folder
+
+
+@pytest.fixture
+def gcs(tmp_path, monkeypatch):
+    """Sends every gs:// request, of this process and of those that it starts, to a fake on loopback."""
+    if not shutil.which("openssl"):
+        helpers.unavailable("openssl is needed for the fake bucket's certificate")
+    with fake_gcs.FakeGcs(tmp_path) as server:
+        monkeypatch.delenv("NO_PROXY", raising=False)
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        yield server
+        server.shutdown()

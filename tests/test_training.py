@@ -116,7 +116,7 @@ def test_fake_data_and_the_basic_pipeline_run(photos, tmp_path, capsys):
     train("null", tmp_path / "fake", train_steps=2, num_eval_images=11, eval_batch_size=4, use_tpu=True, num_cores=8)
     notices = capsys.readouterr().err
     assert "The data is fake" in notices
-    assert "use_tpu=True, num_cores=8 gives way" in notices
+    assert "use_tpu=True, num_cores=8 give way" in notices
     assert read_json(tmp_path / "fake" / "eval_results.json")["num_examples"] == 11
     train(photos, tmp_path / "basic", train_steps=2, input_pipeline="basic", pre_activation=True, optimizer="adamw")
     assert read_json(tmp_path / "basic" / "eval_results.json")["num_examples"] == 37

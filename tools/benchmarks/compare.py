@@ -1,26 +1,27 @@
-"""Runs the trainer and its peers in turn, each in a new process, and prints their ratios.
+"""Runs the trainer and its peers in short turns, and prints their ratios.
 
   python tools/benchmarks/compare.py --work=train --images=PHOTOS
 
-The peers come from `pip install ".[peers]"`, here or in the environment of --peer_python.
+The peers come from `pip install ".[peers]"`, here or in the environment of --peer_python. All contenders
+stay in memory between their turns, which for ResNet-50 takes about 16 GB.
 """
 
+import contextlib
 import ctypes.util
 import dataclasses
-import json
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 if not __package__:  # Run as a script.
     sys.path[0] = os.path.dirname(os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
 
 import resnet
 from resnet import conversion, image_folders
-from resnet.common import command_line, console, files, machine
+from resnet.common import command_line, console, machine
 from resnet.common.errors import UserError, run_command
 from resnet.common.settings import Schema, Scope, setting
 
@@ -39,41 +40,50 @@ class Flags:
     resnet_depth: int = setting(50, _ANY, "Layers.", choices=(18, 34, 50, 101, 152))
     image_size: int = setting(224, _ANY, "Side of the network's input.", at_least=8)
     batch_size: int = setting(16, _ANY, "Images per step.", at_least=2)
-    steps: int | None = setting(None, _ANY, "Measured steps or batches in each run.", auto="from the work", at_least=1)
-    rounds: int = setting(3, _ANY, "Runs of each contender.", at_least=1)
+    steps: int | None = setting(None, _ANY, "Measured steps or batches in each turn.", auto="from the work", at_least=1)
+    rounds: int = setting(15, _ANY, "Turns of each contender. Peak memory takes one.", at_least=1)
     peers: bool = setting(True, _ANY, "Run the peers too.")
     peer_python: str = setting("", _ANY, "The Python that has the peers.", auto="this one")
-
-
-@dataclasses.dataclass(frozen=True)
-class Contender:
-    command: Sequence[str]
-    environment: Mapping[str, str] = dataclasses.field(default_factory=dict)
-
-    def measure(self) -> float:
-        environment = {**_ENVIRONMENT, **self.environment}
-        result = subprocess.run(self.command, env=environment, capture_output=True, text=True, check=False)
-        if result.returncode:
-            raise UserError(f"{' '.join(self.command)} failed:\n{result.stderr[-1500:]}")
-        return float(json.loads(result.stdout.splitlines()[-1]))
 
 
 _ENVIRONMENT = dict(os.environ)  # Before this process tunes TensorFlow for itself.
 
 
+@dataclasses.dataclass(frozen=True)
+class Contender:
+    command: Sequence[str]
+    steps: int
+    environment: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    @contextlib.contextmanager
+    def started(self) -> Iterator[Callable[[], float]]:
+        """Gives a function that lets the process take one turn. Between turns it is idle."""
+        environment, pipe = {**_ENVIRONMENT, **self.environment}, subprocess.PIPE
+        with subprocess.Popen(self.command, env=environment, stdin=pipe, stdout=pipe, text=True) as process:
+
+            def turn() -> float:
+                print(self.steps, file=process.stdin, flush=True)
+                for line in process.stdout or ():
+                    if line.startswith("result "):
+                        return float(line.split()[1])
+                raise UserError(f"This failed: {' '.join(self.command)}")
+
+            yield turn
+
+
 def _ours(flags: Flags, warmup: int, steps: int, data_dir: str, *more: str) -> Contender:
-    command = [sys.executable, "-m", "resnet.tools.benchmarks.ours", flags.work, str(warmup), str(steps)]
+    command = [sys.executable, "-m", "resnet.tools.benchmarks.ours", flags.work, str(warmup)]
     command += [f"--data_dir={data_dir}", f"--resnet_depth={flags.resnet_depth}", f"--image_size={flags.image_size}"]
     command += [f"--train_batch_size={flags.batch_size}", "--min_crop_area=0.08", *more]
-    return Contender(command, {"PYTHONPATH": os.path.dirname(os.path.dirname(resnet.__file__))})
+    return Contender(command, steps, {"PYTHONPATH": os.path.dirname(os.path.dirname(resnet.__file__))})
 
 
 def _peer(flags: Flags, mode: str, warmup: int, steps: int, **environment: str) -> Contender:
     values = {"depth": flags.resnet_depth, "size": flags.image_size, "batch": flags.batch_size}
-    values |= {"warmup": warmup, "steps": steps, "workers": machine.cores()}
+    values |= {"warmup": warmup, "workers": machine.cores()}
     script = os.path.join(os.path.dirname(__file__), "peers.py")
     arguments = [mode, f"--images={flags.images}", *(f"--{name}={value}" for name, value in values.items())]
-    return Contender([flags.peer_python or sys.executable, script, *arguments], environment)
+    return Contender([flags.peer_python or sys.executable, script, *arguments], steps, environment)
 
 
 def _linked_copies(records: str, folder: str, copies: int) -> str:
@@ -89,14 +99,14 @@ def _contenders(flags: Flags, records: str, scratch: str) -> dict[str, Contender
     if flags.work == "memory":
         more = ("--nouse_cache", "--num_eval_images=256", "--steps_per_eval=1000000")
         folders = {f"data x{n}": _linked_copies(records, os.path.join(scratch, f"x{n}"), n) for n in (1, 10)}
-        run_dir = f"--model_dir={os.path.join(scratch, 'run')}"
-        return {name: _ours(flags, 0, flags.steps or 30, folder, run_dir, *more) for name, folder in folders.items()}
+        return {name: _ours(flags, 0, flags.steps or 30, folder, *more) for name, folder in folders.items()}
     if flags.work == "input":
-        warmup, steps = 256 // flags.batch_size + 1, flags.steps or 6000 // flags.batch_size
+        # The warm-up uses up what was prefetched between turns.
+        warmup, steps = 4 * machine.cores(), flags.steps or 3000 // flags.batch_size
         basic = _ours(flags, warmup, steps // 3 + 1, records, "--mode=train", "--input_pipeline=basic")
         ours = {"optimized": _ours(flags, warmup, steps, records, "--mode=train"), "basic": basic}
         return ours | ({"torchvision": _peer(flags, "loader", warmup, steps // 2 + 1)} if flags.peers else {})
-    warmup, steps = 2, flags.steps or 7
+    warmup, steps = 0, flags.steps or 2
     peers = {f"timm {mode}": _peer(flags, mode, warmup, steps) for mode in ("eager", "channels_last", "compiled")}
     if tcmalloc := ctypes.util.find_library("tcmalloc_minimal"):
         for mode in ("channels_last", "compiled"):
@@ -105,6 +115,21 @@ def _contenders(flags: Flags, records: str, scratch: str) -> dict[str, Contender
         console.notice("tcmalloc is not installed, so timm is measured with the default allocator only.")
     ours = {"ours": _ours(flags, warmup, steps, records, "--mode=train", "--num_label_classes=1000")}
     return ours | (peers if flags.peers else {})
+
+
+def measure(contenders: Mapping[str, Contender], rounds: int, warm_up: bool) -> dict[str, list[float]]:
+    figures: dict[str, list[float]] = {name: [] for name in contenders}
+    with contextlib.ExitStack() as stack:
+        turns = {}
+        for name, contender in contenders.items():
+            turns[name] = stack.enter_context(contender.started())
+            if warm_up:  # Start-up and compilation.
+                turns[name]()
+        for number in range(rounds):
+            for name in list(turns)[:: -1 if number % 2 else 1]:
+                figures[name].append(turns[name]())
+            console.info(f"Round {number + 1}: " + ", ".join(f"{values[-1]:,.2f}" for values in figures.values()))
+    return figures
 
 
 def table(figures: Mapping[str, Sequence[float]], unit: str) -> str:
@@ -126,13 +151,8 @@ def run(arguments: Sequence[str]) -> None:
         records = os.path.join(scratch, "records")
         rule = image_folders.SplitRule(0.1 if flags.work == "memory" else 0, 0)
         conversion.convert(image_folders.list_images(flags.images, rule), records, conversion.Options())
-        contenders = _contenders(flags, records, scratch)
-        figures: dict[str, list[float]] = {name: [] for name in contenders}
-        for number in range(1, flags.rounds + 1):
-            for name, contender in contenders.items():
-                files.remove(os.path.join(scratch, "run"))
-                figures[name].append(contender.measure())
-                console.info(f"Round {number}, {name}: {figures[name][-1]:,.2f}")
+        warms_up = flags.work != "memory"
+        figures = measure(_contenders(flags, records, scratch), flags.rounds if warms_up else 1, warms_up)
     console.info(table(figures, "peak GB" if flags.work == "memory" else "images/s"))
 
 

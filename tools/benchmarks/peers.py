@@ -1,15 +1,13 @@
-"""Measures timm's training step or torchvision's DataLoader once, and prints the rate as JSON.
+"""Measures timm's training step or torchvision's DataLoader, once for each line of input, and prints the rate.
 
 It imports nothing of the trainer, so that it can run in an environment that has only the peers.
 """
 
 import argparse
-import itertools
-import json
 import os
-import statistics
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import timm
@@ -18,7 +16,7 @@ from PIL import Image
 from torchvision import transforms
 
 
-def training_rate(arguments: argparse.Namespace) -> float:
+def training(arguments: argparse.Namespace) -> Callable[[], object]:
     """The batch is already in memory: the peer is spared the input work that our own figure includes."""
     layout = torch.contiguous_format if arguments.mode == "eager" else torch.channels_last
     model = timm.create_model(f"resnet{arguments.depth}").to(memory_format=layout)
@@ -26,14 +24,13 @@ def training_rate(arguments: argparse.Namespace) -> float:
     labels = torch.arange(arguments.batch)
     optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9, nesterov=True, weight_decay=1e-4)
     forward = torch.compile(model) if arguments.mode == "compiled" else model
-    seconds = []
-    for _ in range(arguments.warmup + arguments.steps):
-        started = time.perf_counter()
+
+    def step() -> None:
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy(forward(images), labels).backward()
         optimizer.step()
-        seconds.append(time.perf_counter() - started)
-    return float(arguments.batch / statistics.median(seconds[arguments.warmup :]))
+
+    return step
 
 
 class Photographs:
@@ -58,23 +55,26 @@ class Photographs:
         return self._transform(Image.open(self._paths[index % len(self._paths)]).convert("RGB"))
 
 
-def loader_rate(arguments: argparse.Namespace) -> float:
+def loading(arguments: argparse.Namespace) -> Callable[[], object]:
     data = Photographs(arguments.images, arguments.size)
-    batches: Iterator[Any] = iter(torch.utils.data.DataLoader(data, arguments.batch, num_workers=arguments.workers))
-    sum(1 for _ in itertools.islice(batches, arguments.warmup))
-    started = time.perf_counter()
-    count = sum(len(batch) for batch in itertools.islice(batches, arguments.steps))
-    return count / (time.perf_counter() - started)
+    return iter(torch.utils.data.DataLoader(data, arguments.batch, num_workers=arguments.workers)).__next__
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mode", choices=["eager", "channels_last", "compiled", "loader"])
     parser.add_argument("--images")
-    for name in ("depth", "size", "batch", "warmup", "steps", "workers"):
+    for name in ("depth", "size", "batch", "warmup", "workers"):
         parser.add_argument(f"--{name}", type=int)
     arguments = parser.parse_args()
-    print(json.dumps(loader_rate(arguments) if arguments.mode == "loader" else training_rate(arguments)))
+    step = (loading if arguments.mode == "loader" else training)(arguments)
+    for line in sys.stdin:
+        for _ in range(arguments.warmup):
+            step()
+        started = time.perf_counter()
+        for _ in range(int(line)):
+            step()
+        print(f"result {int(line) * arguments.batch / (time.perf_counter() - started)}", flush=True)
 
 
 if __name__ == "__main__":
