@@ -24,12 +24,12 @@ $(GPU_VENV)/.ready: requirements.txt
 	touch $@
 
 # tensorflow-tpu ends at 2.20, and aborts on import with a libtpu newer than 0.0.14.
-# tf-keras asks for the distribution named tensorflow, which would be installed over it.
+# tf-keras, and tfmot through it, ask for the distribution named tensorflow, which would be installed over it.
 $(TPU_VENV)/.ready: requirements.txt
 	$(PYTHON) -m venv $(TPU_VENV)
-	sed -e '/^# What the tests/,$$d' -e '/^tensorflow[>=]/d' -e '/^tf-keras/d' requirements.txt > $(TPU_VENV)/rest.txt
-	$(TPU_VENV)/bin/python $(PIP_INSTALL) tensorflow-tpu==2.20.0 libtpu==0.0.14 -r $(TPU_VENV)/rest.txt
-	$(TPU_VENV)/bin/python $(PIP_INSTALL) --no-deps tf-keras==2.20.1
+	sed -e '/^# What the tests/,$$d' -e '/^tensorflow/d' -e '/^tf-keras/d' requirements.txt > $(TPU_VENV)/rest.txt
+	$(TPU_VENV)/bin/python $(PIP_INSTALL) tensorflow-tpu==2.20.0 libtpu==0.0.14 dm-tree -r $(TPU_VENV)/rest.txt
+	$(TPU_VENV)/bin/python $(PIP_INSTALL) --no-deps tf-keras==2.20.1 tensorflow-model-optimization
 	touch $@
 
 $(JAX_VENV)/.ready:

@@ -59,10 +59,12 @@ class Estimator(Generic[P]):
         if key not in self._compiled:
             if self.config.jit_compile:
                 function = tf.function(function, jit_compile=True, autograph=False)
+
+            def on_replicas(*batch: Any) -> Any:  # Not a lambda: TPUStrategy names a scope after it.
+                return combine(self.config.strategy.run(function, args=batch))
+
             self._compiled[key] = tf.function(
-                lambda *batch: combine(self.config.strategy.run(function, args=batch)),
-                autograph=False,
-                reduce_retracing=not self.config.static_shapes,
+                on_replicas, autograph=False, reduce_retracing=not self.config.static_shapes
             )
         return self._compiled[key]
 

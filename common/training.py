@@ -13,7 +13,7 @@ import tensorflow as tf
 from resnet.common import console, distribution
 from resnet.common.checkpoints import Checkpoint
 from resnet.common.errors import UserError
-from resnet.common.specs import EstimatorSpec, InputFn, RunConfig, distributed_input
+from resnet.common.specs import EstimatorSpec, Features, InputFn, RunConfig, distributed_input
 from resnet.common.train_loop import LoopResult, TrainLoop
 
 _SECONDS_PER_LOOP = 2.0
@@ -80,9 +80,10 @@ class Training:
         self._loop = TrainLoop(self.spec, self._phase, self.config)
         self._iterator: Iterator[Any] | None = None
         self._seconds_per_step = math.inf
-        self._forward_only = tf.function(
-            lambda features, _: self.config.strategy.run(self._phase.forward, args=(features,)), autograph=False
-        )
+        self._forward_only = tf.function(self._forward_on_replicas, autograph=False)
+
+    def _forward_on_replicas(self, features: Features, labels: tf.Tensor) -> Any:
+        return self.config.strategy.run(self._phase.forward, args=(features,))
 
     def _restore_optimizer(self, start: Checkpoint) -> None:
         optimizer = self._loop.optimizer

@@ -75,7 +75,9 @@ def _description(params: Params, step: int) -> str:
 
 def export(params: Params, weights: Arrays, step: int) -> None:
     """Builds the network anew in float32 and channels_last, outside any strategy, so that it runs anywhere."""
-    params = dataclasses.replace(params, precision="float32", data_format="channels_last", freeze="none")
+    params = dataclasses.replace(
+        params, precision="float32", data_format="channels_last", freeze="none", sync_batch_norm=False
+    )
     classifier = Classifier(params)
     with runtime.on_this_cpu():
         estimator = Estimator(classifier.model_fn, params.model_dir, RunConfig(1, 1), params)

@@ -174,4 +174,16 @@ def test_a_remote_worker_trains_from_a_bucket_and_is_reconnected_after_a_restart
     results = helpers.read_json(tmp_path / "run" / "eval_results.json")
     assert (results["global_step"], results["num_examples"]) == (12, 37)
     assert "transpose_input: true" in (tmp_path / "run" / "params.yaml").read_text()
-    assert (tmp_path / "export" / "1" / "saved_model.pb").exists()
+    assert b"job:worker" not in (tmp_path / "export" / "1" / "saved_model.pb").read_bytes()
+
+
+@pytest.mark.parametrize("values", [{}, {"grad_accum_steps": 2, "optimizer": "adamw", "sync_batch_norm": True}])
+def test_every_step_traces_under_tpu_strategy(values, photos):
+    arguments = helpers.flags(data_dir=photos, **helpers.TINY, **values)
+    with started("-m", "tests.trace_on_tpu_strategy", *arguments) as process:
+        counts = json.loads(finish(process).splitlines()[-1])
+    assert all(ops["TPUReplicateMetadata"] for ops in counts.values())
+    updates = counts["training"]["ResourceApplyAdam" if values else "ResourceApplyMomentum"]
+    assert updates == 65
+    assert (counts["training"]["CrossReplicaSum"] > updates) == bool(values)
+    assert counts["training"]["CrossReplicaSum"] >= updates
