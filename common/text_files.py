@@ -16,7 +16,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 def read_text(path: str, limit: int | None = None) -> str:
     """Reads UTF-8, UTF-16 with a byte order mark, or Windows-1252, with any line ending."""
     try:
-        data = files.read_bytes(path, -1 if limit is None else limit + 1)
+        data = files.read_bytes(files.absolute(path), -1 if limit is None else limit + 1)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror or error}") from None
     if limit is not None and len(data) > limit:

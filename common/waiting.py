@@ -71,7 +71,7 @@ def or_exit(what: str, seconds: float) -> Iterator[None]:
     console.info(f"Waiting up to {seconds:g} s for {what}.")
     say_later = "import select, sys; select.select([0], [], [], float(sys.argv[1]))[0] or sys.exit(sys.argv[2])"
     command = [sys.executable, "-ISc", say_later, str(seconds), f"Error: {_gave_up(what, seconds)}"]
-    with open(os.devnull, "w") as nowhere, subprocess.Popen(command, stdin=subprocess.PIPE):
+    with open(os.devnull, "w") as nowhere, subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
         faulthandler.dump_traceback_later(seconds + 1, exit=True, file=nowhere)
         try:
             yield

@@ -1,8 +1,9 @@
 # python resnet/resnet_main.py --data_dir=demo --model_dir=runs/demo
-# --data_dir=demo uses this recipe by itself. Expect over 95% in under a minute on two cores.
+# --data_dir=demo uses this recipe by itself. Expect about 97% in a minute on two cores.
 resnet_depth: 18
 image_size: 32
-train_epochs: 4
+train_epochs: 6
 train_batch_size: 32
-base_learning_rate: 0.2
+optimizer: adamw
+base_learning_rate: 0.016
 min_crop_area: 0.5

@@ -1,8 +1,9 @@
 """Works out the settings that the user left open, from the start weights, the data and the machine."""
 
 import dataclasses
-import importlib.resources
+import importlib
 import math
+import os
 
 from resnet import class_names, device_settings
 from resnet.common import console, yaml_text
@@ -25,15 +26,15 @@ def from_start_weights(settings: Settings[Params], weights: StartWeights) -> Non
     settings.derive(**dataclasses.asdict(weights.architecture), **weights.preprocessing)
 
 
-def for_demo(settings: Settings[Params], from_scratch: bool) -> None:
-    """`--data_dir=demo` brings its own recipe, just above the defaults."""
-    text = importlib.resources.files("resnet").joinpath("configs", "demo.yaml")
-    if not text.is_file():  # A checkout without symlinks.
-        text = importlib.resources.files("resnet.configs").joinpath("demo.yaml")
-    recipe = SCHEMA.parse(yaml_text.parse(text.read_text("utf-8"), "demo.yaml"))
+def for_demo(settings: Settings[Params]) -> None:
+    """From scratch, `--data_dir=demo` brings its own recipe, just above the defaults."""
+    folder = next(iter(importlib.import_module("resnet.configs").__path__))
+    recipe = SCHEMA.parse(yaml_text.read_mapping(os.path.join(folder, "demo.yaml")))
     if "train_steps" in settings.given:
         del recipe["train_epochs"]
-    settings.derive(**(recipe if from_scratch else {"image_size": recipe["image_size"]}))
+    if settings.given.keys() & {"optimizer", "base_learning_rate"}:  # Neither suits another value of the other.
+        del recipe["optimizer"], recipe["base_learning_rate"]
+    settings.derive(**recipe)
 
 
 def classes(settings: Settings[Params], data: DataSet | None, weights: StartWeights | None) -> None:

@@ -105,8 +105,8 @@ def _weights(
 def prepare(given: Values, settings: Settings[Params], saved: Saved | None, devices: Devices) -> Job:
     """`given` is what this command set; `settings` has it laid over `saved`, and is completed here."""
     checkpoint, weights = _weights(settings, given, saved)
-    if settings.params.data_dir == "demo" and settings.params.trains and checkpoint is None:
-        derivation.for_demo(settings, from_scratch=weights is None)
+    if settings.params.data_dir == "demo" and settings.params.trains and checkpoint is None and weights is None:
+        derivation.for_demo(settings)
     if weights is not None:
         derivation.from_start_weights(settings, weights)
     with runtime.on_this_cpu():

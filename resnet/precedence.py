@@ -1,6 +1,7 @@
 """Merges the sources of settings: defaults < the model folder < file < overrides < flags."""
 
 import collections
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -48,6 +49,8 @@ def given_values(config_files: Sequence[str], override_texts: Sequence[str], fla
     for name in ("data_dir", "model_dir", "export_dir"):
         if values.get(name) and not (name == "data_dir" and values[name] in BUILT_IN_DATA):
             values[name] = files.absolute(values[name])
+    if values.get("predict_input"):  # It stays relative, since predictions.csv shows it.
+        values["predict_input"] = os.path.expanduser(values["predict_input"])
     return values
 
 

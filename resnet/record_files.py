@@ -20,6 +20,13 @@ def looks_like_records(path: str) -> bool:
     return _RECORD_NAME.fullmatch(name) is not None and not image_files.is_junk(name)
 
 
+def _starts_like_records(path: str) -> bool:
+    """For files of any name: a TFRecord file starts with the length of its first record."""
+    if image_files.is_image(path) or files.is_dir(path):
+        return False
+    return 0 < int.from_bytes(files.read_bytes(path, 8), "little") < files.stat(path).size - 8
+
+
 def _split_of(path: str) -> str:
     words = _SPLIT_WORD.findall(files.basename(path).lower())
     return SPLIT_NAMES.get(words[-1] if words else files.basename(files.dirname(path)).lower(), UNSPLIT)
@@ -29,7 +36,8 @@ def find(location: str) -> list[str]:
     """Returns the record files in a folder and its split folders, or those that a glob or a file name gives."""
     if not files.is_dir(location):
         matches = [location] if files.exists(location) else files.glob(location)
-        return [path for path in matches if not image_files.is_junk(files.basename(path)) and looks_like_records(path)]
+        visible = [path for path in matches if not image_files.is_junk(files.basename(path))]
+        return list(filter(looks_like_records, visible)) or list(filter(_starts_like_records, visible))
     inner = [files.join(location, name) for name in files.list_dir(location) if name.lower() in SPLIT_NAMES]
     paths = (files.join(folder, name) for folder in (location, *inner) for name in files.list_dir(folder))
     return [path for path in paths if looks_like_records(path)]

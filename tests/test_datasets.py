@@ -52,6 +52,12 @@ def test_tfrec_files_are_split_by_file_or_by_record(tmp_path):
     assert counts(by_record) == read == {"train": 45, "validation": 5}
 
 
+def test_a_glob_finds_records_of_any_name(tmp_path):
+    write_records(tmp_path / "part-a", [{"image": JPEG, "class": n % 2} for n in range(10)])
+    write(tmp_path / "part-notes", "Made on Monday.")
+    assert counts(discover(tmp_path / "part-*")) == {"train": 9, "validation": 1}
+
+
 def test_kaggle_folders_with_an_unlabelled_test_split(tmp_path):
     for split in ("train", "val"):
         write_records(tmp_path / split / "00-192x192-2.tfrec", [{"image": JPEG, "class": n} for n in (0, 1)])

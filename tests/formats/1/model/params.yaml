@@ -1,0 +1,97 @@
+# The settings in force: those given, those worked out, and the defaults of the release that wrote this.
+# Later runs in this folder start from them, and --config_file accepts this file.
+format_version: 1
+given:
+  data_dir: "/data/records"
+  resnet_depth: 18
+  train_steps: 2
+  train_batch_size: 8
+  bn_refresh_batches: 4
+  image_size: 16
+derived:
+  use_tpu: false
+  num_cores: 1
+  jit_compile: false
+  grad_accum_steps: 1
+  precision: float32
+  transpose_input: false
+  eval_batch_size: 32
+  predict_batch_size: 32
+  num_parallel_calls: 2
+  cache_memory_mb: 7719
+  num_train_images: 2
+  num_eval_images: 2
+  num_label_classes: 2
+  class_names:
+  - blue
+  - red
+  optimizer: momentum
+  base_learning_rate: 0.1
+  lr_schedule: cosine
+  weight_decay: 0.0001
+  label_smoothing: 0.0
+  freeze: "none"
+  augment_while_frozen: true
+  min_crop_area: 0.35
+  eval_resize: antialiased_bicubic
+  steps_per_eval: 2
+  log_step_count_steps: 1
+defaults:
+  tpu: ""
+  tpu_zone: ""
+  gcp_project: ""
+  logical_devices: 1
+  connect_timeout: 1200.0
+  data_format: channels_last
+  iterations_per_loop: 1251
+  use_cache: true
+  skip_host_call: false
+  use_async_checkpointing: false
+  label_offset: null
+  validation_split: 0.1
+  test_split: 0.1
+  split_seed: 0
+  backbone: resnet
+  pre_activation: false
+  resnet_variant: tpu
+  norm_act_layer: bn_relu
+  use_resnetd_stem: false
+  resnetd_shortcut: false
+  replace_stem_max_pool: false
+  se_ratio: null
+  resnet_checkpoint: ""
+  seed: 0
+  train_epochs: null
+  warmup_epochs: null
+  momentum: 0.9
+  bn_momentum: 0.9
+  sync_batch_norm: false
+  unfreeze_epoch: null
+  input_pipeline: optimized
+  random_crop: true
+  random_flip: true
+  train_resize: bilinear
+  fast_jpeg_decode: true
+  eval_crop_fraction: null
+  mean_rgb:
+  - 0.485
+  - 0.456
+  - 0.406
+  stddev_rgb:
+  - 0.229
+  - 0.224
+  - 0.225
+  save_checkpoints_steps: null
+  save_checkpoints_secs: 300.0
+  keep_checkpoint_max: 3
+  enable_lars: false
+  poly_rate: 0.0
+  dropblock_groups: []
+  dropblock_keep_prob: null
+  dropblock_size: 7
+  augment_name: null
+  randaug_magnitude: null
+  randaug_num_layers: null
+  drop_connect_rate: null
+  dropout_rate: null
+  moving_average_decay: 0.0
