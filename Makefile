@@ -7,7 +7,7 @@ JAX_VENV ?= .venv-jax
 PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 READY := $(VENV)/.ready
 
-.PHONY: install install-gpu install-tpu demo test lint tpu-smoke tpu-compile
+.PHONY: install install-gpu install-tpu demo test test-plain test-isolated lint tpu-smoke tpu-compile
 
 install: $(READY)
 install-gpu: $(GPU_VENV)/.ready
@@ -40,9 +40,15 @@ $(JAX_VENV)/.ready:
 demo: $(READY)
 	$(VENV)/bin/python tools/demo.py
 
+# The two halves run side by side: each spends much of its time on one core.
 test: $(READY)
-	$(VENV)/bin/python -m pytest -m 'not isolated'
-	tests/isolated.sh $(VENV)/bin/python -m pytest -m isolated
+	$(MAKE) -j2 test-plain test-isolated
+
+test-plain: $(READY)
+	$(VENV)/bin/python -m pytest -q -p no:cacheprovider -m 'not isolated'
+
+test-isolated: $(READY)
+	tests/isolated.sh $(VENV)/bin/python -m pytest -q -p no:cacheprovider -m isolated
 
 lint: $(READY)
 	$(VENV)/bin/ruff check .

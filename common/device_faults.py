@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from typing import NoReturn
@@ -11,6 +12,8 @@ from resnet.common.errors import UserError
 
 MOST_RESTARTS_WITHOUT_PROGRESS = 5
 _RESTARTS = "RESNET_RESTARTS"  # "step/count", carried from one process to the next.
+# A restarted worker no longer knows the client's context; a dead one aborts the collectives, with any error code.
+_LOST_PEER = re.compile(r"context_id|collective|coordination", re.IGNORECASE)
 
 
 class ConnectionLostError(UserError):
@@ -44,8 +47,7 @@ def explained(memory_advice: Callable[[], str], lost: Callable[[str], Exception]
         ) from None
     except errors.OpError as error:
         passing = (errors.UnavailableError, errors.AbortedError, errors.CancelledError, errors.DeadlineExceededError)
-        # A worker that was restarted no longer knows this client's context.
-        if lost is not None and (isinstance(error, passing) or "context_id" in str(error)):
+        if lost is not None and (isinstance(error, passing) or _LOST_PEER.search(first_line(error))):
             raise lost(first_line(error)) from None
         if isinstance(error, passing):
             raise UserError(f"The storage failed: {first_line(error)}. The same command resumes.") from None

@@ -15,6 +15,7 @@ IMAGENET_COUNTS = {"train": 1281167, "validation": 50000}
 _OUR_LAYOUT = Layout("image/encoded", "image/class/label", 1, "image/class/text", "image/filename")
 _MOST_BYTES_TO_COUNT = 4 * 2**30  # Above this, counts that are known or given are trusted.
 _MOST_CLASSES = 1_000_000
+_FAKE_EVAL_IMAGES = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,9 +37,10 @@ class DataSet:
         return self.splits[name]
 
 
-def _fake(params: Params) -> DataSet:
+def _fake(settings: Settings[Params]) -> DataSet:
     console.notice("The data is fake: constant tensors, good for timing only.")
-    counts = {"train": params.num_train_images, "validation": params.num_eval_images, "test": params.num_eval_images}
+    params, held_out = settings.params, settings.given.get("num_eval_images", _FAKE_EVAL_IMAGES)
+    counts = {"train": params.num_train_images, "validation": held_out, "test": held_out}
     splits = {name: Split(name, (), _OUR_LAYOUT, count) for name, count in counts.items()}
     return DataSet(
         params.data_dir, splits, unused_settings=("label_offset", "validation_split", "test_split", "split_seed")
@@ -102,7 +104,8 @@ def _names_by_label(labels: Mapping[int, str], folder: str) -> tuple[tuple[str, 
     if files.exists(listed := files.join(folder, "label.labels.txt")):  # TensorFlow Datasets writes this.
         names = tuple(text_files.read_lines(listed))
         return (names, len(names)) if len(names) >= count else ((), count)
-    if 0 < count <= len(synsets) and count > len(labels) / 2 and all(synsets[i] == name for i, name in labels.items()):
+    is_scattered = len(labels) < count < len(synsets)  # A sample of ImageNet that kept its labels.
+    if (is_scattered or count == len(synsets)) and all(synsets[label] == name for label, name in labels.items()):
         return class_names.imagenet(), len(synsets)
     names = tuple(labels.get(label, str(label)) for label in range(count))
     return (names if all(names) and len(set(names)) == count else ()), count
@@ -148,7 +151,7 @@ def discover(settings: Settings[Params]) -> DataSet:
     params = settings.params
     location = params.data_dir
     if location in FAKE_DATA:
-        return _fake(params)
+        return _fake(settings)
     is_folder = location not in ("demo", "flowers") and files.is_dir(location)
     if is_folder and files.exists(files.join(location, manifest.INCOMPLETE)):
         raise UserError(f"{location} is marked {manifest.INCOMPLETE}: its conversion or upload did not end. Repeat it.")

@@ -37,30 +37,30 @@ def for_demo(settings: Settings[Params]) -> None:
     settings.derive(**recipe)
 
 
+def _offered_classes(params: Params, data: DataSet | None, weights: StartWeights | None) -> tuple[tuple[str, ...], int]:
+    """The names and the count, where known: the data's when training, else those of the weights."""
+    if not params.trains or data is None:
+        return (weights.class_names, weights.num_classes) if weights else ((), 0)
+    if data.class_names:
+        return data.class_names, data.num_classes
+    # Records without names are taken to be of the classes that weights with as many have, or of ImageNet's.
+    count = data.num_classes or params.num_label_classes
+    known = [weights.class_names if weights else (), class_names.imagenet()]
+    return next((names for names in known if len(names) == count), ()), data.num_classes
+
+
 def classes(settings: Settings[Params], data: DataSet | None, weights: StartWeights | None) -> None:
-    """Settles the class count and names: the data's when training, else those of the weights."""
-    if settings.params.trains and data is not None:
-        names, count = data.class_names, data.num_classes
-        if not names and weights is not None and count in (0, weights.num_classes):
-            names = weights.class_names
-    elif weights is not None:
-        names, count = weights.class_names, weights.num_classes
-    else:
-        names, count = (), 0
-    if not names and count in (0, 1000) and not settings.is_set("class_names"):
-        names = class_names.imagenet() if settings.params.num_label_classes == 1000 else ()
+    names, count = _offered_classes(settings.params, data, weights)
     names = settings.params.class_names or names
     settings.derive(num_label_classes=len(names) or count or 1000)
     wanted = settings.params.num_label_classes
     if wanted < 2:
         raise UserError("The records have only one label. A classifier needs two classes or more.")
-    if wanted < len(names) and not (data and not data.class_names and not settings.is_set("class_names")):
+    if wanted < len(names) or (wanted > len(names) and "class_names" in settings.given):
         raise UserError(f"num_label_classes is {wanted}, but there are {len(names):,} classes. Leave it unset.")
-    if "class_names" in settings.given and wanted > len(names):
-        raise UserError(f"num_label_classes is {wanted}, but class_names has {len(names):,} names.")
-    if 0 < count < wanted and "num_label_classes" in settings.given and not settings.is_set("class_names"):
+    if 0 < count < wanted and not settings.is_set("class_names"):
         console.notice(f"num_label_classes is {wanted}, though the data has {count} classes.")
-    settings.derive(class_names=class_names.numbered(wanted, names if len(names) <= wanted else ()))
+    settings.derive(class_names=class_names.numbered(wanted, names))
 
 
 def counts(settings: Settings[Params], data: DataSet) -> None:

@@ -47,8 +47,10 @@ def derive(settings: Settings[Params], devices: Devices) -> None:
         hardware["jit_compile"] = False  # A TPU compiles by itself; elsewhere replicas cannot meet inside XLA.
     if is_tpu and settings.given.get("precision") == "float16":
         hardware["precision"] = "bfloat16"
-    if devices.kind == "CPU" and not runtime.uses_onednn():
-        hardware["data_format"] = "channels_last"  # Only oneDNN has the other layout on a CPU.
+    if devices.kind == "CPU" and not (
+        runtime.uses_onednn() and settings.given.get("precision", "float32") == "float32"
+    ):
+        hardware["data_format"] = "channels_last"  # Only oneDNN has the other layout, and not on every CPU in 16 bits.
     if not is_tpu:
         hardware["transpose_input"] = False
     _give_way(settings, devices, hardware)

@@ -95,6 +95,13 @@ def python(*arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=300, check=False, **options)
 
 
+def served(export, *images):
+    """The export's answers in a new process that has none of our code."""
+    result = python("-I", ROOT / "tests" / "v1_client.py", export, *images)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
 def read_json(path):
     return json.loads(path.read_text())
 

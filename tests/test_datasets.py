@@ -41,6 +41,15 @@ def test_tensorflow_tpu_records(nested, tmp_path):
     assert data.splits["train"].layout.first_label == 1
 
 
+def test_a_sample_of_imagenet_keeps_imagenets_classes(tmp_path):
+    synsets = class_names.imagenet_synsets()
+    examples = [
+        {"image/encoded": JPEG, "image/class/label": n + 1, "image/class/synset": synsets[n].encode()} for n in (3, 8)
+    ]
+    write_records(tmp_path / "train-00000-of-00001", examples)
+    assert discover(tmp_path).class_names == class_names.imagenet()
+
+
 def test_tfrec_files_are_split_by_file_or_by_record(tmp_path):
     for index in range(5):
         write_records(tmp_path / f"flowers0{index}-10.tfrec", [{"image": JPEG, "class": n % 5} for n in range(10)])

@@ -75,7 +75,7 @@ def test_two_replicas_fine_tune_accumulate_and_predict(trained, photos, tmp_path
 def test_two_worker_processes_match_one_device(one_device, photos, tmp_path):
     with workers(data_dir=photos, model_dir=tmp_path, export_dir=tmp_path / "export", **SYNCED) as processes:
         assert ["Exported" in finish(process) for process in processes] == [True, False]
-    assert b"job:worker" not in (tmp_path / "export" / "1" / "saved_model.pb").read_bytes()
+    assert len(helpers.served(tmp_path / "export" / "1", photos / "test/red/0.jpg")["classify"]["classes"]) == 1
     assert_matches(tmp_path, one_device)
 
 

@@ -1,6 +1,5 @@
 """Evaluation, prediction and export of a trained folder."""
 
-import json
 import shutil
 import threading
 
@@ -99,9 +98,7 @@ def test_the_export_answers_as_predict_does_in_a_session_without_our_code(model_
     }
     paths = [write(tmp_path / "new" / name, data) for name, data in images.items()]
     rows = predictions(model_dir, predict_input=tmp_path / "new")
-    result = helpers.python("-I", helpers.ROOT / "tests" / "v1_client.py", trained / "export" / "1", *paths)
-    assert result.returncode == 0, result.stderr
-    answers = json.loads(result.stdout)
+    answers = helpers.served(trained / "export" / "1", *paths)
     assert answers["classify"]["classes"] == [int(row["class_id"]) for row in rows]
     assert answers["classify"]["class_names"] == [row["class_name"] for row in rows]
     probabilities = np.array(answers["classify"]["probabilities"])

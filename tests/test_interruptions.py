@@ -47,8 +47,8 @@ def test_kills_at_random_moments_change_nothing(photos, tmp_path):
             # One kill in four comes during start-up; the others somewhere in the steps, saves and evaluations.
             target = 0 if kill % 4 == 3 else last_logged_step(folder) + moments.randint(1, 4)
             wait_for(lambda target=target: last_logged_step(folder) >= target, process)
-            time.sleep(moments.uniform(0, 0.8 if target else 8))
-            assert process.poll() is None
+            moment, latest = time.monotonic() + moments.uniform(0, 0.8 if target else 8), last_logged_step(folder) + 6
+            wait_for(lambda at=moment, step=latest: time.monotonic() > at or last_logged_step(folder) >= step, process)
         newest = CheckpointFolder(str(folder)).load_newest()
         assert (newest.step if newest else 0) >= max(saved, last_logged_step(folder) - 6)
         saved = newest.step if newest else 0

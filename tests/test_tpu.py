@@ -174,7 +174,7 @@ def test_a_remote_worker_trains_from_a_bucket_and_is_reconnected_after_a_restart
     results = helpers.read_json(tmp_path / "run" / "eval_results.json")
     assert (results["global_step"], results["num_examples"]) == (12, 37)
     assert "transpose_input: true" in (tmp_path / "run" / "params.yaml").read_text()
-    assert b"job:worker" not in (tmp_path / "export" / "1" / "saved_model.pb").read_bytes()
+    assert len(helpers.served(tmp_path / "export" / "1", photos / "test/red/0.jpg")["classify"]["classes"]) == 1
 
 
 @pytest.mark.parametrize("values", [{}, {"grad_accum_steps": 2, "optimizer": "adamw", "sync_batch_norm": True}])

@@ -99,7 +99,7 @@ def test_a_finished_run_trains_no_more(model_dir, trained, capsys):
 
 
 @pytest.mark.parametrize(
-    "values", [{"precision": "bfloat16", "data_format": "channels_first"}, {"precision": "float16"}]
+    "values", [{"precision": "bfloat16"}, {"data_format": "channels_first"}, {"precision": "float16"}]
 )
 def test_other_precisions_and_layouts_train_and_export_as_float32(values, model_dir, photos):
     run(model_dir=model_dir, mode="train", train_steps=32, export_dir=model_dir / "export", **values)
