@@ -1,5 +1,6 @@
 """Messages and progress for the person at the terminal."""
 
+import os
 import re
 import sys
 import time
@@ -11,12 +12,20 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _SECONDS_BETWEEN_LINES = 10.0
 
 
+def _has_terminal() -> bool:
+    """A terminal that reports no size, as some job runners give, would show an empty bar."""
+    try:
+        return sys.stderr.isatty() and os.get_terminal_size(sys.stderr.fileno()).columns > 0
+    except (OSError, ValueError):
+        return False
+
+
 def _write(text: str, stream: TextIO) -> None:
     # Class and file names are users' text: they must not drive the terminal or break on its encoding.
     text = _CONTROL_CHARACTERS.sub(lambda match: repr(match.group())[1:-1], text)
     encoding = stream.encoding or "utf-8"
     text = text.encode(encoding, "backslashreplace").decode(encoding)
-    if sys.stderr.isatty():
+    if _has_terminal():
         tqdm.write(text, file=stream)
     else:
         stream.write(text + "\n")
@@ -51,7 +60,7 @@ class Progress:
         self._first = self._done = done
         self._started = self._printed = time.monotonic()
         self._bar = None
-        if sys.stderr.isatty():
+        if _has_terminal():
             self._bar = tqdm(desc=title, total=total, initial=done, unit=f" {unit}", leave=False, dynamic_ncols=True)
 
     def advance(self, count: int, detail: str = "", line: bool = False) -> None:

@@ -33,7 +33,7 @@ class Flags:
     work: str = setting(
         "train",
         _ANY,
-        "Training against timm, the input pipeline against torchvision, or peak memory at two data sizes.",
+        "Training against timm, the input pipeline against torchvision, or peak memory at three data sizes.",
         choices=("train", "input", "memory"),
     )
     images: str = setting("", _ANY, "JPEG files in class folders, or with a labels.csv.")
@@ -98,7 +98,7 @@ def _linked_copies(records: str, folder: str, copies: int) -> str:
 def _contenders(flags: Flags, records: str, scratch: str) -> dict[str, Contender]:
     if flags.work == "memory":
         more = ("--nouse_cache", "--num_eval_images=256", "--steps_per_eval=1000000")
-        folders = {f"data x{n}": _linked_copies(records, os.path.join(scratch, f"x{n}"), n) for n in (1, 10)}
+        folders = {f"data x{n}": _linked_copies(records, os.path.join(scratch, f"x{n}"), n) for n in (1, 10, 100)}
         return {name: _ours(flags, 0, flags.steps or 30, folder, *more) for name, folder in folders.items()}
     if flags.work == "input":
         # The warm-up uses up what was prefetched between turns.
