@@ -88,10 +88,15 @@ def _fine_tuning_recipe(settings: Settings[Params], devices: Devices) -> None:
     expects_momentum = "base_learning_rate" in settings.given or "momentum" in settings.given
     settings.derive(optimizer="momentum" if expects_momentum else "adamw", label_smoothing=0.1)
     settings.derive(freeze="stage3" if devices.kind == "CPU" else "none")
-    params = settings.params
+
+
+def base_learning_rate(params: Params, fine_tuning: bool) -> float:
     trained = params.freeze if params.unfreeze_epoch is None else "none"
-    rates = {"backbone": 0.04, "stage3": 0.008} if params.optimizer == "adamw" else {"backbone": 0.4}
-    settings.derive(base_learning_rate=rates.get(trained, 0.004 if params.optimizer == "adamw" else 0.1))
+    if params.optimizer == "momentum":
+        return 0.4 if fine_tuning and trained == "backbone" else 0.1
+    rate = {"backbone": 0.04, "stage3": 0.008}.get(trained, 0.004) if fine_tuning else 0.008
+    # Adam's best rate grows with the root of the batch, so linear scaling from batch 32 would overshoot on a TPU.
+    return float(f"{rate * math.sqrt(min(32 / params.train_batch_size, 1.0)):.3g}")
 
 
 def _length(settings: Settings[Params], epochs: int, least_steps: int, steps_done: int, examples_seen: int) -> float:
@@ -130,7 +135,7 @@ def recipe(settings: Settings[Params], devices: Devices, steps_done: int, exampl
     params = settings.params
     adamw = params.optimizer == "adamw"
     settings.derive(
-        base_learning_rate=0.008 if adamw else 0.1,
+        base_learning_rate=base_learning_rate(params, fine_tuning),
         weight_decay=0.05 if adamw else 1e-4,
         label_smoothing=0.0,
         lr_schedule="cosine",

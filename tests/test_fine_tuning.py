@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from resnet import class_names, resnet_preprocessing, weights_import, weights_torch
+from resnet import class_names, derivation, resnet_preprocessing, weights_import, weights_torch
 from resnet.architecture import HEAD_VARIABLES, Architecture
 from resnet.common.errors import UserError
 from resnet.model_fn import Classifier
@@ -26,6 +26,14 @@ def test_defaults_fine_tune_the_last_stage_under_a_new_head(trained, two_classes
     assert changed(before, after) == {name for name in before if name.startswith(("stage4", "logits"))}
     assert log_rows(tmp_path / "run")[0]["step"] == 1
     assert log_rows(tmp_path / "run")[-1]["top_1_accuracy"] == 1.0
+
+
+def test_adamws_default_rate_grows_with_the_root_of_the_batch():
+    def peak(batch, optimizer):
+        return derivation.base_learning_rate(Params(train_batch_size=batch, optimizer=optimizer), True) * batch / 256
+
+    assert [peak(batch, "adamw") for batch in (32, 128, 512)] == pytest.approx([5e-4, 1e-3, 2e-3])
+    assert peak(1024, "momentum") == pytest.approx(0.4)
 
 
 def test_kept_features_cost_one_pass_and_change_nothing(trained, two_classes, tmp_path, monkeypatch):
