@@ -91,7 +91,8 @@ class CloudTpu:
                 workers, kind = self._ask(self._client.network_endpoints), self._ask(self._client.accelerator_type)
             except _UnreachableError as error:
                 return str(error)
-            address = ",".join(f"grpc://{worker['ipAddress']}:{worker.get('port', 8470)}" for worker in workers)
+            default = tpu_detection.DEFAULT_PORT
+            address = ",".join(f"grpc://{worker['ipAddress']}:{worker.get('port', default)}" for worker in workers)
             found.append(tpu_detection.Target(address, self._name, tpu_detection.generation_of(kind or "")))
             return None
 

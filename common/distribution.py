@@ -30,6 +30,10 @@ class Devices:
     def replicas(self) -> int:
         return int(self.strategy.num_replicas_in_sync)
 
+    @property
+    def is_remote_tpu(self) -> bool:
+        return self.kind == "TPU" and not self.is_one_process
+
     def describe(self) -> str:
         one = f"CPU, {machine.cores()} cores" if self.kind == "CPU" else self.kind
         return one if self.replicas == 1 else f"{self.replicas} {self.kind} replicas"

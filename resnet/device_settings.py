@@ -56,7 +56,7 @@ def derive(settings: Settings[Params], devices: Devices) -> None:
     _give_way(settings, devices, hardware)
     settings.derive(precision=devices.fastest_precision, jit_compile=devices.kind == "GPU", transpose_input=is_tpu)
     # A remote TPU's host is not this machine, and has 96 cores or more.
-    settings.derive(num_parallel_calls=64 if is_tpu and not devices.is_one_process else machine.cores())
+    settings.derive(num_parallel_calls=64 if devices.is_remote_tpu else machine.cores())
     params = settings.params
     if devices.kind == "CPU" and params.precision != "float32" and params.mode != "export":
         console.notice(f"precision={params.precision} is slower than float32 on most CPUs.")

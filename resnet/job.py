@@ -117,8 +117,11 @@ def prepare(given: Values, settings: Settings[Params], saved: Saved | None, devi
     offset = 0.0
     if data is not None:
         shards = [shard for split in data.splits.values() for shard in split.shards]
-        is_remote_tpu = devices.kind == "TPU" and not devices.is_one_process
-        if is_remote_tpu and settings.params.mode != "predict" and not all(files.is_remote(s.path) for s in shards):
+        if (
+            devices.is_remote_tpu
+            and settings.params.mode != "predict"
+            and not all(files.is_remote(s.path) for s in shards)
+        ):
             raise UserError("A remote TPU needs TFRecords. Convert the images with tools/datasets/imagenet_to_gcs.py.")
         renamed = "class_names" in settings.given
         label_map = class_names.label_map(data.class_names, data.num_classes, settings.params.class_names, renamed)

@@ -19,6 +19,11 @@ def _tpu_bicubic(image: tf.Tensor, size: int) -> tf.Tensor:
     return tf.raw_ops.ResizeBicubic(images=image[None], size=[size, size])[0]
 
 
+def _follows_pillow(params: Params) -> bool:
+    """Whether evaluation decodes and resizes as Pillow does, and not as tensorflow/tpu does."""
+    return params.eval_resize in _ANTIALIASED_KERNELS
+
+
 def crop_fraction(params: Params) -> float:
     return params.eval_crop_fraction or params.image_size / (params.image_size + _CROP_PADDING)
 
@@ -36,7 +41,7 @@ def _crop(image: tf.Tensor, box: tf.Tensor) -> tf.Tensor:
 def center_crop(image: tf.Tensor, params: Params) -> tf.Tensor:
     """The uint8 input for a decoded image, the same in evaluation, prediction and the export."""
     size = params.image_size
-    if params.eval_resize == "bicubic":
+    if not _follows_pillow(params):
         resized = _tpu_bicubic(_crop(image, _center_box(tf.shape(image), params)), size)
     else:
         # As timm does: resize the short side, then crop. One op does both and computes only the pixels kept.
@@ -99,12 +104,12 @@ def _optimized_crop(encoded: tf.Tensor, seed: tf.Tensor, params: Params, all_jpe
 
 def for_evaluation(encoded: tf.Tensor, params: Params) -> tf.Tensor:
     """For a record. Its pixels are taken as stored, as in training: our converter has turned them upright."""
-    return center_crop(image_decoding.decode(encoded, accurate=params.eval_resize != "bicubic"), params)
+    return center_crop(image_decoding.decode(encoded, accurate=_follows_pillow(params)), params)
 
 
 def for_serving(encoded: tf.Tensor, params: Params) -> tf.Tensor:
     """For a photograph as it comes from a camera."""
-    return center_crop(image_decoding.decode_upright(encoded, accurate=params.eval_resize != "bicubic"), params)
+    return center_crop(image_decoding.decode_upright(encoded, accurate=_follows_pillow(params)), params)
 
 
 def for_training(encoded: tf.Tensor, position: tf.Tensor, params: Params, all_jpeg: bool = False) -> tf.Tensor:

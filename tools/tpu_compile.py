@@ -6,7 +6,6 @@ Any other flag is the trainer's. It shows whether a recipe compiles for a TPU, a
 """
 
 import argparse
-import dataclasses
 import os
 import subprocess
 import sys
@@ -61,7 +60,7 @@ def _run() -> None:
     parser.add_argument("--jax_python", required=True, help="the Python of an environment that has jax and libtpu")
     arguments, trainer_flags = parser.parse_known_args()
     topology, replicas = _TOPOLOGIES[arguments.accelerator_type]
-    params = dataclasses.replace(SCHEMA.build(resnet_main.read_flags(trainer_flags)), num_cores=replicas)
+    params = SCHEMA.build(resnet_main.read_flags(trainer_flags))
     setting_checks.refuse_unsupported(params)
     environment = os.environ | {"TPU_ACCELERATOR_TYPE": arguments.accelerator_type}
     script = os.path.join(os.path.dirname(os.path.realpath(__file__)), "tpu_compile_jax.py")
