@@ -40,7 +40,7 @@ class CheckpointHook(Hook):
     def begin(self, training: Training) -> None:
         self._saved_at, self._saved_step = time.monotonic(), training.step
         if training.state.get(_STALE) and self._due(training):  # A signal cut the last save's preparation short.
-            self._save(training)
+            self.save(training)
 
     def next_stop(self, step: int) -> int | None:
         return min((next_multiple(step, every) for every in self._every), default=None)
@@ -50,10 +50,10 @@ class CheckpointHook(Hook):
             self.wait()  # Reports a failed write now, not at the next save.
         overdue = time.monotonic() - self._saved_at >= self._seconds
         if self._due(training) or training.agree(overdue or bool(self._stop.signal_number)):
-            self._save(training)
+            self.save(training)
         self.stop_if_asked(training)
 
-    def _save(self, training: Training) -> None:
+    def save(self, training: Training) -> None:
         fresh = training.refresh_moving_averages(lambda: bool(training.agree(self._stop.signal_number)))
         training.state[_STALE] = not fresh
         checkpoint = training.snapshot()
@@ -69,7 +69,7 @@ class CheckpointHook(Hook):
         """Any hook may call this during long work."""
         if number := int(training.agree(self._stop.signal_number)):
             if training.step != self._saved_step:
-                self._save(training)
+                self.save(training)
             self.wait()
             raise Stopped(number, f"Stopped at step {training.step:,} with nothing lost. The same command resumes.")
 

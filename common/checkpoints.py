@@ -14,6 +14,7 @@ from resnet.common.errors import UserError, some
 
 FORMAT_VERSION = 1
 Arrays = dict[str, np.ndarray]
+AVERAGE = "average/"  # Before a variable's name: its moving average.
 _RECORD = re.compile(r"model\.ckpt-(\d+)\.json")
 _LEFTOVER = re.compile(r"\.model\.ckpt-\d+\..*\.tmp")
 _WEIGHTS = re.compile(r"model\.ckpt-(\d+)\.safetensors")
@@ -27,6 +28,16 @@ class Checkpoint:
     arrays: Arrays
     state: dict[str, Any]
     final: bool = False
+
+
+def has_averages(arrays: Arrays) -> bool:
+    return any(name.startswith(AVERAGE) for name in arrays)
+
+
+def model_weights(arrays: Arrays, averaged: bool) -> Arrays:
+    """The model's own variables. With `averaged`, each that has a moving average takes its value."""
+    own = {name: array for name, array in arrays.items() if not name.startswith(("optimizer/", AVERAGE))}
+    return {name: arrays.get(AVERAGE + name, array) for name, array in own.items()} if averaged else own
 
 
 class CheckpointFolder:

@@ -1,110 +1,32 @@
-"""Optimizers on TensorFlow's fused update kernels, with state that is saved by name."""
+"""Applies an update rule on every replica, with state that is saved by name."""
 
-import abc
-import dataclasses
 from collections.abc import Collection, Mapping, Sequence
-from typing import ClassVar
 
 import tensorflow as tf
+
+from resnet.common.update_rules import Rule, Step
 
 _FIRST_LOSS_SCALE = 2.0**15
 _STEPS_TO_DOUBLE_THE_SCALE = 2000
 
 
-@dataclasses.dataclass(frozen=True)
-class Rule(abc.ABC):
-    """How one variable follows its gradient."""
-
-    slots: ClassVar[tuple[str, ...]]
-    momentum: float
-    weight_decay: float
-
-    @abc.abstractmethod
-    def update(
-        self,
-        variable: tf.Variable,
-        gradient: tf.Tensor,
-        slots: Sequence[tf.Variable],
-        rate: tf.Tensor,
-        count: tf.Tensor,
-        decays: bool,
-    ) -> None:
-        """Applies the `count`-th update, counted from 1."""
-
-    def penalty(self, decayed: Sequence[tf.Variable]) -> tf.Tensor:
-        """The part of the loss whose gradient `update` adds by itself."""
-        return tf.constant(0.0)
-
-
-class Nesterov(Rule):
-    """Nesterov momentum with L2, as tensorflow/tpu has it."""
-
-    slots = ("momentum",)
-
-    def update(
-        self,
-        variable: tf.Variable,
-        gradient: tf.Tensor,
-        slots: Sequence[tf.Variable],
-        rate: tf.Tensor,
-        count: tf.Tensor,
-        decays: bool,
-    ) -> None:
-        if decays and self.weight_decay:
-            gradient += self.weight_decay * variable
-        tf.raw_ops.ResourceApplyMomentum(
-            var=variable.handle,
-            accum=slots[0].handle,
-            lr=rate,
-            grad=gradient,
-            momentum=self.momentum,
-            use_nesterov=True,
-        )
-
-    def penalty(self, decayed: Sequence[tf.Variable]) -> tf.Tensor:
-        if not (decayed and self.weight_decay):
-            return tf.constant(0.0)
-        return self.weight_decay * tf.add_n([tf.nn.l2_loss(variable) for variable in decayed])
-
-
-class AdamW(Rule):
-    """Adam with decoupled weight decay (Loshchilov and Hutter)."""
-
-    slots = ("adam_m", "adam_v")
-    BETA_2, EPSILON = 0.999, 1e-8
-
-    def update(
-        self,
-        variable: tf.Variable,
-        gradient: tf.Tensor,
-        slots: Sequence[tf.Variable],
-        rate: tf.Tensor,
-        count: tf.Tensor,
-        decays: bool,
-    ) -> None:
-        if decays and self.weight_decay:
-            variable.assign_sub(rate * self.weight_decay * variable, read_value=False)
-        tf.raw_ops.ResourceApplyAdam(
-            var=variable.handle,
-            m=slots[0].handle,
-            v=slots[1].handle,
-            beta1_power=tf.pow(self.momentum, count),
-            beta2_power=tf.pow(self.BETA_2, count),
-            lr=rate,
-            beta1=self.momentum,
-            beta2=self.BETA_2,
-            epsilon=self.EPSILON,
-            grad=gradient,
-        )
-
-
 class Optimizer:
-    """A rule and its state for one set of variables. Create it in the strategy's scope."""
+    """A rule and its state for one set of variables. Create it in the strategy's scope.
+
+    `rate_factors` multiplies the rate of the variables that it names. `clip_norm` limits the norm of all gradients.
+    """
 
     def __init__(
-        self, rule: Rule, variables: Mapping[str, tf.Variable], decayed: Collection[str], scales_loss: bool = False
+        self,
+        rule: Rule,
+        variables: Mapping[str, tf.Variable],
+        decayed: Collection[str],
+        scales_loss: bool = False,
+        rate_factors: Mapping[str, float] | None = None,
+        clip_norm: float = 0.0,
     ) -> None:
         self._rule, self._variables, self._decayed = rule, dict(variables), decayed
+        self._rate_factors, self._clip_norm = rate_factors or {}, clip_norm
         self._slots = {
             name: [tf.Variable(tf.zeros(variable.shape), trainable=False) for _ in rule.slots]
             for name, variable in variables.items()
@@ -132,20 +54,26 @@ class Optimizer:
         sums = extended.batch_reduce_to("SUM", list(zip(gradients, self._variables.values(), strict=True)))
         rate = strategy.experimental_local_results(rate)[0]
         count = tf.cast(self._count + 1, tf.float32)
-        finite = scale = None
+        local = [strategy.experimental_local_results(gradient)[0] for gradient in sums]
+        finite = divisor = None
         if self.loss_scale is not None:
-            local = (strategy.experimental_local_results(gradient)[0] for gradient in sums)
             finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(gradient)) for gradient in local])
             # An overflow is expected now and then. It moves no weight, and the scale is halved.
-            scale, rate = tf.identity(self.loss_scale), tf.where(finite, rate, 0.0)
+            divisor, rate = tf.identity(self.loss_scale), tf.where(finite, rate, 0.0)
             due = tf.equal((self._count + 1) % _STEPS_TO_DOUBLE_THE_SCALE, 0)
-            self.loss_scale.assign(tf.maximum(scale * tf.where(finite, tf.where(due, 2.0, 1.0), 0.5), 1.0))
+            self.loss_scale.assign(tf.maximum(divisor * tf.where(finite, tf.where(due, 2.0, 1.0), 0.5), 1.0))
+        if self._clip_norm:
+            divisor = tf.maximum(1.0 if divisor is None else divisor, tf.linalg.global_norm(local) / self._clip_norm)
 
-        def update(variable: tf.Variable, gradient: tf.Tensor, slots: list[tf.Variable], decays: bool) -> None:
+        def update(variable: tf.Variable, gradient: tf.Tensor, slots: list[tf.Variable], name: str) -> None:
+            if divisor is not None:
+                gradient /= divisor
             if finite is not None:
-                gradient = tf.where(finite, gradient / scale, 0.0)
-            self._rule.update(variable, gradient, slots, rate, count, decays)
+                gradient = tf.where(finite, gradient, 0.0)
+            factor = self._rate_factors.get(name, 1.0)
+            step = Step(rate if factor == 1 else rate * factor, count, name in self._decayed)
+            self._rule.update(variable, gradient, slots, step)
 
         for (name, variable), gradient in zip(self._variables.items(), sums, strict=True):
-            extended.update(variable, update, args=(gradient, self._slots[name], name in self._decayed), group=False)
+            extended.update(variable, update, args=(gradient, self._slots[name], name), group=False)
         self._count.assign_add(1)

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from resnet.common.optimizers import Rule
+from resnet.common.update_rules import Rule
 
 Features = Mapping[str, tf.Tensor]
 Forward = Callable[[Features], tf.Tensor]
@@ -15,7 +15,7 @@ PerExample = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # (labels, outputs) to
 
 @dataclasses.dataclass(frozen=True)
 class Phase:
-    """A stretch of training with one set of trained variables. Each starts with fresh optimizer state."""
+    """A stretch of training with one forward pass and one input. Other trained variables mean a fresh optimizer."""
 
     first_step: int
     forward: Forward
@@ -36,6 +36,9 @@ class EstimatorSpec:
     rule: Rule
     decayed: Collection[str]
     learning_rate: Callable[[tf.Tensor], tf.Tensor]
+    rate_factors: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    clip_norm: float = 0.0
+    average_decay: float = 0.0  # Above 0, the run keeps a moving average of what it trains.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from resnet.common.optimizers import Optimizer
 from resnet.common.specs import EstimatorSpec, Features, Phase, RunConfig
+from resnet.common.weight_average import WeightAverage
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,14 +32,24 @@ def replica_sum(shape: Any = (), dtype: tf.DType = tf.float32) -> tf.Variable:
 
 
 class TrainLoop:
-    """Trains the variables of one phase."""
+    """Trains the variables of one phase. `optimizer` is an earlier phase's, for the same variables."""
 
-    def __init__(self, spec: EstimatorSpec, phase: Phase, config: RunConfig) -> None:
+    def __init__(
+        self,
+        spec: EstimatorSpec,
+        phase: Phase,
+        config: RunConfig,
+        optimizer: Optimizer | None = None,
+        average: WeightAverage | None = None,
+    ) -> None:
         self._spec, self._phase, self._config = spec, phase, config
         trained = {name: spec.variables[name] for name in phase.trained}
         self._trained = list(trained.values())
+        self.average = average or WeightAverage(spec, config.strategy)
         with config.strategy.scope():
-            self.optimizer = Optimizer(spec.rule, trained, spec.decayed, config.scales_loss)
+            self.optimizer = optimizer or Optimizer(
+                spec.rule, trained, spec.decayed, config.scales_loss, spec.rate_factors, spec.clip_norm
+            )
             self._loss, self._metric, self._finite_steps = replica_sum(), replica_sum(), replica_sum()
             accumulates = config.accumulation_steps > 1
             self._gradient_sums = [replica_sum(variable.shape) for variable in self._trained if accumulates]
@@ -67,6 +78,7 @@ class TrainLoop:
         # Once the sum is not finite it stays so, which dates the fault without a trip to the host on every step.
         self._finite_steps.assign_add(tf.cast(tf.math.is_finite(self._loss), tf.float32))
         self.optimizer.apply(gradients, rate)
+        self.average.update([*self._phase.trained, *self._phase.moving_averages])
 
     def step(self, features: Features, labels: tf.Tensor, rate: tf.Tensor) -> None:
         """One replica's part of a step without accumulation."""

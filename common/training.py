@@ -13,10 +13,12 @@ import tensorflow as tf
 from resnet.common import console, distribution
 from resnet.common.checkpoints import Checkpoint
 from resnet.common.errors import UserError
-from resnet.common.specs import EstimatorSpec, Features, InputFn, RunConfig, distributed_input
+from resnet.common.specs import EstimatorSpec, Features, InputFn, Phase, RunConfig, distributed_input
 from resnet.common.train_loop import LoopResult, TrainLoop
+from resnet.common.weight_average import WeightAverage
 
 _SECONDS_PER_LOOP = 2.0
+_LEAST_DECAY_THAT_AVERAGES = 0.8
 _LOSS_SCALE = "optimizer/loss_scale"
 
 
@@ -66,18 +68,24 @@ class Training:
         self._input_fn = input_fn
         self.step = start.step if start else 0
         self.state: dict[str, Any] = {"examples_seen": 0} | (start.state if start else {})
-        self._enter_phase()
+        self.average = WeightAverage(spec, config.strategy)
+        self._enter_phase(None)
         if start is not None:
             self._restore_optimizer(start)
+            self.average.restore(start.arrays)
 
     @property
     def finished(self) -> bool:
         return self.step >= self.max_steps
 
-    def _enter_phase(self) -> None:
+    def end_here(self) -> None:
+        self.max_steps = self.step
+
+    def _enter_phase(self, before: Phase | None) -> None:
         self.phase_index = max(index for index, phase in enumerate(self.spec.phases) if phase.first_step <= self.step)
         self._phase = self.spec.phases[self.phase_index]
-        self._loop = TrainLoop(self.spec, self._phase, self.config)
+        optimizer = self._loop.optimizer if before is not None and before.trained == self._phase.trained else None
+        self._loop: TrainLoop = TrainLoop(self.spec, self._phase, self.config, optimizer, self.average)
         self._iterator: Iterator[Any] | None = None
         self._seconds_per_step = math.inf
         self._forward_only = tf.function(self._forward_on_replicas, autograph=False)
@@ -109,7 +117,7 @@ class Training:
                 hook.begin(self)
             while not self.finished:
                 if any(phase.first_step == self.step for phase in self.spec.phases[self.phase_index + 1 :]):
-                    self._enter_phase()
+                    self._enter_phase(self._phase)
                 if self._iterator is None:
                     for hook in hooks:
                         hook.before_phase(self)
@@ -144,30 +152,45 @@ class Training:
 
         Training never reads them, so when this is called changes no later step. Returns False if it gave up.
         """
-        passes, decays = self.config.refresh_batches, self._phase.moving_averages
-        if not (passes and decays):
+        if not (self.config.refresh_batches and self._phase.moving_averages):
             return True
+        if not self._measure_statistics(give_up):
+            return False
+        if not self.average.is_kept:
+            return True
+        with self.average.in_place():  # The averaged weights have statistics of their own.
+            done = self._measure_statistics(give_up)
+            self.average.take(self._phase.moving_averages)
+        return done
+
+    def _measure_statistics(self, give_up: Callable[[], bool]) -> bool:
         if give_up():
             return False
+        decays = self._phase.moving_averages
         variables = {name: self.spec.variables[name] for name in decays}
         before = {name: variable.numpy() for name, variable in variables.items()}
-        for variable in variables.values():
-            variable.assign(tf.zeros(variable.shape))
-        batches = self._batches()
-        for _ in range(passes):
-            self._forward_only(*next(batches))
-            if give_up():
-                for name, variable in variables.items():
-                    variable.assign(before[name])
-                return False
-        for name, variable in variables.items():  # Undoes the pull towards the zero they started from.
-            variable.assign(variable.numpy() / (1.0 - decays[name] ** passes))
+        # With a fast decay only the last batch would count, so then each is read by itself.
+        rounds = self.config.refresh_batches if min(decays.values()) < _LEAST_DECAY_THAT_AVERAGES else 1
+        passes, means, batches = self.config.refresh_batches // rounds, dict.fromkeys(decays, 0.0), self._batches()
+        for _ in range(rounds):
+            for variable in variables.values():
+                variable.assign(tf.zeros(variable.shape))
+            for _ in range(passes):
+                self._forward_only(*next(batches))
+                if give_up():
+                    for name, variable in variables.items():
+                        variable.assign(before[name])
+                    return False
+            for name, variable in variables.items():  # Undoes the pull towards the zero they started from.
+                means[name] += variable.numpy() / (1.0 - decays[name] ** passes) / rounds
+        for name, variable in variables.items():
+            variable.assign(means[name])
         return True
 
     def snapshot(self) -> Checkpoint:
         """Copies the run's state out of the devices. Weights that are not finite never become a checkpoint."""
         optimizer = self._loop.optimizer
-        variables = {**self.spec.variables, **optimizer.state}
+        variables = {**self.spec.variables, **optimizer.state, **self.average.state}
         if optimizer.loss_scale is not None:
             variables[_LOSS_SCALE] = optimizer.loss_scale
         arrays = {name: np.asarray(variable.numpy()) for name, variable in variables.items()}

@@ -24,7 +24,7 @@ def in_file_order(split: Split) -> tf.data.Dataset:
 
 
 def _epochs(split: Split, read: Reader, seed: int, start: int, parallel: bool) -> tf.data.Dataset:
-    """Yields (position, record) from `start` on, without end. Each epoch has every record once."""
+    """Yields the records from the `start`-th on, without end. Each epoch has every record once."""
     sources = _concatenated([read(shard) for shard in split.shards])
     buffer = max(min(_SHUFFLE_BYTES * split.count // max(split.size, 1), _MOST_SHUFFLED), 16)
 
@@ -42,10 +42,20 @@ def _epochs(split: Split, read: Reader, seed: int, start: int, parallel: bool) -
 
     # Earlier epochs are never opened, and the rest is skipped before anything is parsed or decoded.
     first_epoch, skipped = divmod(start, split.count)
-    return tf.data.Dataset.range(first_epoch, 2**62).flat_map(epoch).skip(skipped).enumerate(start)
+    return tf.data.Dataset.range(first_epoch, 2**62).flat_map(epoch).skip(skipped)
 
 
-def training_stream(split: Split, read: Reader, seed: int, context: InputContext, parallel: bool) -> tf.data.Dataset:
+def _stream(split: Split, read: Reader, seed: int, start: int, parallel: bool, repeats: int) -> tf.data.Dataset:
+    """Yields (position, record) from `start` on, with each record `repeats` times in a row."""
+    records = _epochs(split, read, seed, start // repeats, parallel)
+    if repeats > 1:
+        records = records.flat_map(lambda record: tf.data.Dataset.from_tensors(record).repeat(repeats))
+    return records.skip(start % repeats).enumerate(start)
+
+
+def training_stream(
+    split: Split, read: Reader, seed: int, context: InputContext, parallel: bool, repeats: int = 1
+) -> tf.data.Dataset:
     """Yields one host's (position, record) pairs.
 
     With a large data set, each host reads its own files. With a small one, or fewer files than hosts, each takes its
@@ -53,14 +63,14 @@ def training_stream(split: Split, read: Reader, seed: int, context: InputContext
     """
     host, hosts, start = context.host, context.hosts, context.examples_seen
     if hosts == 1:
-        return _epochs(split, read, seed, start, parallel)
+        return _stream(split, read, seed, start, parallel, repeats)
     if len(split.shards) < hosts or split.size <= MOST_BYTES_READ_BY_EVERY_HOST:
-        stream = _epochs(split, read, seed, start, parallel)
+        stream = _stream(split, read, seed, start, parallel, repeats)
         return stream.filter(lambda position, _: tf.equal((position - start) // context.host_batch_size % hosts, host))
     shards = split.shards[host::hosts]
     count = sum(shard.count or 0 for shard in shards) if split.counted else split.count // hosts
     own = Split(split.name, shards, split.layout, count)
-    stream = _epochs(own, read, seed, start // hosts, parallel)
+    stream = _stream(own, read, seed, start // hosts, parallel, repeats)
     return stream.map(lambda position, record: (position * hosts + host, record))
 
 

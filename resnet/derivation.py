@@ -5,25 +5,38 @@ import importlib
 import math
 import os
 
-from resnet import class_names, device_settings
+from resnet import backbones, class_names, device_settings
 from resnet.common import console, yaml_text
 from resnet.common.distribution import Devices
 from resnet.common.errors import UserError
 from resnet.common.settings import Settings
 from resnet.datasets import DataSet
-from resnet.resnet_params import SCHEMA, Params
+from resnet.resnet_params import AUGMENTATIONS, SCHEMA, Params
 from resnet.start_weights import StartWeights
 
 _FINE_TUNING_EPOCHS, _FINE_TUNING_LEAST_STEPS = 4, 60
 _SCRATCH_EPOCHS, _SCRATCH_LEAST_STEPS = 30, 200
 _HEAD_EPOCHS = 20
+_LEAST_LARS_BATCH = 2000
+_WEIGHT_DECAYS = {"momentum": 1e-4, "lars": 1e-4, "adamw": 0.05, "lamb": 0.02}
 
 
 def from_start_weights(settings: Settings[Params], weights: StartWeights) -> None:
-    for name, value in dataclasses.asdict(weights.architecture).items():
-        if settings.given.get(name, value) != value:
+    network = {"backbone": weights.backbone} | (
+        dataclasses.asdict(weights.architecture) if weights.architecture else {}
+    )
+    head = dataclasses.asdict(weights.head) if weights.offers_head else {}
+    fixed = network if settings.params.trains else network | head  # Training can start another head.
+    for name, value in fixed.items():
+        if name not in weights.guessed and (settings.given.get(name, value) or None) != (value or None):
             raise UserError(f"{weights.source} has {name}={value}, but {settings.given[name]} was asked for. Drop one.")
-    settings.derive(**dataclasses.asdict(weights.architecture), **weights.preprocessing)
+    settings.derive(**network, **head, **weights.preprocessing)
+
+
+def from_backbone(settings: Settings[Params]) -> None:
+    if settings.params.backbone != backbones.RESNET:
+        entry = backbones.find(settings.params.backbone)
+        settings.derive(**entry.preprocessing, **dataclasses.asdict(entry.default_head))
 
 
 def for_demo(settings: Settings[Params]) -> None:
@@ -32,7 +45,11 @@ def for_demo(settings: Settings[Params]) -> None:
     recipe = SCHEMA.parse(yaml_text.read_mapping(os.path.join(folder, "demo.yaml")))
     if "train_steps" in settings.given:
         del recipe["train_epochs"]
-    if settings.given.keys() & {"optimizer", "base_learning_rate"}:  # Neither suits another value of the other.
+    if settings.params.backbone != backbones.RESNET:
+        del recipe["resnet_depth"]
+        recipe["image_size"] = max(recipe["image_size"], backbones.find(settings.params.backbone).least_size)
+    if settings.params.enable_lars or settings.given.keys() & {"optimizer", "base_learning_rate"}:
+        # Neither suits another value of the other.
         del recipe["optimizer"], recipe["base_learning_rate"]
     settings.derive(**recipe)
 
@@ -92,7 +109,9 @@ def _fine_tuning_recipe(settings: Settings[Params], devices: Devices) -> None:
 
 def base_learning_rate(params: Params, fine_tuning: bool) -> float:
     trained = params.freeze if params.unfreeze_epoch is None else "none"
-    if params.optimizer == "momentum":
+    if params.optimizer == "lamb":  # "ResNet strikes back" has 0.005 at batch 2,048, and LAMB scales with the root.
+        return float(f"{0.005 * math.sqrt(params.train_batch_size / 2048) * 256 / params.train_batch_size:.3g}")
+    if params.optimizer != "adamw":
         return 0.4 if fine_tuning and trained == "backbone" else 0.1
     rate = {"backbone": 0.04, "stage3": 0.008}.get(trained, 0.004) if fine_tuning else 0.008
     # Adam's best rate grows with the root of the batch, so linear scaling from batch 32 would overshoot on a TPU.
@@ -108,7 +127,8 @@ def _length(settings: Settings[Params], epochs: int, least_steps: int, steps_don
     # tensorflow/tpu counts whole steps per epoch: 112,590 for 90 epochs of ImageNet.
     per_epoch = math.floor(params.steps_per_epoch) if params.steps_per_epoch >= 1000 else params.steps_per_epoch
     offset = examples_seen / params.train_batch_size - steps_done
-    settings.derive(train_steps=max(math.ceil((settings.params.train_epochs or 0) * per_epoch - offset - 1e-9), 1))
+    steps = max((settings.params.train_epochs or 0) * per_epoch, params.min_train_steps)
+    settings.derive(train_steps=max(math.ceil(steps - offset - 1e-9), 1))
     return offset
 
 
@@ -116,6 +136,8 @@ def recipe(settings: Settings[Params], devices: Devices, steps_done: int, exampl
     """Settles the training recipe, and returns the schedule's offset."""
     params = settings.params
     fine_tuning = bool(params.resnet_checkpoint)
+    if params.enable_lars or params.optimizer == "lars":
+        settings.derive(optimizer="lars", lr_schedule="poly")
     if params.num_train_images >= 1_000_000 and params.num_label_classes in (1000, 1001):
         _imagenet_recipe(settings, devices)
         epochs, least_steps = 90, 1
@@ -133,15 +155,20 @@ def recipe(settings: Settings[Params], devices: Devices, steps_done: int, exampl
     settings.derive(train_batch_size=batch, optimizer="momentum", freeze="none")
     device_settings.derive_accumulation(settings, devices)
     params = settings.params
-    adamw = params.optimizer == "adamw"
+    if params.optimizer == "lars" and params.train_batch_size < _LEAST_LARS_BATCH and not params.poly_rate:
+        console.warning(
+            f"LARS's usual rates are for batches of thousands. At {params.train_batch_size}, set poly_rate."
+        )
+    asks_for_augmentation = any(getattr(params, name) != SCHEMA.fields[name].default for name in AUGMENTATIONS)
     settings.derive(
         base_learning_rate=base_learning_rate(params, fine_tuning),
-        weight_decay=0.05 if adamw else 1e-4,
+        weight_decay=_WEIGHT_DECAYS[params.optimizer],
+        clip_gradient_norm=float(params.optimizer == "lamb"),
         label_smoothing=0.0,
         lr_schedule="cosine",
         min_crop_area=0.35,
         eval_resize="antialiased_bicubic",
-        augment_while_frozen=params.freeze not in ("stage3", "backbone"),
+        augment_while_frozen=asks_for_augmentation or params.freeze not in ("stage3", "backbone"),
         bn_refresh_batches=min(max(256 // params.train_batch_size, 2), 32),
     )
     offset = _length(settings, epochs, least_steps, steps_done, examples_seen)

@@ -1,7 +1,9 @@
 """Works out the settings that follow from the hardware: precision, compilation, and what fits in memory."""
 
+import functools
 import math
 
+from resnet import backbones, keras_backbone
 from resnet.common import console, machine, runtime
 from resnet.common.distribution import Devices
 from resnet.common.errors import UserError
@@ -15,11 +17,27 @@ _BYTES_PER_ACTIVATION, _BYTES_PER_ACTIVATION_WITH_XLA = 10, 7
 _INFERENCE_FITS_MORE = 4
 
 
+@functools.cache
+def _own_activations(backbone: backbones.Registered, image_size: int) -> int:
+    with runtime.on_this_cpu():
+        return keras_backbone.activations(keras_backbone.stock_model(backbone.entry.name, image_size))
+
+
+def _activations(params: Params) -> int:
+    size = params.largest_image_size
+    if params.backbone == backbones.RESNET:
+        return params.architecture.activations(size)
+    if backbones.is_registered(params.backbone):
+        return max(_own_activations(backbones.REGISTERED[params.backbone], size), size**2)
+    entry = backbones.find(params.backbone)
+    return int(entry.activations * (size / entry.image_size) ** 2)
+
+
 def capacity(params: Params, devices: Devices) -> int:
     """The training images that one replica holds at once. It goes by total memory, so that it is repeatable."""
     with_xla = devices.kind != "CPU" and (devices.kind == "TPU" or params.jit_compile)
     per_value = _BYTES_PER_ACTIVATION_WITH_XLA if with_xla else _BYTES_PER_ACTIVATION
-    per_image = params.architecture.activations(params.image_size) * per_value
+    per_image = _activations(params) * per_value
     per_image //= 1 if params.precision == "float32" else 2
     return max(int(devices.memory * _USABLE_SHARE[devices.kind] / per_image), 2)
 
@@ -51,6 +69,9 @@ def derive(settings: Settings[Params], devices: Devices) -> None:
         runtime.uses_onednn() and settings.given.get("precision", "float32") == "float32"
     ):
         hardware["data_format"] = "channels_last"  # Only oneDNN has the other layout, and not on every CPU in 16 bits.
+    if settings.params.backbone != backbones.RESNET and settings.params.data_format != "channels_last":
+        console.notice(f"data_format has no effect with backbone={settings.params.backbone}.")
+        settings.force(data_format="channels_last")
     if not is_tpu:
         hardware["transpose_input"] = False
     _give_way(settings, devices, hardware)

@@ -40,7 +40,7 @@ def converted(params: Params) -> Converted:
     rule = image_folders.SplitRule(params.validation_split, params.test_split, params.split_seed)
     listing = image_folders.list_images(root, rule)
     # Only training images are shrunk: evaluation must see the bytes that predict and the export will see.
-    short_side = max(_LEAST_SHORT_SIDE, params.image_size * 3 // 2)
+    short_side = max(_LEAST_SHORT_SIDE, params.largest_image_size * 3 // 2)
     options = conversion.Options(params.split_seed, short_side, shrunk_splits=("train",))
     key = hashlib.sha256(ascii((root, rule, short_side)).encode()).hexdigest()[:24]
     folder, fingerprint = files.cache_dir("records", key), conversion.fingerprint(listing, options, times=True)

@@ -6,10 +6,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from resnet import data_order, resnet_preprocessing
+from resnet import augmentation, data_order, resnet_preprocessing
 from resnet.common.machine import MemoryBudget
 from resnet.common.specs import InputContext
-from resnet.model_fn import IMAGES, TRANSPOSED_IMAGES
+from resnet.model_fn import IMAGES, POSITION, TRANSPOSED_IMAGES
 from resnet.records import Shard, Split
 from resnet.resnet_params import Params
 
@@ -70,32 +70,47 @@ class ImageNetInput:
         options.experimental_optimization.inject_prefetch = False
         return batches.with_options(options)
 
-    def _constant(self, context: InputContext) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-        size = self._params.image_size
-        return self._features(tf.zeros([context.batch_size, size, size, 3], tf.uint8), context), tf.zeros(
-            [context.batch_size], tf.int32
-        )
+    def _constant(self, context: InputContext, size: int) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+        images = tf.zeros([context.batch_size, size, size, 3], tf.uint8)
+        return self._features(images, context), tf.zeros([context.batch_size], tf.int32)
 
-    def training(self, context: InputContext, augment: bool = True) -> tf.data.Dataset:
+    def training(self, context: InputContext, augment: bool = True, image_size: int | None = None) -> tf.data.Dataset:
+        params = dataclasses.replace(self._params, image_size=image_size or self._params.image_size)
         if not self.split.shards:
-            return tf.data.Dataset.from_tensors(self._constant(context)).repeat()
+            features, labels = self._constant(context, params.image_size)
+            position = tf.constant(context.examples_seen, tf.int64)
+            return tf.data.Dataset.from_tensors((features | {POSITION: position}, labels)).repeat()
 
-        def example(position: tf.Tensor, record: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        def example(position: tf.Tensor, record: tf.Tensor) -> tuple[tf.Tensor, ...]:
             encoded, label = self._parse(record)
             if not augment:
-                return resnet_preprocessing.for_evaluation(encoded, self._params), label
-            return resnet_preprocessing.for_training(encoded, position, self._params, self.split.all_jpeg), label
+                return resnet_preprocessing.for_evaluation(encoded, params), label, position
+            image = resnet_preprocessing.for_training(encoded, position, params, self.split.all_jpeg)
+            return augmentation.for_image(image, position, params), label, position
+
+        def batch(images: tf.Tensor, labels: tf.Tensor, positions: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+            labels = self._classes(labels)
+            if augment:
+                images, labels = augmentation.mixed(images, labels, positions[0], params)
+            return self._features(images, context) | {POSITION: positions[0]}, labels
 
         records = data_order.training_stream(
-            self.split, lambda shard: self._source(shard, context.host), self._params.seed, context, self._optimized
+            self.split,
+            lambda shard: self._source(shard, context.host),
+            params.seed,
+            context,
+            self._optimized,
+            params.repeated_augmentation if augment else 1,
         )
         batches = self._map(records, example).batch(context.batch_size, drop_remainder=True)
-        return self._finish(
-            batches.map(lambda images, labels: (self._features(images, context), self._classes(labels))), context
-        )
+        if augment and (params.mixup_alpha or params.cutmix_alpha) and self._optimized:
+            # Mixing a batch is slow enough to hold back a host that feeds several replicas.
+            mixers = max(context.replicas // context.hosts, 2)
+            return self._finish(batches.map(batch, mixers, deterministic=True), context)
+        return self._finish(batches.map(batch), context)
 
     def _fake_evaluation(self, context: InputContext, limit: int) -> tf.data.Dataset:
-        features, labels = self._constant(context)
+        features, labels = self._constant(context, self._params.image_size)
         rows = data_order.evaluation_stream(
             tf.data.Dataset.range(limit), dataclasses.replace(context, static_shapes=True)
         )

@@ -2,18 +2,27 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from resnet import class_names, datasets, derivation, device_settings, precedence, setting_checks, weights_import
-from resnet.architecture import HEAD_VARIABLES
-from resnet.common import console, files, runtime
+from resnet import (
+    class_names,
+    class_weights,
+    datasets,
+    derivation,
+    device_settings,
+    precedence,
+    setting_checks,
+    weights_import,
+)
+from resnet.common import checkpoints, console, files, runtime
 from resnet.common.checkpoints import Checkpoint, CheckpointFolder
 from resnet.common.distribution import Devices
 from resnet.common.errors import UserError
 from resnet.common.estimator import Estimator
 from resnet.common.settings import Settings, Values
-from resnet.common.specs import RunConfig
+from resnet.common.specs import EstimatorSpec, RunConfig
 from resnet.datasets import DataSet
+from resnet.head import LOGITS_VARIABLES, is_head_variable
 from resnet.model_fn import Classifier
 from resnet.model_folder import Saved
 from resnet.resnet_params import Params
@@ -31,6 +40,8 @@ class Job:
     checkpoint: Checkpoint | None
     start_weights: StartWeights | None
     schedule_offset: float = 0.0
+    class_weights: Sequence[float] = ()
+    user_model_fn: Callable[[EstimatorSpec], EstimatorSpec] | None = None
 
     @functools.cached_property
     def params(self) -> Params:
@@ -46,7 +57,16 @@ class Job:
 
     @functools.cached_property
     def classifier(self) -> Classifier:
-        return Classifier(self.params, self.schedule_offset)
+        return Classifier(self.params, self.schedule_offset, self.class_weights)
+
+    def model_fn_of(self, classifier: Classifier) -> Callable[[Params], EstimatorSpec]:
+        adapt = self.user_model_fn
+        return classifier.model_fn if adapt is None else lambda params: adapt(classifier.model_fn(params))
+
+    def weights_of(self, checkpoint: Checkpoint) -> checkpoints.Arrays:
+        """What eval and predict use: the moving average, where the run keeps one."""
+        averaged = self.params.moving_average_decay > 0 and not self.params.trains
+        return checkpoints.model_weights(checkpoint.arrays, averaged)
 
     @functools.cached_property
     def estimator(self) -> Estimator[Params]:
@@ -63,18 +83,27 @@ class Job:
             static_shapes=params.jit_compile or self.devices.kind != "CPU",
             scales_loss=params.precision == "float16",
         )
-        estimator = Estimator(self.classifier.model_fn, params.model_dir, config, params)
+        estimator = Estimator(self.model_fn_of(self.classifier), params.model_dir, config, params)
         if self.checkpoint is not None:
-            estimator.load_weights(self.checkpoint.arrays)
+            estimator.load_weights(self.weights_of(self.checkpoint))
         elif self.start_weights is not None:
-            estimator.load_weights(self.start_weights.arrays, () if self.keeps_head else HEAD_VARIABLES)
+            estimator.load_weights(self.start_weights.arrays, list(filter(self.starts_anew, estimator.spec.variables)))
         return estimator
+
+    def starts_anew(self, variable: str) -> bool:
+        """Whether a variable does not take the start weights' value."""
+        weights, params = self.start_weights, self.params
+        if weights is None or self.keeps_head:
+            return False
+        # A flattened map has another length at another size.
+        same_size = params.head_pooling != "flatten" or weights.preprocessing.get("image_size") == params.image_size
+        return variable in LOGITS_VARIABLES if weights.head == params.head and same_size else is_head_variable(variable)
 
     @property
     def keeps_head(self) -> bool:
         """Whether the start weights' head is for these classes. The same count of other classes is not enough."""
         weights, names = self.start_weights, self.params.class_names
-        if weights is None or weights.num_classes != len(names):
+        if weights is None or weights.num_classes != len(names) or weights.head != self.params.head:
             return False
         unnamed = class_names.numbered(len(names))
         return not self.params.trains or weights.class_names in ((), names, unnamed) or names == unnamed
@@ -84,8 +113,10 @@ def _weights(
     settings: Settings[Params], given: Values, saved: Saved | None
 ) -> tuple[Checkpoint | None, StartWeights | None]:
     params = settings.params
-    choice = "latest" if params.trains else params.checkpoint
     folder = CheckpointFolder(params.model_dir)
+    if params.early_stopping_patience and params.eval_timeout is None and params.model_dir:
+        settings.derive(checkpoint="best" if params.mode == "train_and_eval" or folder.best() else "latest")
+    choice = "latest" if params.trains else settings.params.checkpoint
     if params.model_dir and folder.steps():
         before = saved.in_force.get("resnet_checkpoint", "") if saved else ""
         if given.get("resnet_checkpoint") not in (None, before):
@@ -94,7 +125,7 @@ def _weights(
         return folder.load_named(choice), None
     if not params.resnet_checkpoint:
         return None, None
-    weights = weights_import.load(params.resnet_checkpoint, choice)
+    weights = weights_import.load(params.resnet_checkpoint, choice, settings.given)
     if not params.trains and settings.given.get("num_label_classes", weights.num_classes) != weights.num_classes:
         raise UserError(f"{weights.source} has {weights.num_classes} classes. Train it to get another number.")
     if not (params.trains or weights.num_classes):
@@ -109,6 +140,8 @@ def prepare(given: Values, settings: Settings[Params], saved: Saved | None, devi
         derivation.for_demo(settings)
     if weights is not None:
         derivation.from_start_weights(settings, weights)
+    derivation.from_backbone(settings)
+    setting_checks.refuse_conflicts(settings.params, settings.given)
     with runtime.on_this_cpu():
         data = datasets.discover(settings) if setting_checks.needs_data(settings.params) else None
     derivation.classes(settings, data, weights)
@@ -136,4 +169,6 @@ def prepare(given: Values, settings: Settings[Params], saved: Saved | None, devi
     setting_checks.notice_without_effect(given, params, data.unused_settings if data else ())
     if params.trains and checkpoint and saved and (changes := precedence.differences(saved, params)):
         console.notice("These settings differ from the folder's, and apply from here on:\n  " + "\n  ".join(changes))
-    return Job(settings, devices, data, label_map, checkpoint, weights, offset)
+    with runtime.on_this_cpu():
+        loss_weights = class_weights.resolve(params, data.split("train"), label_map) if data and params.trains else ()
+    return Job(settings, devices, data, label_map, checkpoint, weights, offset, loss_weights)

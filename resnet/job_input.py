@@ -41,8 +41,7 @@ class JobInput:
         return min(self._params.num_eval_images, self._eval.split.count)
 
     def _is_frozen(self, phase: int) -> bool:
-        spec = self._job.estimator.spec
-        return len(spec.phases[phase].trained) < sum(variable.trainable for variable in spec.variables.values())
+        return self._job.classifier.plans[phase].frozen
 
     def _keep(self, source: ImageNetInput, count: int, between_batches: Callable[[], None]) -> KeptFeatures | None:
         def frozen_layers(batches: Iterable[Any]) -> Iterator[tuple[np.ndarray, Any]]:
@@ -52,7 +51,7 @@ class JobInput:
 
         job, split = self._job, source.split
         if split.name not in self._kept:
-            shape = tuple(job.classifier.network.ends[self._params.freeze].shape[1:])
+            shape = (job.classifier.kept_size,)
             size = kept_features.size_in_bytes(count, shape)
             self._kept[split.name] = None
             if not (self._params.use_cache and split.shards and split.counted and job.devices.is_one_process):
@@ -68,9 +67,10 @@ class JobInput:
         return self._kept[split.name]
 
     def training(self, context: InputContext) -> tf.data.Dataset:
-        augment = self._params.augment_while_frozen or not self._is_frozen(context.phase)
-        kept = None if augment else self._kept.get("train")
-        return kept.training(context, self._params.seed) if kept else self._train.training(context, augment)
+        plan = self._job.classifier.plans[context.phase]
+        if not plan.augmented and (kept := self._kept.get("train")):
+            return kept.training(context, self._params.seed)
+        return self._train.training(context, plan.augmented, plan.image_size)
 
     def prepare_training(self, phase: int, between_batches: Callable[[], None]) -> None:
         """Computes what can be kept for `phase`. The input function itself may not run the model."""
@@ -84,7 +84,7 @@ class JobInput:
     ) -> InputFn:
         """`repeated` says that caching pays; `phase` is the training phase, if the weights are being trained."""
         frozen = repeated and phase is not None and self._is_frozen(phase)
-        if frozen and (kept := self._keep(self._eval, self.eval_count, between_batches)):
+        if frozen and not self._params.eval_flip and (kept := self._keep(self._eval, self.eval_count, between_batches)):
             return kept.evaluation
         limit = self._params.num_eval_images if "num_eval_images" in self._job.settings.given else None
         return lambda context: self._eval.evaluation(context, limit, cache=repeated)

@@ -12,7 +12,7 @@ from resnet import data_order
 from resnet.common import console
 from resnet.common.specs import InputContext
 from resnet.imagenet_input import ImageNetInput
-from resnet.model_fn import KEPT
+from resnet.model_fn import KEPT, POSITION
 
 Predict = Callable[[Iterable[Any]], Iterator[tuple[np.ndarray, Any]]]
 
@@ -59,7 +59,12 @@ class KeptFeatures:
             context,
             parallel=False,
         )
-        return rows.batch(context.batch_size, drop_remainder=True).map(lambda _, rows: self._batch(rows)).prefetch(2)
+
+        def batch(positions: tf.Tensor, rows: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+            features, labels = self._batch(rows)
+            return features | {POSITION: positions[0]}, labels
+
+        return rows.batch(context.batch_size, drop_remainder=True).map(batch).prefetch(2)
 
     def evaluation(self, context: InputContext) -> tf.data.Dataset:
         rows = data_order.evaluation_stream(tf.data.Dataset.range(len(self._labels)), context)

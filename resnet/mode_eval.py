@@ -22,4 +22,4 @@ def run(job: Job) -> None:
         checkpoint = folder.load_newest()
         if checkpoint is None or checkpoint.step <= step:
             return
-        job.estimator.load_weights(checkpoint.arrays)
+        job.estimator.load_weights(job.weights_of(checkpoint))

@@ -6,13 +6,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from resnet import resnet_preprocessing
-from resnet.common import console, runtime
+from resnet import backbones, resnet_preprocessing
+from resnet.common import checkpoints, console, runtime
 from resnet.common.checkpoints import Arrays
+from resnet.common.errors import UserError
 from resnet.common.estimator import Estimator
 from resnet.common.specs import Forward, RunConfig
 from resnet.job import Job
-from resnet.model_fn import IMAGES, Classifier, in_inference
+from resnet.model_fn import IMAGES, Classifier, as_rows, in_inference
 from resnet.resnet_params import Params
 
 FORMAT_VERSION = 1
@@ -42,7 +43,7 @@ def _signatures(params: Params, classifier: Classifier, infer: Forward) -> dict[
 
     def embed(input: tf.Tensor) -> dict[str, tf.Tensor]:
         images = classifier.normalized({IMAGES: prepared(input)})
-        return {"embeddings": in_inference(backbone, images)}
+        return {"embeddings": as_rows(in_inference(backbone, images))}
 
     def traced(function: Any, spec: tf.TensorSpec) -> Any:
         return tf.function(function, autograph=False).get_concrete_function(spec)
@@ -60,7 +61,9 @@ def _description(params: Params, step: int) -> str:
     content = {
         "format_version": FORMAT_VERSION,
         "global_step": step,
-        "architecture": dataclasses.asdict(params.architecture),
+        "backbone": params.backbone,
+        "architecture": dataclasses.asdict(params.architecture) if params.backbone == backbones.RESNET else {},
+        "head": dataclasses.asdict(params.head),
         "class_names": params.class_names,
         "preprocessing": {
             "image_size": params.image_size,
@@ -68,19 +71,28 @@ def _description(params: Params, step: int) -> str:
             "eval_resize": params.eval_resize,
             "mean_rgb": params.mean_rgb,
             "stddev_rgb": params.stddev_rgb,
+            "channel_order": "bgr" if params.takes_bgr else "rgb",
+            "eval_flip": params.eval_flip,
         },
     }
     return json.dumps(content, indent=1) + "\n"
 
 
-def export(params: Params, weights: Arrays, step: int) -> None:
+def _chosen_weights(params: Params, arrays: Arrays) -> Arrays:
+    if checkpoints.has_averages(arrays) and not params.export_moving_average:
+        console.notice("Eval and predict use the weights' moving average. To export it, pass --export_moving_average.")
+    return checkpoints.model_weights(arrays, params.export_moving_average)
+
+
+def export(job: Job, arrays: Arrays, step: int) -> None:
     """Builds the network anew in float32 and channels_last, outside any strategy, so that it runs anywhere."""
     params = dataclasses.replace(
-        params, precision="float32", data_format="channels_last", freeze="none", sync_batch_norm=False
+        job.params, precision="float32", data_format="channels_last", freeze="none", sync_batch_norm=False
     )
+    weights = _chosen_weights(params, arrays)
     classifier = Classifier(params)
     with runtime.on_this_cpu():
-        estimator = Estimator(classifier.model_fn, params.model_dir, RunConfig(1, 1), params)
+        estimator = Estimator(job.model_fn_of(classifier), params.model_dir, RunConfig(1, 1), params)
         estimator.load_weights(weights)
     path = estimator.export_saved_model(
         params.export_dir,
@@ -93,4 +105,9 @@ def export(params: Params, weights: Arrays, step: int) -> None:
 def run(job: Job) -> None:
     source = job.checkpoint or job.start_weights
     assert source is not None, "a mode without training is refused when there are no weights"
-    export(job.params, source.arrays, job.step)
+    if job.params.export_moving_average and job.checkpoint and not checkpoints.has_averages(source.arrays):
+        raise UserError(
+            f"Step {job.step:,} has no moving average, since it was trained without moving_average_decay. "
+            "Drop --export_moving_average."
+        )
+    export(job, source.arrays, job.step)

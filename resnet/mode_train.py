@@ -2,10 +2,11 @@
 
 import time
 
-from resnet import mode_export, model_folder
+from resnet import mode_export, model_folder, optimization
 from resnet.common import console, distribution, hooks
 from resnet.common.checkpoint_hook import CheckpointHook
 from resnet.common.checkpoints import Checkpoint, CheckpointFolder
+from resnet.common.early_stopping import EarlyStopping
 from resnet.common.errors import UserError
 from resnet.common.signals import StopRequest
 from resnet.common.training import DivergedError, Hook, Training
@@ -43,11 +44,31 @@ class _Run(Hook):
 
         repeated = self._eval_every is not None and self._eval_every < self._params.train_steps
         input_fn = self._inputs.evaluation(repeated, training.phase_index, stop_if_asked)
-        metrics = self._job.estimator.evaluate(input_fn, self._inputs.eval_count, stop_if_asked)
+        with training.average.in_place():
+            metrics = self._job.estimator.evaluate(input_fn, self._inputs.eval_count, stop_if_asked)
         self._saver.wait()
         if self._job.devices.is_chief:
             self._folder.offer_best(training.step, metrics["top_1_accuracy"])
         self._results.add_evaluation(training.step, metrics)
+        self._stop_early_if_due(training)
+
+    def _stop_early_if_due(self, training: Training) -> None:
+        """Goes by the log, so that a resumed run counts the evaluations before it."""
+        params, metric = self._params, self._params.early_stopping_metric
+        if not (params.early_stopping_patience and self._eval_every) or training.finished:
+            return
+        rule = EarlyStopping(params.early_stopping_patience, params.early_stopping_min_delta, metric == "loss")
+        if training.agree(rule.is_due(self._results.history(metric))):
+            console.info(
+                f"Stopping early at step {training.step:,}: {metric} gained nothing in {rule.patience} "
+                f"evaluation{'s' * (rule.patience != 1)}. Eval, predict and export use the best checkpoint. "
+                "To go on, raise --early_stopping_patience."
+            )
+            training.end_here()
+            self._saver.save(training)  # Again, marked as final.
+
+    def begin(self, training: Training) -> None:
+        self._stop_early_if_due(training)
 
     def train(self) -> None:
         job, params = self._job, self._params
@@ -78,11 +99,14 @@ def run(job: Job) -> None:
     except DivergedError as error:
         steps = folder.steps()
         kept = f"The checkpoint of step {steps[-1]} is intact" if steps else "No checkpoint was written"
-        raise UserError(f"{error} {kept}. Try a base_learning_rate below {params.base_learning_rate:g}.") from None
+        lower = f"base_learning_rate below {params.base_learning_rate:g}"
+        if params.optimizer == "lars":
+            lower = f"poly_rate below {optimization.schedule(params).peak:g}"
+        raise UserError(f"{error} {kept}. Try a {lower}.") from None
     console.info(
         f"Training ended after {console.duration(time.monotonic() - started)}. The model is in {params.model_dir}."
     )
     if params.exports and job.devices.is_chief:
         checkpoint = folder.load_named(params.checkpoint)
         assert checkpoint is not None, "every run ends with a checkpoint"
-        mode_export.export(params, checkpoint.arrays, checkpoint.step)
+        mode_export.export(job, checkpoint.arrays, checkpoint.step)

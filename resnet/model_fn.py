@@ -1,118 +1,171 @@
-"""The classifier as an Estimator sees it: the network, the loss, the metrics and the optimizer."""
+"""The classifier as an Estimator sees it: the network's passes, with the loss, the metrics and the optimizer."""
 
 import functools
 import math
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 import tf_keras
 
-from resnet import resnet_model
-from resnet.architecture import BATCH_NORM_VARIABLES
-from resnet.common import optimizers
-from resnet.common.schedules import Schedule
-from resnet.common.specs import EstimatorSpec, Features, Forward, PerExample, Phase
+from resnet import (
+    backbones,
+    keras_backbone,
+    layer_graph,
+    losses,
+    network,
+    noise_layers,
+    optimization,
+    phases,
+    resnet_model,
+)
+from resnet.common.specs import EstimatorSpec, Features, Phase
 from resnet.resnet_layers import Layers
 from resnet.resnet_params import Params
 
 # A batch of features has one of these keys.
 IMAGES = "images"  # NHWC in 0..255.
 TRANSPOSED_IMAGES = "transposed_images"  # HWCN, which a TPU receives faster.
-KEPT = "kept"  # The output of the frozen layers.
+KEPT = "kept"  # The output of the frozen layers, as one row for each image.
+# A training batch also has this: how many examples of the run come before its first.
+POSITION = "position"
 
 
-def top_k_hits(k: int) -> PerExample:
-    def hits(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-        # Ties go to the lower class, as in predictions; tf.math.in_top_k would call an all-equal output right.
-        best = tf.math.top_k(logits, min(k, logits.shape[-1])).indices
-        return tf.reduce_sum(tf.cast(tf.equal(best, labels[:, None]), tf.float32), axis=1)
-
-    return hits
-
-
-def cross_entropy(smoothing: float) -> PerExample:
-    def loss(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-        classes = logits.shape[-1]
-        targets = tf.one_hot(labels, classes) * (1.0 - smoothing) + smoothing / classes
-        return tf.nn.softmax_cross_entropy_with_logits(targets, logits)
-
-    return loss
-
-
-def in_inference(model: tf_keras.Model, inputs: tf.Tensor) -> tf.Tensor:
+def in_inference(model: tf_keras.Model, inputs: tf.Tensor | list[tf.Tensor]) -> tf.Tensor | list[tf.Tensor]:
     """Runs a lone image twice: at batch 1, oneDNN's convolutions are hundreds of times slower on AVX2 processors."""
-    if (inputs.shape[0] or 0) > 1:
+    first = tf.nest.flatten(inputs)[0]
+    if (first.shape[0] or 0) > 1:
         return model(inputs, training=False)
-    count = inputs.shape[0] or tf.shape(inputs)[0]
-    return model(tf.concat([inputs, inputs[: tf.maximum(2 - count, 0)]], 0), training=False)[:count]
+    count = first.shape[0] or tf.shape(first)[0]
+    doubled = tf.nest.map_structure(lambda x: tf.concat([x, x[: tf.maximum(2 - count, 0)]], 0), inputs)
+    return tf.nest.map_structure(lambda x: x[:count], model(doubled, training=False))
+
+
+def as_rows(tensors: tf.Tensor | list[tf.Tensor]) -> tf.Tensor:
+    flat = [tf.reshape(x, [-1, math.prod(x.shape[1:])]) for x in tf.nest.flatten(tensors)]
+    return tf.cast(tf.concat(flat, 1), tf.float32)
 
 
 class Classifier:
     """The forward passes of one network. `schedule_offset` is the Schedule's `offset`."""
 
-    def __init__(self, params: Params, schedule_offset: float = 0.0) -> None:
-        self._params, self._offset = params, schedule_offset
+    def __init__(self, params: Params, schedule_offset: float = 0.0, class_weights: Sequence[float] = ()) -> None:
+        self._params, self._offset, self._class_weights = params, schedule_offset, class_weights
+        self.plans = phases.plan(params, schedule_offset)
 
     @functools.cached_property
-    def network(self) -> resnet_model.Network:
+    def network(self) -> network.Network:
         params = self._params
-        layers = Layers(params.data_format, params.precision, params.bn_momentum, params.seed, params.sync_batch_norm)
-        return resnet_model.build(params.architecture, params.num_label_classes, params.image_size, layers)
+        layers = Layers(
+            params.data_format,
+            params.precision,
+            params.bn_momentum,
+            params.seed,
+            params.sync_batch_norm,
+            params.norm_act_layer,
+        )
+        if params.backbone == backbones.RESNET:
+            regularizers = resnet_model.Regularizers(
+                params.drop_connect_rate or 0.0,
+                params.dropblock_groups,
+                params.dropblock_keep_prob or 0.9,
+                params.dropblock_size,
+            )
+            backbone = resnet_model.build(params.architecture, params.image_size, layers, regularizers)
+        else:
+            backbone = keras_backbone.build(params.backbone, params.image_size, layers)
+        return network.with_head(backbone, params.head, params.num_label_classes, params.dropout_rate or 0.0, layers)
 
     @functools.cached_property
     def _halves(self) -> tuple[tf_keras.Model, tf_keras.Model]:
         return self.network.up_to(self._params.freeze), self.network.after(self._params.freeze)
 
+    @functools.cached_property
+    def _kept_shapes(self) -> list[list[int]]:
+        return [tensor.shape[1:].as_list() for tensor in self.network.cut(self._params.freeze)]
+
+    @property
+    def kept_size(self) -> int:
+        return sum(map(math.prod, self._kept_shapes))
+
+    def _from_rows(self, rows: tf.Tensor) -> list[tf.Tensor]:
+        pieces = tf.split(rows, [math.prod(shape) for shape in self._kept_shapes], 1)
+        return [tf.reshape(piece, [-1, *shape]) for piece, shape in zip(pieces, self._kept_shapes, strict=True)]
+
     def normalized(self, features: Features) -> tf.Tensor:
+        params = self._params
         if TRANSPOSED_IMAGES in features:
             images = tf.transpose(features[TRANSPOSED_IMAGES], [3, 0, 1, 2])
         else:
             images = features[IMAGES]
-        mean, deviation = tf.constant(self._params.mean_rgb) * 255.0, tf.constant(self._params.stddev_rgb) * 255.0
-        return (tf.cast(images, tf.float32) - mean) / deviation
+        mean, deviation = tf.constant(params.mean_rgb) * 255.0, tf.constant(params.stddev_rgb) * 255.0
+        images = (tf.cast(images, tf.float32) - mean) / deviation
+        return tf.reverse(images, [3]) if params.takes_bgr else images
 
     def frozen_output(self, features: Features) -> tf.Tensor:
-        if KEPT in features:
-            return features[KEPT]
-        return tf.cast(in_inference(self._halves[0], self.normalized(features)), tf.float32)
+        return as_rows(in_inference(self._halves[0], self.normalized(features)))
 
     def infer(self, features: Features) -> tf.Tensor:
         if KEPT in features:
-            return in_inference(self._halves[1], features[KEPT])
-        return in_inference(self.network.model, self.normalized(features))
+            return in_inference(self._halves[1], self._from_rows(features[KEPT]))
+        images = self.normalized(features)
+        if not self._params.eval_flip:
+            return in_inference(self.network.model, images)
+        both = self.network.model(tf.concat([images, tf.reverse(images, [2])], 0), training=False)
+        return tf.add_n(tf.split(both, 2)) / 2
 
-    def _phase(self, first_step: int, trained: tf_keras.Model, forward: Forward) -> Phase:
-        variables = resnet_model.named_variables(trained)
-        moving = {name: self._params.bn_momentum for name, variable in variables.items() if not variable.trainable}
-        return Phase(first_step, forward, [name for name in variables if name not in moving], moving)
+    def _frozen_pass(self, features: Features) -> tf.Tensor:
+        frozen, top = self._halves
+        if KEPT in features:
+            return top(self._from_rows(features[KEPT]), training=True)
+        return top(tf.nest.flatten(in_inference(frozen, self.normalized(features))), training=True)
 
-    def _phases(self) -> list[Phase]:
-        params, model = self._params, self.network.model
-        thaw = math.inf if params.unfreeze_epoch is None else params.unfreeze_epoch * params.steps_per_epoch
-        thaw = 0 if params.freeze == "none" else max(thaw - self._offset, 0)
-        phases = []
-        if thaw > 0:
-            top = self._halves[1]
-            phases.append(self._phase(0, top, lambda features: top(self.frozen_output(features), training=True)))
-        if thaw < math.inf:
-            first_step = math.ceil(thaw - 1e-9)
-            phases.append(self._phase(first_step, model, lambda batch: model(self.normalized(batch), training=True)))
-        return phases
+    def _whole_pass(self, features: Features) -> tf.Tensor:
+        return self.network.model(self.normalized(features), training=True)
+
+    def _phase(self, first_step: int, trained: tf_keras.Model, run: Callable[[Features], tf.Tensor]) -> Phase:
+        examples = (self._params.train_steps + self._offset) * self._params.train_batch_size
+
+        def forward(features: Features) -> tf.Tensor:
+            position = features[POSITION]
+            with noise_layers.drawing_at(position, tf.minimum(tf.cast(position, tf.float32) / examples, 1.0)):
+                return run(features)
+
+        variables, trainable = layer_graph.named_variables(trained.layers), set(map(id, trained.trainable_weights))
+        moving = {
+            name: layer.momentum
+            for prefix, layer in layer_graph.leaves(trained.layers)
+            for name in (f"{prefix}/moving_mean", f"{prefix}/moving_variance")
+            if name in variables and layer.trainable
+        }
+        return Phase(first_step, forward, [name for name in variables if id(variables[name]) in trainable], moving)
 
     def model_fn(self, params: Params) -> EstimatorSpec:
-        variables = resnet_model.named_variables(self.network.model)
-        rule = optimizers.AdamW if params.optimizer == "adamw" else optimizers.Nesterov
-        peak = params.base_learning_rate * params.train_batch_size / 256
-        total_steps = params.train_steps + self._offset
+        model, parts = self.network.model, self.network.parts
+        variables = layer_graph.named_variables(model.layers)
         return EstimatorSpec(
             variables=variables,
             infer=self.infer,
-            phases=self._phases(),
-            loss=cross_entropy(params.label_smoothing),
-            train_metric=top_k_hits(1),
-            eval_metrics={"top_1_accuracy": top_k_hits(1), "top_5_accuracy": top_k_hits(5), "loss": cross_entropy(0.0)},
-            rule=rule(params.momentum, params.weight_decay),
-            decayed={name for name in variables if name.rpartition("/")[2] not in BATCH_NORM_VARIABLES},
-            learning_rate=Schedule(
-                params.lr_schedule, peak, total_steps, params.steps_per_epoch, params.warmup_epochs, self._offset
-            ),
+            phases=[
+                self._phase(plan.first_step, self._halves[1], self._frozen_pass)
+                if plan.frozen
+                else self._phase(plan.first_step, model, self._whole_pass)
+                for plan in self.plans
+            ],
+            loss=losses.for_training(params, self._class_weights),
+            train_metric=losses.top_k_hits(1),
+            eval_metrics={
+                "top_1_accuracy": losses.top_k_hits(1),
+                "top_5_accuracy": losses.top_k_hits(5),
+                "loss": losses.cross_entropy(0.0),
+            },
+            rule=optimization.rule(params),
+            decayed=optimization.decayed(params, variables),
+            learning_rate=optimization.schedule(params, self._offset),
+            rate_factors={
+                name: optimization.rate_factor(params, parts[layer.name])
+                for layer in model.layers
+                for name in layer_graph.named_variables([layer])
+            },
+            clip_norm=params.clip_gradient_norm,
+            average_decay=params.moving_average_decay,
         )

@@ -2,8 +2,10 @@
 
 import contextlib
 import importlib
+from collections.abc import Callable
+from typing import Any
 
-from resnet import model_folder, precedence, setting_checks
+from resnet import backbone_list, backbones, model_folder, precedence, setting_checks
 from resnet.common import claim, console, device_faults, files, runtime
 from resnet.common.checkpoints import CheckpointFolder
 from resnet.common.errors import UserError
@@ -11,6 +13,8 @@ from resnet.common.settings import Settings, Values
 from resnet.hardware import Hardware
 from resnet.model_folder import Saved
 from resnet.resnet_params import SCHEMA, Params
+
+ModelFn = Callable[[Any], Any]  # From an EstimatorSpec to another. That class needs TensorFlow.
 
 
 def _saved_settings(params: Params) -> Saved | None:
@@ -39,7 +43,9 @@ def _saved_settings(params: Params) -> Saved | None:
     return saved if params.trains and not params.data_dir else None
 
 
-def _run_job(given: Values, settings: Settings[Params], saved: Saved | None, hardware: Hardware) -> None:
+def _run_job(
+    given: Values, settings: Settings[Params], saved: Saved | None, hardware: Hardware, model_fn: ModelFn | None
+) -> None:
     if settings.params.trains and settings.params.train_batch_size == 1:
         runtime.avoid_onednn()
     with hardware.faults_explained(settings):
@@ -48,6 +54,7 @@ def _run_job(given: Values, settings: Settings[Params], saved: Saved | None, har
         from resnet.common import distribution
 
         prepared = job.prepare(given, settings, saved, devices)
+        prepared.user_model_fn = model_fn
         job_summary.show(prepared)
         params = prepared.params
         mode = importlib.import_module(f"resnet.mode_{'train' if params.trains else params.mode}")
@@ -57,9 +64,12 @@ def _run_job(given: Values, settings: Settings[Params], saved: Saved | None, har
         distribution.largest(devices.strategy, 0)  # A worker that left before the chief has exported would abort it.
 
 
-def run(given: Values) -> None:
+def run(given: Values, model_fn: ModelFn | None = None) -> None:
     """Runs the mode that `given`, the merged settings of one command, asks for."""
     params = SCHEMA.build(given)
+    if params.list_backbones:
+        console.info(backbone_list.text())
+        return
     runtime.show_tensorflow_messages(params.verbose)
     hardware = Hardware(params)
     is_chief = hardware.cluster.is_chief
@@ -73,6 +83,7 @@ def run(given: Values) -> None:
             stack.enter_context(claim.claimed(params.model_dir))
         saved = _saved_settings(params)
         settings = precedence.over_saved(given, saved)
+        backbones.canonical(settings.params.backbone)  # The folder may be of a backbone that a script registers.
         if setting_checks.needs_data(settings.params):
             setting_checks.check_data_dir(settings.params)
             if params.mode != "predict":
@@ -81,13 +92,13 @@ def run(given: Values) -> None:
             files.require_writable(params.export_dir, "export_dir")
         if params.model_dir and params.mode in ("eval", "predict") and is_chief:
             files.require_writable(params.model_dir, "model_dir")
-        _run_job(given, settings, saved, hardware)
+        _run_job(given, settings, saved, hardware, model_fn)
 
 
-def run_and_reconnect(given: Values) -> None:
+def run_and_reconnect(given: Values, model_fn: ModelFn | None = None) -> None:
     """As `run`, but starts the process again when a remote TPU has a passing fault."""
     try:
-        run(given)
+        run(given, model_fn)
     except device_faults.ConnectionLostError as error:
         folder = given.get("model_dir")
         device_faults.restart(error, max(CheckpointFolder(folder).steps() if folder else [], default=0))

@@ -1,11 +1,12 @@
 """Merges the sources of settings: defaults < the model folder < file < overrides < flags."""
 
 import collections
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from resnet import model_folder
+from resnet import backbones, model_folder
 from resnet.common import files, overrides, text_files, yaml_text
 from resnet.common.errors import UserError, some
 from resnet.common.settings import Scope, Settings, Values
@@ -46,6 +47,8 @@ def given_values(config_files: Sequence[str], override_texts: Sequence[str], fla
     values |= _layer(flags, "")
     if values.get("class_names"):
         values["class_names"] = _class_names(values["class_names"])
+    if values.get("backbone"):
+        values["backbone"] = backbones.canonical(values["backbone"])
     for name in ("data_dir", "model_dir", "export_dir"):
         if values.get(name) and not (name == "data_dir" and values[name] in BUILT_IN_DATA):
             values[name] = files.absolute(values[name])
@@ -55,11 +58,11 @@ def given_values(config_files: Sequence[str], override_texts: Sequence[str], fla
 
 
 def _refuse_another_network(given: Values, saved: Saved, model_dir: str) -> None:
-    before = saved.in_force
+    before = dataclasses.asdict(SCHEMA.build(saved.in_force))
     conflicts = [
         f"{name} is {before.get(name)} there, not {value}"
         for name, value in SCHEMA.within(given, Scope.MODEL).items()
-        if name != "class_names" and value is not None and value != before.get(name, value)
+        if name != "class_names" and value is not None and (value or None) != (before[name] or None)
     ]
     if given.get("class_names") and len(given["class_names"]) != before.get("num_label_classes"):
         conflicts.append(f"it has {before.get('num_label_classes')} classes, not {len(given['class_names'])}")

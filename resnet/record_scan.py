@@ -1,5 +1,6 @@
 """Reads through shards that have no manifest, to count them; and through any, to find the one at fault."""
 
+import collections
 import contextlib
 import dataclasses
 import hashlib
@@ -73,6 +74,25 @@ def check_label(path: str, label: int, layout: Layout, classes: int | None) -> N
             f"{path} has the label {label}, outside {layout.first_label} to {layout.first_label + classes - 1}. "
             "Check num_label_classes, class_names and label_offset."
         )
+
+
+def count_labels(split: Split, classes: int) -> collections.Counter[int]:
+    """The number of records with each label, counted from 0. It reads the whole split."""
+    layout, counts = split.layout, collections.Counter[int]()
+    with console.Progress("Counting each class", len(split.shards), "shards") as progress:
+        for shard in split.shards:
+            try:
+                batches = iter(shard.read().batch(128))
+                while (found := batches.get_next_as_optional()).has_value():
+                    counts.update(
+                        tf.io.parse_example(found.get_value(), layout.features())[layout.label].numpy().tolist()
+                    )
+            except tf.errors.OpError as error:
+                raise records.damaged(shard.path, error) from None
+            for label in counts:
+                check_label(shard.path, label, layout, classes)
+            progress.advance(1)
+    return collections.Counter({label - layout.first_label: count for label, count in counts.items()})
 
 
 def _find_fault(splits: Sequence[Split], classes: int, decode: bool) -> None:

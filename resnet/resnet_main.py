@@ -10,7 +10,8 @@ defaults < the model folder's saved settings < --config_file < --params_override
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 if not __package__:  # Run as a script.
     sys.path[0] = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
@@ -39,12 +40,12 @@ def read_flags(arguments: Sequence[str]) -> Values:
     return precedence.given_values(uses.get("config_file", []), uses.get("params_override", []), flags)
 
 
-def run(arguments: Sequence[str], reconnect: bool = False) -> None:
+def run(arguments: Sequence[str], reconnect: bool = False, model_fn: Callable[[Any], Any] | None = None) -> None:
     """Runs one command. `reconnect` allows replacing the whole process after a remote TPU's passing fault."""
     given = read_flags(arguments)
     from resnet import modes  # After the flags, so that --help need not wait for it.
 
-    (modes.run_and_reconnect if reconnect else modes.run)(given)
+    (modes.run_and_reconnect if reconnect else modes.run)(given, model_fn)
 
 
 def main() -> None:

@@ -1,71 +1,69 @@
-"""Builds a ResNet as one flat functional Keras model, and cuts it where layers are frozen."""
+"""Builds a ResNet's backbone."""
 
 import dataclasses
 from typing import Any
 
-import tensorflow as tf
 import tf_keras
 
+from resnet import layer_graph
 from resnet.architecture import Architecture, Block
+from resnet.network import Backbone
 from resnet.resnet_layers import Layers
 
 
 @dataclasses.dataclass(frozen=True)
-class Network:
-    """`model` takes normalised NHWC images to float32 logits. `ends` has the output of each part that can be frozen."""
+class Regularizers:
+    """Stochastic depth and DropBlock. Both grow with the stage, as in tensorflow/tpu."""
 
-    model: tf_keras.Model
-    ends: dict[str, Any]
+    drop_connect_rate: float = 0.0
+    dropblock_groups: tuple[int, ...] = ()
+    dropblock_keep_prob: float = 1.0
+    dropblock_size: int = 7
 
-    def up_to(self, part: str) -> tf_keras.Model:
-        return tf_keras.Model(self.model.input, self.ends[part])
+    def skip_rate(self, stage: int) -> float:
+        return self.drop_connect_rate * (stage + 1) / 5
 
-    def after(self, part: str) -> tf_keras.Model:
-        return tf_keras.Model(self.ends[part], self.model.output)
-
-
-def named_variables(model: tf_keras.Model) -> dict[str, tf.Variable]:
-    """Names each variable `layer/kind`, whatever scope or strategy it was made in."""
-    return {
-        f"{layer.name}/{variable.name.rpartition('/')[2].partition(':')[0]}": variable
-        for layer in model.layers
-        for variable in layer.weights
-    }
+    def dropblock_rate(self, stage: int) -> float:
+        return (1 - self.dropblock_keep_prob) / 4 ** (4 - stage) if stage in self.dropblock_groups else 0.0
 
 
-def _block(layers: Layers, x: Any, block: Block) -> Any:
-    shortcut = x
-    if block.shortcut and block.shortcut_norm:
-        shortcut = layers.norm(layers.conv(x, block.shortcut), block.shortcut_norm)
-    for conv, norm in zip(block.convs[:-1], block.norms[:-1], strict=True):
-        x = layers.norm_relu(layers.conv(x, conv), norm)
-    x = layers.norm(layers.conv(x, block.convs[-1]), block.norms[-1], starts_at_zero=True)
-    return layers.relu(layers.add(x, shortcut, f"{block.name}_add"), f"{block.name}_relu")
+def _block(layers: Layers, x: Any, block: Block, pre_activation: bool, regularizers: Regularizers) -> Any:
+    def dropblock(x: Any, place: object) -> Any:
+        rate, size = regularizers.dropblock_rate(block.stage), regularizers.dropblock_size
+        return layers.dropblock(x, rate, size, f"{block.name}_dropblock_{place}")
+
+    shortcut, inner_norms = x, block.norms[1:] if pre_activation else block.norms[:-1]
+    if pre_activation:
+        x = layers.norm_act(x, block.norms[0])
+    if block.shortcut:
+        shortcut = layers.halve(x, f"{block.name}_shortcut_pool") if block.pools_shortcut else x
+        shortcut = layers.conv(shortcut, block.shortcut)
+    if block.shortcut_norm:
+        shortcut = layers.norm(shortcut, block.shortcut_norm)
+    for number, (conv, norm) in enumerate(zip(block.convs[:-1], inner_norms, strict=True), 1):
+        x = dropblock(layers.norm_act(layers.conv(x, conv), norm), number)
+    x = layers.conv(x, block.convs[-1])
+    if not pre_activation:  # With it, no norm starts at zero: a ReLU follows each, and would pass no gradient.
+        x = dropblock(layers.norm(x, block.norms[-1], starts_at_zero=True), len(block.convs))
+    if block.excitation:
+        x = layers.excite(x, block.excitation[0], block.excitation[1], f"{block.name}_se")
+    x = layers.dropout(x, regularizers.skip_rate(block.stage), f"{block.name}_skip", whole_examples=True)
+    x = layers.add(x, dropblock(shortcut, "shortcut"), f"{block.name}_add")
+    return x if pre_activation else layers.relu(x, f"{block.name}_relu")
 
 
-def _pre_activation_block(layers: Layers, x: Any, block: Block) -> Any:
-    # No batch norm starts at zero here: each is followed by a ReLU, which would then never pass a gradient.
-    shortcut = x
-    for conv, norm in zip(block.convs, block.norms, strict=True):
-        x = layers.norm_relu(x, norm)
-        if block.shortcut and conv is block.convs[0]:
-            shortcut = layers.conv(x, block.shortcut)
-        x = layers.conv(x, conv)
-    return layers.add(x, shortcut, f"{block.name}_add")
-
-
-def build(architecture: Architecture, num_classes: int, image_size: int, layers: Layers) -> Network:
+def build(architecture: Architecture, image_size: int, layers: Layers, regularizers: Regularizers) -> Backbone:
     images = tf_keras.Input((image_size, image_size, 3), name="images")
-    x = layers.conv(layers.arrange(images), architecture.stem)
-    if not architecture.pre_activation:
-        x = layers.norm_relu(x, architecture.outer_norm)
-    ends = {"stem": layers.max_pool(x, architecture.resnet_variant == "torchvision", "stem_pool")}
-    x = ends["stem"]
+    x = layers.arrange(images)
+    for conv, norm in architecture.stem():
+        x = layers.conv(x, conv)
+        x = layers.norm_act(x, norm) if norm else x
+    if architecture.has_max_pool:
+        x = layers.max_pool(x, architecture.resnet_variant == "torchvision", "stem_pool")
+    ends = {0: x}
     for block in architecture.blocks():
-        x = (_pre_activation_block if architecture.pre_activation else _block)(layers, x, block)
-        ends[f"stage{block.stage}"] = x
-    if architecture.pre_activation:
-        x = layers.norm_relu(x, architecture.outer_norm)
-    ends["backbone"] = layers.average(x, "average_pool")
-    logits = layers.dense(ends["backbone"], num_classes, "logits")
-    return Network(tf_keras.Model(images, logits, name=f"resnet{architecture.resnet_depth}"), ends)
+        x = ends[block.stage] = _block(layers, x, block, architecture.pre_activation, regularizers)
+    if architecture.final_norm:
+        ends[4] = layers.norm_act(x, architecture.final_norm)
+    parts = {node.layer.name: part for part in sorted(ends, reverse=True) for node in layer_graph.calls([ends[part]])}
+    return Backbone(images, ends, parts)

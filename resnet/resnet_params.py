@@ -2,8 +2,10 @@
 
 import dataclasses
 
-from resnet.architecture import Architecture
+from resnet import backbones
+from resnet.architecture import BLOCKS_PER_STAGE, Architecture
 from resnet.common.settings import Schema, Scope, setting
+from resnet.head import Head
 
 COMMAND, DEVICE, DATA, MODEL, RECIPE = Scope.COMMAND, Scope.DEVICE, Scope.DATA, Scope.MODEL, Scope.RECIPE
 FAKE_DATA = ("fake", "null")
@@ -11,6 +13,10 @@ BUILT_IN_DATA = ("demo", "flowers", *FAKE_DATA)
 _NOT_YET = "Not in this release."
 _LENGTH = ("train_steps", "train_epochs", "train_batch_size")
 _TUNING = ("optimizer", "freeze", "unfreeze_epoch")
+AUGMENTATIONS = (
+    *("augment_name", "color_jitter", "random_erasing", "mixup_alpha", "cutmix_alpha", "repeated_augmentation"),
+    *("random_shift", "train_image_sizes"),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +30,12 @@ class Params:
         "", COMMAND, "The folder for checkpoints, settings, logs and results. Training resumes it."
     )
     export_dir: str = setting("", COMMAND, "Where numbered exports go. With it, training also exports when it ends.")
-    checkpoint: str = setting("latest", COMMAND, "What eval, predict and export use: latest, best or a step number.")
+    checkpoint: str = setting(
+        "latest",
+        COMMAND,
+        "What eval, predict and export use: latest, best or a step number.",
+        auto="best for a run with early stopping, else latest",
+    )
     eval_split: str = setting("validation", COMMAND, "The split to evaluate.", choices=("validation", "test"))
     eval_after_training: bool = setting(False, COMMAND, "With --mode=train, evaluate once at the end.")
     eval_timeout: float | None = setting(
@@ -44,9 +55,12 @@ class Params:
         "What to export. This release writes saved_model only.",
         choices=("saved_model", "litert", "litert_float16", "litert_int8", "onnx", "keras"),
     )
+    list_backbones: bool = setting(False, COMMAND, "List the networks with their sizes, and exit.")
     verbose: bool = setting(False, COMMAND, "Show TensorFlow's own messages.")
     export_to_tpu: bool = setting(False, COMMAND, f"Add a TPU graph to the export. {_NOT_YET}")
-    export_moving_average: bool = setting(False, COMMAND, f"Export the moving average of the weights. {_NOT_YET}")
+    export_moving_average: bool = setting(
+        False, COMMAND, "Export the moving average of the weights, which eval and predict use."
+    )
     add_warmup_requests: bool = setting(False, COMMAND, f"Add TF Serving warm-up requests to the export. {_NOT_YET}")
     model_name: str = setting("resnet", COMMAND, f"The model's name in warm-up requests. {_NOT_YET}")
     inference_batch_sizes: tuple[int, ...] = setting(
@@ -123,10 +137,11 @@ class Params:
     )
     split_seed: int = setting(0, DATA, "Decides which images of a folder are held out.", at_least=0)
 
-    backbone: str = setting("resnet", MODEL, "The family of the network.", choices=("resnet",))
-    resnet_depth: int = setting(
-        50, MODEL, "Layers. Depths above 200 are for ResNet-RS.", choices=(18, 34, 50, 101, 152, 200, 270, 350, 420)
+    backbone: str = setting(
+        backbones.RESNET, MODEL, "resnet, or a Keras Applications model such as Xception. See --list_backbones."
     )
+    resnet_depth: int = setting(50, MODEL, "Layers.", choices=tuple(BLOCKS_PER_STAGE))
+    width_multiplier: float = setting(1.0, MODEL, "Scales a ResNet's channels, in multiples of 8.", above=0, at_most=8)
     pre_activation: bool = setting(False, MODEL, "Put batch norm and ReLU before the convolutions (ResNet v2).")
     resnet_variant: str = setting(
         "tpu",
@@ -139,18 +154,41 @@ class Params:
         (), MODEL, "A list, or a file with one name a line, for records that carry none.", auto="from the data"
     )
     norm_act_layer: str = setting(
-        "bn_relu", MODEL, "This release has bn_relu only.", choices=("bn_relu", "evonorm_b0", "evonorm_s0")
+        "bn_relu",
+        MODEL,
+        "Batch norm with ReLU, or an EvoNorm, which needs pre_activation.",
+        choices=("bn_relu", "evonorm_b0", "evonorm_s0"),
     )
-    use_resnetd_stem: bool = setting(False, MODEL, f"ResNet-D's stem. {_NOT_YET}")
-    resnetd_shortcut: bool = setting(False, MODEL, f"ResNet-D's shortcut. {_NOT_YET}")
-    replace_stem_max_pool: bool = setting(False, MODEL, f"A convolution for the stem's pooling. {_NOT_YET}")
-    se_ratio: float | None = setting(None, MODEL, f"Squeeze-and-excitation. {_NOT_YET}", at_least=0, at_most=1)
+    use_resnetd_stem: bool = setting(False, MODEL, "ResNet-D's stem: three 3x3 convolutions for the 7x7 one.")
+    resnetd_shortcut: bool = setting(False, MODEL, "ResNet-D's shortcut: average pooling in place of a stride.")
+    replace_stem_max_pool: bool = setting(False, MODEL, "A 3x3 convolution with stride 2 for the stem's pooling.")
+    small_image_stem: bool = setting(False, MODEL, "A 3x3 stem with no stride and no pooling, for about 32 px.")
+    se_ratio: float | None = setting(
+        None, MODEL, "Squeeze-and-excitation in each block, with this share of its channels.", at_least=0, at_most=1
+    )
+    head_stages: tuple[int, ...] = setting(
+        (4,),
+        MODEL,
+        "The stages whose pooled output the head reads, side by side. It must have 4.",
+        at_least=1,
+        at_most=4,
+    )
+    head_pooling: str = setting(
+        "avg", MODEL, "How a feature map becomes a vector.", choices=("avg", "max", "avg_max", "flatten")
+    )
+    head_layers: tuple[str, ...] = setting(
+        (),
+        MODEL,
+        "Layers between the pooling and the logits: dense:UNITS (with ReLU), dense:UNITS:ACTIVATION, dropout:RATE, "
+        "batch_norm, layer_norm.",
+    )
 
     resnet_checkpoint: str = setting(
         "",
         RECIPE,
         "Start weights: a hub name such as timm/resnet50.a1_in1k, a safetensors file, a TF1 checkpoint or its folder, "
-        "or a model folder. Without training it serves eval, predict and export as it is.",
+        "or a model folder; for a Keras backbone, imagenet (Keras's download) or an .h5 or .keras file. "
+        "Without training it serves eval, predict and export as it is.",
     )
     seed: int = setting(0, RECIPE, "Decides the first weights, the data order and every crop.", at_least=0, below=2**31)
     train_epochs: float | None = setting(
@@ -159,14 +197,19 @@ class Params:
     train_steps: int = setting(
         112590, RECIPE, "The step at which training ends. Clears train_epochs.", auto="from train_epochs", at_least=1
     )
+    min_train_steps: int = setting(0, RECIPE, "Lengthens a run of train_epochs on few images to this.", at_least=0)
     train_batch_size: int = setting(1024, RECIPE, "Images per training step.", auto="fits the machine", at_least=1)
     optimizer: str = setting(
         "momentum",
         RECIPE,
-        "Nesterov momentum with L2, or Adam with decoupled decay.",
-        auto="adamw for fine-tuning, unless base_learning_rate or momentum is given; else momentum",
-        choices=("momentum", "adamw"),
+        "Nesterov momentum with L2, Adam with decoupled decay, or LARS or LAMB for large batches.",
+        auto="lars with enable_lars; adamw for fine-tuning, unless base_learning_rate or momentum is given; "
+        "else momentum",
+        choices=("momentum", "adamw", "lars", "lamb"),
+        follows=("enable_lars",),
     )
+    enable_lars: bool = setting(False, RECIPE, "The same as optimizer=lars.")
+    poly_rate: float = setting(0.0, RECIPE, "LARS's peak rate. 0 takes tensorflow/tpu's for the batch.", at_least=0)
     base_learning_rate: float = setting(
         0.1,
         RECIPE,
@@ -178,19 +221,57 @@ class Params:
     lr_schedule: str = setting(
         "step",
         RECIPE,
-        "After the warm-up: a tenth of the rate at 30/90, 60/90 and 80/90 of the run, or a cosine to zero.",
-        auto="step for ImageNet, else cosine",
-        choices=("step", "cosine"),
+        "After the warm-up: a tenth of the rate at 30/90, 60/90 and 80/90 of the run; a cosine; a square that ends "
+        "with the run; or lr_decay_per_epoch.",
+        auto="poly with LARS, step for ImageNet, else cosine",
+        choices=("step", "cosine", "poly", "exponential"),
+        follows=("enable_lars",),
     )
-    warmup_epochs: float | None = setting(None, RECIPE, "Length of the warm-up.", auto="5/90 of the run", at_least=0)
-    momentum: float = setting(0.9, RECIPE, "Nesterov momentum, or Adam's first beta.", at_least=0, below=1)
+    warmup_epochs: float | None = setting(
+        None, RECIPE, "Length of the warm-up.", auto="5/90 of the run; with LARS, from the batch", at_least=0
+    )
+    hold_epochs: float = setting(0.0, RECIPE, "Epochs at the peak rate after the warm-up.", at_least=0)
+    lr_decay_per_epoch: float = setting(0.8, RECIPE, "The exponential schedule's factor.", above=0, at_most=1)
+    start_learning_rate: float = setting(
+        0.0, RECIPE, "Where the warm-up starts. Not scaled with the batch.", at_least=0
+    )
+    min_learning_rate: float = setting(0.0, RECIPE, "What the decay tends to. Not scaled with the batch.", at_least=0)
+    backbone_lr_factor: float = setting(1.0, RECIPE, "The backbone's rate, as a share of the head's.", above=0)
+    layer_lr_decay: float = setting(
+        1.0, RECIPE, "Each stage's rate, and the stem's, as a share of the next stage's.", above=0, at_most=1
+    )
+    clip_gradient_norm: float = setting(
+        0.0,
+        RECIPE,
+        "Scales the gradients down to this norm. 0 leaves them.",
+        auto="1 with lamb, else 0",
+        at_least=0,
+        follows=("optimizer",),
+    )
+    momentum: float = setting(0.9, RECIPE, "Momentum, or the first beta of Adam and LAMB.", at_least=0, below=1)
     weight_decay: float = setting(
         1e-4,
         RECIPE,
-        "L2 with momentum, decoupled decay with adamw. Batch norm is spared.",
-        auto="0.0001 with momentum, 0.05 with adamw",
+        "L2 with momentum and lars, decoupled with adamw and lamb. Norms are spared; with lars and lamb, biases too.",
+        auto="0.05 with adamw, 0.02 with lamb, else 0.0001",
         at_least=0,
         follows=("optimizer",),
+    )
+    loss: str = setting(
+        "cross_entropy",
+        RECIPE,
+        "The training loss. The binary one is the mean over the classes.",
+        choices=("cross_entropy", "binary_cross_entropy"),
+    )
+    bce_target_threshold: float | None = setting(
+        None,
+        RECIPE,
+        "With the binary loss, a class with more than this share of an image is present.",
+        above=0,
+        below=1,
+    )
+    class_weights: tuple[str, ...] = setting(
+        (), RECIPE, "Each class's weight in the loss: balanced, a number for each class, or NAME:NUMBER for some."
     )
     label_smoothing: float = setting(
         0.0,
@@ -221,9 +302,9 @@ class Params:
     augment_while_frozen: bool = setting(
         True,
         RECIPE,
-        "Crop and flip at random while layers are frozen. Without it their output is computed once and kept.",
-        auto="false if freeze is stage3 or backbone",
-        follows=("freeze",),
+        "Augment while layers are frozen. Without it their output is computed once and kept.",
+        auto="false if freeze is stage3 or backbone and no further augmentation is asked for",
+        follows=("freeze", *AUGMENTATIONS),
     )
     input_pipeline: str = setting(
         "optimized",
@@ -232,6 +313,13 @@ class Params:
         choices=("basic", "optimized"),
     )
     image_size: int = setting(224, RECIPE, "Side of the network's input.", at_least=8, at_most=4096)
+    train_image_sizes: tuple[int, ...] = setting(
+        (),
+        RECIPE,
+        "Sides to train at, each for an equal part of the run. Evaluation and the export keep image_size.",
+        at_least=8,
+        at_most=4096,
+    )
     random_crop: bool = setting(True, RECIPE, "Train on random crops, not on the centre crop.")
     random_flip: bool = setting(True, RECIPE, "Mirror half of the training images.")
     min_crop_area: float = setting(
@@ -263,8 +351,11 @@ class Params:
         above=0,
         at_most=1,
     )
-    mean_rgb: tuple[float, ...] = setting((0.485, 0.456, 0.406), RECIPE, "Subtracted from pixels in 0..1.", length=3)
-    stddev_rgb: tuple[float, ...] = setting((0.229, 0.224, 0.225), RECIPE, "Divides the result.", length=3, above=0)
+    eval_flip: bool = setting(
+        False, RECIPE, "Eval, predict and the export average each image's logits with its mirror's."
+    )
+    mean_rgb: tuple[float, ...] = setting(backbones.IMAGENET_MEAN, RECIPE, "Subtracted from pixels in 0..1.", length=3)
+    stddev_rgb: tuple[float, ...] = setting(backbones.IMAGENET_STDDEV, RECIPE, "Divides the result.", length=3, above=0)
     steps_per_eval: int = setting(
         1251,
         RECIPE,
@@ -281,19 +372,61 @@ class Params:
     )
     save_checkpoints_secs: float = setting(300.0, RECIPE, "The longest time between checkpoints.", above=0)
     keep_checkpoint_max: int = setting(3, RECIPE, "Newest checkpoints kept beside the best; 0 keeps all.", at_least=0)
-    enable_lars: bool = setting(False, RECIPE, f"The LARS optimizer. {_NOT_YET}")
-    poly_rate: float = setting(0.0, RECIPE, "LARS's peak rate.", at_least=0)
-    dropblock_groups: tuple[int, ...] = setting((), RECIPE, f"Stages with DropBlock. {_NOT_YET}", at_least=1, at_most=4)
-    dropblock_keep_prob: float | None = setting(None, RECIPE, "DropBlock's final keep rate.", above=0, at_most=1)
-    dropblock_size: int = setting(7, RECIPE, "Side of a dropped block.", at_least=1)
-    augment_name: str | None = setting(
-        None, RECIPE, f"An augmentation policy. {_NOT_YET}", choices=("randaugment", "autoaugment")
+    early_stopping_patience: int | None = setting(
+        None, RECIPE, "End the run after so many evaluations in a row with no gain.", at_least=1
     )
-    randaug_magnitude: int | None = setting(None, RECIPE, "RandAugment's strength.", at_least=0)
-    randaug_num_layers: int | None = setting(None, RECIPE, "RandAugment's operations per image.", at_least=1)
-    drop_connect_rate: float | None = setting(None, RECIPE, f"Stochastic depth. {_NOT_YET}", at_least=0, below=1)
-    dropout_rate: float | None = setting(None, RECIPE, f"Dropout before the head. {_NOT_YET}", at_least=0, below=1)
-    moving_average_decay: float = setting(0.0, RECIPE, f"Averaging of the weights. {_NOT_YET}", at_least=0, below=1)
+    early_stopping_metric: str = setting(
+        "top_1_accuracy", RECIPE, "What must gain.", choices=("top_1_accuracy", "loss")
+    )
+    early_stopping_min_delta: float = setting(0.0, RECIPE, "A gain must be more than this.", at_least=0)
+    augment_name: str | None = setting(
+        None,
+        RECIPE,
+        "An augmentation policy: tensorflow/tpu's two, or timm's RandAugment (rand-mstd0.5-inc1).",
+        choices=("randaugment", "autoaugment", "randaugment_timm"),
+    )
+    randaug_magnitude: int | None = setting(None, RECIPE, "RandAugment's strength.", auto="9", at_least=0, at_most=30)
+    randaug_num_layers: int | None = setting(
+        None, RECIPE, "RandAugment's operations per image.", auto="2", at_least=1, at_most=8
+    )
+    color_jitter: tuple[float, ...] = setting(
+        (),
+        RECIPE,
+        "How far brightness, contrast and saturation vary about 1: three values, or one for all.",
+        at_least=0,
+    )
+    random_shift: int = setting(0, RECIPE, "Move each image by up to so many pixels, over black.", at_least=0)
+    random_erasing: float = setting(
+        0.0, RECIPE, "The share of images in which a rectangle becomes noise.", at_least=0, at_most=1
+    )
+    mixup_alpha: float = setting(0.0, RECIPE, "Blend pairs of images, by a draw from Beta(alpha, alpha).", at_least=0)
+    cutmix_alpha: float = setting(
+        0.0, RECIPE, "Swap a square between pairs of images. With mixup too, each gets half of the batches.", at_least=0
+    )
+    repeated_augmentation: int = setting(
+        1, RECIPE, "Use each image so many times in a row, each augmented anew. An epoch is no longer.", at_least=1
+    )
+    dropblock_groups: tuple[int, ...] = setting((), RECIPE, "Stages with DropBlock.", at_least=1, at_most=4)
+    dropblock_keep_prob: float | None = setting(
+        None,
+        RECIPE,
+        "DropBlock's keep rate in stage 4 at the end of the run. Each stage before drops a quarter as much.",
+        auto="0.9",
+        above=0,
+        at_most=1,
+    )
+    dropblock_size: int = setting(7, RECIPE, "Side of a dropped block.", at_least=1)
+    drop_connect_rate: float | None = setting(
+        None,
+        RECIPE,
+        "Stochastic depth: a block of stage N is skipped at (N + 1) / 5 of this rate.",
+        at_least=0,
+        below=1,
+    )
+    dropout_rate: float | None = setting(None, RECIPE, "Dropout just before the logits.", at_least=0, below=1)
+    moving_average_decay: float = setting(
+        0.0, RECIPE, "Keep a moving average of the weights, for eval and predict. 0 keeps none.", at_least=0, below=1
+    )
 
     @property
     def trains(self) -> bool:
@@ -309,7 +442,23 @@ class Params:
 
     @property
     def architecture(self) -> Architecture:
-        return Architecture(self.resnet_depth, self.pre_activation, self.resnet_variant)
+        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(Architecture)}
+        return Architecture(**values)
+
+    @property
+    def head(self) -> Head:
+        return Head(self.head_stages, self.head_pooling, self.head_layers)
+
+    @property
+    def takes_bgr(self) -> bool:
+        return self.backbone != backbones.RESNET and backbones.find(self.backbone).takes_bgr
+
+    @property
+    def largest_image_size(self) -> int:
+        return max((self.image_size, *self.train_image_sizes))
+
+    def describe_network(self) -> str:
+        return self.architecture.describe() if self.backbone == backbones.RESNET else self.backbone
 
     @property
     def steps_per_epoch(self) -> float:

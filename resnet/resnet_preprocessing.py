@@ -3,15 +3,12 @@
 import tensorflow as tf
 
 from resnet import image_decoding
+from resnet.image_ops import to_uint8
 from resnet.resnet_params import Params
 
 _CROP_PADDING = 32
 _ASPECT_RATIOS = (3 / 4, 4 / 3)
 _ANTIALIASED_KERNELS = {"antialiased_bicubic": "keyscubic", "antialiased_bilinear": "triangle"}
-
-
-def _to_uint8(image: tf.Tensor) -> tf.Tensor:
-    return tf.cast(tf.clip_by_value(image + 0.5, 0.0, 255.0), tf.uint8)
 
 
 def _tpu_bicubic(image: tf.Tensor, size: int) -> tf.Tensor:
@@ -54,7 +51,7 @@ def center_crop(image: tf.Tensor, params: Params) -> tf.Tensor:
             translation=tf.cast(-tf.round((scaled - size) / 2), tf.float32),
             kernel_type=_ANTIALIASED_KERNELS[params.eval_resize],
         )[0]
-    return tf.ensure_shape(_to_uint8(resized), [size, size, 3])
+    return tf.ensure_shape(to_uint8(resized), [size, size, 3])
 
 
 def random_box(shape: tf.Tensor, seed: tf.Tensor, params: Params) -> tf.Tensor:
@@ -97,7 +94,7 @@ def _optimized_crop(encoded: tf.Tensor, seed: tf.Tensor, params: Params, all_jpe
             lambda: _decode_whole_then_crop(encoded, seed, params),
         )
     if params.train_resize == "bicubic":
-        return _to_uint8(_tpu_bicubic(crop, params.image_size))
+        return to_uint8(_tpu_bicubic(crop, params.image_size))
     resized = tf.raw_ops.ResizeBilinear(images=crop[None], size=[params.image_size] * 2, half_pixel_centers=True)
     return tf.cast(tf.squeeze(resized, 0), tf.uint8)  # Bilinear stays in range, and half a level of bias is harmless.
 

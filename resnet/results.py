@@ -19,6 +19,7 @@ class Results:
         self._params = job.params
         self._writes = bool(job.params.model_dir) and job.devices.is_chief
         self._log = RunLog(job.params.model_dir, (*_TRAIN_COLUMNS, *_EVAL_COLUMNS))
+        self._evaluations: list[Row] = []
         self._training_events = EventLog(job.params.model_dir)
         folder = "eval" if job.params.eval_split == "validation" else "eval_test"
         self._eval_events = EventLog(files.join(job.params.model_dir, folder))
@@ -26,7 +27,13 @@ class Results:
     def rewind(self, step: int) -> list[int]:
         """Drops the rows after `step`, and returns the steps at which this split was evaluated."""
         rows = self._log.rewind(step) if self._writes else []
-        return [row["step"] for row in rows if row.get("split") == self._params.eval_split]
+        self._evaluations = [row for row in rows if row.get("split") == self._params.eval_split]
+        return [row["step"] for row in self._evaluations]
+
+    def history(self, metric: str) -> dict[int, float]:
+        """Each step's first evaluation, which is the run's own. Only the chief has them."""
+        column = "eval_loss" if metric == "loss" else metric
+        return {row["step"]: row[column] for row in reversed(self._evaluations)}
 
     def add_training_row(self, row: Row) -> None:
         if self._writes:
@@ -47,6 +54,7 @@ class Results:
         text_files.write_json(files.join(params.model_dir, "eval_results.json"), FORMAT_VERSION, results)
         row: Row = {"step": step, **{"eval_loss" if name == "loss" else name: value for name, value in metrics.items()}}
         self._log.add(row | {"split": params.eval_split})
+        self._evaluations.append(row)
         self._eval_events.add(step, metrics)
         self.flush()
 

@@ -1,37 +1,53 @@
 """Refuses commands that cannot work, and says which of the user's settings have no effect."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 
-from resnet.architecture import BLOCKS_PER_STAGE
+from resnet import backbones, head
+from resnet.architecture import Architecture
 from resnet.common import console, files
 from resnet.common.errors import UserError, did_you_mean
 from resnet.common.settings import Scope, Values
-from resnet.resnet_params import BUILT_IN_DATA, SCHEMA, Params
+from resnet.resnet_params import AUGMENTATIONS, BUILT_IN_DATA, SCHEMA, Params
 
-# Going on without one of these would train or export something other than what was asked for.
-_UNSUPPORTED = (
-    *("use_resnetd_stem", "resnetd_shortcut", "replace_stem_max_pool", "se_ratio", "enable_lars", "dropblock_groups"),
-    *("augment_name", "drop_connect_rate", "dropout_rate", "moving_average_decay", "export_moving_average"),
-)
 _NOT_BUILT = (
     *("export_to_tpu", "add_warmup_requests", "model_name", "inference_batch_sizes"),
     *("profile_every_n_steps", "tpu_profile_duration"),
 )
-_FOR_INFERENCE_TOO = ("resnet_checkpoint", "image_size", "eval_resize", "eval_crop_fraction", "mean_rgb", "stddev_rgb")
+_FOR_INFERENCE_TOO = (
+    *("resnet_checkpoint", "image_size", "eval_resize", "eval_crop_fraction", "eval_flip", "mean_rgb", "stddev_rgb"),
+    "moving_average_decay",
+)
 _RANDOM_CROP = ("min_crop_area", "train_resize", "fast_jpeg_decode")
+_DROPBLOCK = ("dropblock_keep_prob", "dropblock_size")
+_EARLY_STOPPING = ("early_stopping_metric", "early_stopping_min_delta")
 
 
 def refuse_unsupported(params: Params) -> None:
-    names = [name for name in _UNSUPPORTED if getattr(params, name)]
-    names += [f"export_formats={name}" for name in params.export_formats if name != "saved_model"]
-    if params.resnet_depth not in BLOCKS_PER_STAGE:
-        names.append(f"resnet_depth={params.resnet_depth}")
-    if params.norm_act_layer != "bn_relu":
-        names.append(f"norm_act_layer={params.norm_act_layer}")
-    if names:
-        raise UserError(
-            f"This release does not support {', '.join(names)}. Unset them, as in --{names[0].split('=')[0]}=null."
-        )
+    """Refuses values that cannot work whatever the other settings are."""
+    if formats := [name for name in params.export_formats if name != "saved_model"]:
+        raise UserError(f"This release does not support export_formats={','.join(formats)}. It writes saved_model.")
+    for text in params.head_layers:
+        head.parse_layer(text)
+    if 4 not in params.head_stages or len(set(params.head_stages)) < len(params.head_stages):
+        raise UserError("head_stages must have 4, the last stage, and no stage twice.")
+    if len(params.color_jitter) not in (0, 1, 3):
+        raise UserError("color_jitter needs one value, or three: brightness, contrast and saturation.")
+
+
+def refuse_conflicts(params: Params, given: Values) -> None:
+    """Refuses settings that do not go together, once the model folder and the start weights have had their say."""
+    if params.backbone == backbones.RESNET:
+        if params.norm_act_layer != "bn_relu" and not params.pre_activation:
+            raise UserError(f"norm_act_layer={params.norm_act_layer} needs --pre_activation.")
+    elif min((params.image_size, *params.train_image_sizes)) < (least := backbones.find(params.backbone).least_size):
+        raise UserError(f"{params.backbone} needs images of {least} px or more. Raise image_size or train_image_sizes.")
+    if params.head_pooling == "flatten" and set(params.train_image_sizes) - {params.image_size}:
+        raise UserError("head_pooling=flatten ties the network to one size, so it cannot go with train_image_sizes.")
+    if params.enable_lars and given.get("optimizer", "lars") != "lars":
+        raise UserError(f"enable_lars conflicts with optimizer={params.optimizer}. Drop one.")
+    if params.trains and params.exports and params.export_moving_average and not params.moving_average_decay:
+        raise UserError("export_moving_average needs a moving_average_decay above 0, such as 0.9999.")
 
 
 def check_command(params: Params) -> None:
@@ -92,11 +108,11 @@ def _for_other_modes(params: Params) -> Iterator[str]:
             params.mode != "export",
             ("eval_batch_size", "num_parallel_calls", "precision", "data_format", "tpu", "jit_compile"),
         ),
-        (params.exports, ("export_dir", "export_formats")),
+        (params.exports, ("export_dir", "export_formats", "export_moving_average")),
         (params.exports or not params.trains, ("checkpoint",)),
         (params.mode == "train", ("eval_after_training",)),
         (params.mode == "eval", ("eval_timeout",)),
-        (params.mode == "train_and_eval", ("steps_per_eval",)),
+        (params.mode == "train_and_eval", ("steps_per_eval", "early_stopping_patience", *_EARLY_STOPPING)),
         (params.mode == "predict", ("predict_input", "predict_top_k", "predict_batch_size", "num_test_images")),
     ):
         yield from () if applies else names
@@ -107,15 +123,42 @@ def _without_effect(params: Params, unused_by_data: Sequence[str]) -> Iterator[t
     yield ("eval_master",), "here, as in tensorflow/tpu"
     yield list(_for_other_modes(params)), f"with --mode={params.mode}"
     yield unused_by_data, "on this data"
-    yield ("poly_rate",), "without enable_lars"
-    yield ("dropblock_keep_prob", "dropblock_size"), "without dropblock_groups"
-    yield ("randaug_magnitude", "randaug_num_layers"), "without augment_name"
+    if params.backbone != backbones.RESNET:
+        shape = (field.name for field in dataclasses.fields(Architecture))
+        yield (*shape, "drop_connect_rate", "dropblock_groups", *_DROPBLOCK), f"with backbone={params.backbone}"
+    elif params.norm_act_layer == "evonorm_s0" and "batch_norm" not in params.head_layers:
+        yield ("bn_momentum", "sync_batch_norm", "bn_refresh_batches"), "with evonorm_s0"
+    if params.optimizer == "lars":
+        yield ("base_learning_rate",), "with LARS, whose peak rate is poly_rate"
+    else:
+        yield ("poly_rate",), "without enable_lars"
+    if params.lr_schedule != "exponential":
+        yield (
+            ("lr_decay_per_epoch", *["hold_epochs"] * (params.lr_schedule == "step")),
+            f"with lr_schedule={params.lr_schedule}",
+        )
+    if params.warmup_epochs == 0:
+        yield ("start_learning_rate",), "without a warm-up"
+    if params.train_epochs is None:
+        yield ("min_train_steps",), "with train_steps"
+    if params.loss != "binary_cross_entropy":
+        yield ("bce_target_threshold",), "without loss=binary_cross_entropy"
+    if not params.early_stopping_patience:
+        yield _EARLY_STOPPING, "without early_stopping_patience"
+    if not params.dropblock_groups:
+        yield _DROPBLOCK, "without dropblock_groups"
+    if params.augment_name in (None, "autoaugment"):
+        yield ("randaug_magnitude", "randaug_num_layers"), "without augment_name=randaugment"
+    if params.freeze == "backbone" and params.unfreeze_epoch is None:
+        inner = ("backbone_lr_factor", "layer_lr_decay", "drop_connect_rate", "dropblock_groups", *_DROPBLOCK)
+        yield inner, "with freeze=backbone"
     if not params.use_tpu:
         yield ("tpu_zone", "gcp_project"), "without a TPU"
     if params.freeze == "none":
         yield ("unfreeze_epoch", "augment_while_frozen"), "with freeze=none"
     elif not params.augment_while_frozen and params.unfreeze_epoch is None:
-        yield ("random_crop", "random_flip", *_RANDOM_CROP), "while layers are frozen, unless --augment_while_frozen"
+        names = ("random_crop", "random_flip", *_RANDOM_CROP, *AUGMENTATIONS)
+        yield names, "while layers are frozen, unless --augment_while_frozen"
     if not params.random_crop:
         yield _RANDOM_CROP, "without random_crop"
     if params.input_pipeline == "basic":

@@ -1,25 +1,33 @@
-"""Weights to start from, with the architecture, preprocessing and class names that belong to them."""
+"""Weights to start from, with the network, preprocessing and class names that belong to them."""
 
 import dataclasses
-import itertools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
-from resnet import class_names
-from resnet.architecture import BLOCKS_PER_STAGE, Architecture
+from resnet import backbones, class_names
+from resnet.architecture import Architecture
 from resnet.common.checkpoints import Arrays
 from resnet.common.errors import UserError, some
 from resnet.common.settings import Values
+from resnet.head import Head
 
 
 @dataclasses.dataclass(frozen=True)
 class StartWeights:
-    """`arrays` are named as our variables. `class_names` is empty where they are not known."""
+    """`arrays` are named as our variables. `class_names` is empty where they are not known.
+
+    `offers_head` makes `head` the default of a run. `guessed` names the fields of `architecture` that the file could
+    not show, and that the user may therefore set.
+    """
 
     source: str
-    architecture: Architecture
+    architecture: Architecture | None
     preprocessing: Values
     arrays: Arrays
     class_names: tuple[str, ...] = ()
+    backbone: str = backbones.RESNET
+    head: Head = dataclasses.field(default_factory=Head)
+    offers_head: bool = True
+    guessed: tuple[str, ...] = ()
 
     @property
     def num_classes(self) -> int:
@@ -32,12 +40,14 @@ def default_class_names(arrays: Arrays) -> tuple[str, ...]:
 
 
 def identify(
-    source: str, found: Collection[str], variant: str, names_for: Callable[[Architecture], Mapping[str, str]]
+    source: str,
+    found: Collection[str],
+    candidates: Iterable[Architecture],
+    names_for: Callable[[Architecture], Mapping[str, str]],
 ) -> tuple[Architecture, Mapping[str, str]]:
-    """Returns the architecture whose variables are exactly those `found`, and the map from our names to theirs."""
+    """Returns the candidate whose variables are exactly those `found`, and the map from our names to theirs."""
     mismatches = []
-    for depth, pre_activation in itertools.product(BLOCKS_PER_STAGE, (False, True) if variant == "tpu" else (False,)):
-        architecture = Architecture(depth, pre_activation, variant)
+    for architecture in candidates:
         names = {
             ours: theirs for ours, theirs in names_for(architecture).items() if theirs in found or "logits" not in ours
         }
@@ -46,17 +56,16 @@ def identify(
         mismatches.append(sorted(mismatch))
     nearest = min(mismatches, key=len)
     raise UserError(
-        f"{source} is not a ResNet-18, 34, 50, 101, 152 or 200 that this release can read. "
+        f"{source} is not a ResNet that this release can read. "
         f"Beside the nearest one, these variables are missing or extra: {some(nearest)}."
     )
 
 
-def check_shapes(weights: StartWeights) -> StartWeights:
-    expected = weights.architecture.variable_shapes(weights.num_classes)
-    for name, array in weights.arrays.items():
+def check_shapes(source: str, architecture: Architecture, arrays: Arrays) -> None:
+    expected = architecture.variable_shapes(len(arrays.get("logits/bias", ())))
+    for name, array in arrays.items():
         if array.shape != expected[name]:
             raise UserError(
-                f"{weights.source} is not a plain ResNet-{weights.architecture.resnet_depth}: "
+                f"{source} is not a plain {architecture.describe()}: "
                 f"{name} has the shape {array.shape}, not {expected[name]}."
             )
-    return weights

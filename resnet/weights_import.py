@@ -4,11 +4,12 @@ import logging
 import os
 import re
 
-from resnet import model_folder, weights_tf1, weights_torch
-from resnet.common import console, files
+from resnet import backbones, model_folder, weights_keras, weights_tf1, weights_torch
+from resnet.common import checkpoints, console, files
 from resnet.common.checkpoints import CheckpointFolder
 from resnet.common.errors import UserError
-from resnet.resnet_params import SCHEMA
+from resnet.common.settings import Values
+from resnet.resnet_params import SCHEMA, Params
 from resnet.start_weights import StartWeights
 
 _HUB_NAME = re.compile(r"(?:hf[-_]hub:)?(\w[\w.-]*/\w[\w.-]*)")
@@ -22,11 +23,27 @@ def _from_model_folder(folder: str, name: str) -> StartWeights:
     if saved is None or checkpoint is None:
         raise UserError(f"resnet_checkpoint {folder} lacks a checkpoint or its {model_folder.FILE_NAME}.")
     params = SCHEMA.build(saved.in_force)
-    arrays = {name: checkpoint.arrays[name] for name in params.architecture.variable_shapes(params.num_label_classes)}
     preprocessing = {name: getattr(params, name) for name in _PREPROCESSING if getattr(params, name) is not None}
     return StartWeights(
-        f"{folder} (step {checkpoint.step})", params.architecture, preprocessing, arrays, params.class_names
+        f"{folder} (step {checkpoint.step})",
+        params.architecture if params.backbone == backbones.RESNET else None,
+        preprocessing,
+        checkpoints.model_weights(checkpoint.arrays, averaged=True),
+        params.class_names,
+        backbones.canonical(params.backbone),
+        params.head,
     )
+
+
+def _from_keras(name: str, params: Params, image_size: int | None) -> StartWeights:
+    if params.backbone == backbones.RESNET or backbones.is_registered(params.backbone):
+        raise UserError(
+            f"resnet_checkpoint {name} means Keras's weights, so --backbone must name their model, as in "
+            "--backbone=Xception. For our ResNets, give a hub name such as timm/resnet50.a1_in1k."
+        )
+    if name != weights_keras.DOWNLOAD and not files.exists(files.absolute(name)):
+        raise UserError(f"resnet_checkpoint {name} does not exist.")
+    return weights_keras.read(name, params.backbone, image_size, params.trains)
 
 
 def _download(name: str) -> str:
@@ -54,9 +71,14 @@ def _download(name: str) -> str:
     return str(path)
 
 
-def load(name: str, checkpoint: str = "latest") -> StartWeights:
-    """`checkpoint` chooses among those of one of our model folders."""
-    path = files.absolute(name)
+def load(name: str, checkpoint: str = "latest", given: Values | None = None) -> StartWeights:
+    """`checkpoint` chooses among those of one of our model folders. Keras's files need the `given` settings."""
+    path, given = files.absolute(name), given or {}
+    params = SCHEMA.build(given)
+    # A folder of that name may be the data, so it counts only where Keras's download cannot be meant.
+    is_download = name == weights_keras.DOWNLOAD and (params.backbone != backbones.RESNET or not files.exists(path))
+    if is_download or name.lower().endswith(weights_keras.EXTENSIONS):
+        return _from_keras(name, params, given.get("image_size"))
     ours = _OUR_CHECKPOINT.fullmatch(files.basename(path))
     if ours and int(ours.group(1)) in CheckpointFolder(files.dirname(path)).steps():
         return _from_model_folder(files.dirname(path), ours.group(1))

@@ -1,17 +1,20 @@
 """Reads the TF1 checkpoints of tensorflow/tpu."""
 
+import itertools
 import re
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from resnet import start_weights
-from resnet.architecture import BATCH_NORM_VARIABLES, Architecture
+from resnet.architecture import BLOCKS_PER_STAGE, NORM_VARIABLES, Architecture
 from resnet.common import files, runtime
 from resnet.common.errors import UserError
 from resnet.start_weights import StartWeights
 
 _FILE_ENDING = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
-_VARIABLE = re.compile(r"(?:.*/)?([^/]+/(?:kernel|bias|gamma|beta|moving_mean|moving_variance))")
+_VARIABLE = re.compile(r"(?:.*/)?([^/]+/(?:kernel|bias|gamma|beta|v|moving_mean|moving_variance))")
+_AVERAGE = "/ExponentialMovingAverage"
 _PREPROCESSING = {"eval_resize": "bicubic"}
 
 
@@ -33,24 +36,52 @@ def variable_names(architecture: Architecture) -> dict[str, str]:
     def numbered(kind: str, index: int) -> str:
         return f"{kind}_{index}" if index else kind
 
-    names = {f"{conv.name}/kernel": f"{numbered('conv2d', i)}/kernel" for i, conv in enumerate(architecture.convs())}
+    names: dict[str, str] = {}
+    for index, conv in enumerate(architecture.convs()):
+        kinds: Sequence[str] = ("kernel", "bias") if conv.has_bias else ("kernel",)
+        names |= {f"{conv.name}/{kind}": f"{numbered('conv2d', index)}/{kind}" for kind in kinds}
+    kinds = NORM_VARIABLES[architecture.norm_act_layer]
     for index, norm in enumerate(architecture.norms()):
-        layer = numbered("batch_normalization", index)
-        names |= {f"{norm.name}/{kind}": f"{layer}/{kind}" for kind in BATCH_NORM_VARIABLES}
+        layer = numbered("batch_normalization" if architecture.norm_act_layer == "bn_relu" else "evonorm", index)
+        names |= {f"{norm.name}/{kind}": f"{layer}/{kind}" for kind in kinds}
     return names | {"logits/kernel": "dense/kernel", "logits/bias": "dense/bias"}
 
 
+def _candidates(shapes: Mapping[str, Sequence[int]]) -> Iterator[Architecture]:
+    """ResNet-D's shortcut has the same variables as the plain one. It is taken to come with ResNet-D's stem."""
+    norm = "bn_relu"
+    if "evonorm/v" in shapes:
+        norm = "evonorm_b0" if "evonorm/moving_variance" in shapes else "evonorm_s0"
+    resnet_d = shapes.get("conv2d/kernel", [7])[0] == 3
+    # Only squeeze-and-excitation has biases. Its widest layers give the ratio most exactly.
+    biased = (name.removesuffix("bias") for name in shapes if name.startswith("conv2d") and name.endswith("bias"))
+    gates = [shapes[f"{layer}kernel"] for layer in biased if f"{layer}kernel" in shapes]
+    se_ratio = None
+    if gates:
+        widest = max(gates, key=max)[2:]
+        se_ratio = min(widest) / max(widest)
+    depths = [depth for depth in BLOCKS_PER_STAGE if (depth >= 50) == any(2048 in shape for shape in shapes.values())]
+    for depth, pre_activation, replaces_pool in itertools.product(depths, (False, True), (False, True)):
+        yield Architecture(depth, pre_activation, "tpu", norm, resnet_d, resnet_d, replaces_pool, se_ratio)
+
+
 def read(prefix: str) -> StartWeights:
+    """Takes the moving averages where every variable has one, since tensorflow/tpu evaluates those."""
     tf = runtime.tensorflow()
     try:
         reader = tf.train.load_checkpoint(prefix)
-        matches = map(_VARIABLE.fullmatch, reader.get_variable_to_shape_map())  # Leaves out slots and averages.
-        stored = {match.group(1): match.group() for match in matches if match}
-        architecture, names = start_weights.identify(prefix, stored, "tpu", variable_names)
-        arrays = {ours: reader.get_tensor(stored[theirs]).astype(np.float32) for ours, theirs in names.items()}
+        shapes = reader.get_variable_to_shape_map()
+        stored = {match.group(1): match.group() for match in map(_VARIABLE.fullmatch, shapes) if match}
+        candidates = _candidates({name: shapes[key] for name, key in stored.items()})
+        architecture, names = start_weights.identify(prefix, stored, candidates, variable_names)
+        suffix = _AVERAGE if all(key + _AVERAGE in shapes for key in stored.values()) else ""
+        arrays = {ours: reader.get_tensor(stored[theirs] + suffix).astype(np.float32) for ours, theirs in names.items()}
     except (tf.errors.OpError, ValueError, IndexError) as error:
         raise UserError(f"Cannot read the checkpoint {prefix}: {str(error).splitlines()[0]}") from None
+    arrays |= {ours: arrays[ours].ravel() for ours, theirs in names.items() if theirs.startswith("evonorm")}
     if len(arrays.get("logits/bias", ())) == 1001:  # Early checkpoints keep class 0 for the background.
         arrays |= {name: arrays[name][..., 1:] for name in ("logits/kernel", "logits/bias")}
-    weights = StartWeights(prefix, architecture, _PREPROCESSING, arrays, start_weights.default_class_names(arrays))
-    return start_weights.check_shapes(weights)
+    start_weights.check_shapes(prefix, architecture, arrays)
+    source, classes = prefix + (" (moving averages)" if suffix else ""), start_weights.default_class_names(arrays)
+    guessed = ("resnetd_shortcut", "se_ratio") if architecture.se_ratio else ("resnetd_shortcut",)
+    return StartWeights(source, architecture, _PREPROCESSING, arrays, classes, guessed=guessed)

@@ -9,7 +9,7 @@ import numpy as np
 import safetensors
 
 from resnet import start_weights
-from resnet.architecture import Architecture
+from resnet.architecture import BLOCKS_PER_STAGE, Architecture
 from resnet.common import files
 from resnet.common.errors import UserError
 from resnet.common.settings import Values
@@ -95,7 +95,8 @@ def _preprocessing(path: str, config: dict[str, Any]) -> Values:
 def read(path: str, source: str) -> StartWeights:
     """`source` is what the user called the weights."""
     tensors, config = _tensors(path, source), _json_beside(path, "config.json")
-    architecture, names = start_weights.identify(source, tensors, "torchvision", variable_names)
+    candidates = (Architecture(depth, resnet_variant="torchvision") for depth in BLOCKS_PER_STAGE)
+    architecture, names = start_weights.identify(source, tensors, candidates, variable_names)
     order = {4: (2, 3, 1, 0), 2: (1, 0)}  # PyTorch keeps output channels first.
     arrays = {
         ours: np.ascontiguousarray(tensors[theirs].transpose(order.get(tensors[theirs].ndim)), np.float32)
@@ -106,4 +107,5 @@ def read(path: str, source: str) -> StartWeights:
     )
     known = tuple(map(str, labels)) if len(set(map(str, labels))) == len(arrays.get("logits/bias", ())) else ()
     classes = start_weights.default_class_names(arrays) or known
-    return start_weights.check_shapes(StartWeights(source, architecture, _preprocessing(path, config), arrays, classes))
+    start_weights.check_shapes(source, architecture, arrays)
+    return StartWeights(source, architecture, _preprocessing(path, config), arrays, classes)

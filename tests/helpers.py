@@ -21,6 +21,11 @@ ROOT = Path(__file__).parent.parent
 MAIN = ROOT / "resnet" / "resnet_main.py"
 COLOURS = {"blue": (30, 30, 210), "green": (30, 210, 30), "red": (210, 30, 30)}
 TINY = {"resnet_depth": 18, "image_size": 16, "train_batch_size": 8, "bn_refresh_batches": 4}
+TINIEST = TINY | {"resnet_depth": 10, "width_multiplier": 0.125}
+EVERY_METHOD = {"se_ratio": 0.25, "dropout_rate": 0.2, "drop_connect_rate": 0.2, "dropblock_groups": "3,4"}
+EVERY_METHOD |= {"augment_name": "randaugment", "color_jitter": 0.2, "random_erasing": 0.5, "random_shift": 1}
+EVERY_METHOD |= {"mixup_alpha": 0.2, "cutmix_alpha": 1, "repeated_augmentation": 3, "class_weights": "balanced"}
+EVERY_METHOD |= {"optimizer": "lamb", "moving_average_decay": 0.9, "loss": "binary_cross_entropy"}
 
 
 def unavailable(reason):
@@ -85,6 +90,10 @@ def train(data_dir, model_dir, **values):
     run(**{**TINY, "data_dir": data_dir, "model_dir": model_dir, **values})
 
 
+def train_tiniest(data_dir, model_dir, **values):
+    train(data_dir, model_dir, **TINIEST | values)
+
+
 def convert(source, target, **values):
     imagenet_to_gcs.run(flags(raw_data_dir=source, local_scratch_dir=target, **values))
     return read_json(target / "manifest.json")
@@ -121,5 +130,5 @@ def weights(model_dir, name="latest"):
 
 def changed(before, after):
     """The names of the model's variables that differ."""
-    names = (name for name in before if name in after and not name.startswith("optimizer/"))
+    names = (name for name in before if name in after and not name.startswith(("optimizer/", "average/")))
     return {name for name in names if not np.array_equal(before[name], after[name])}

@@ -10,6 +10,7 @@ from tests.helpers import read_json
 
 TPU = read_json(Path(__file__).parent / "reference" / "tensorflow_tpu.json")
 TIMM = read_json(Path(__file__).parent / "reference" / "timm.json")
+TIMM_METHODS = read_json(Path(__file__).parent / "reference" / "timm_methods.json")
 IMAGES = np.random.RandomState(0).randint(0, 256, (8, 64, 64, 3)).astype(np.uint8)
 
 

@@ -58,6 +58,15 @@ def test_two_logical_devices_match_one_and_their_checkpoint_moves_on(one_device,
     assert int(weights(tmp_path)["optimizer/updates"]) == 7
 
 
+def test_two_replicas_match_one_with_evonorm_lamb_and_a_weight_average(photos, tmp_path):
+    values = SYNCED | helpers.TINIEST | {"data_dir": photos, "pre_activation": True, "norm_act_layer": "evonorm_b0"}
+    values |= {"optimizer": "lamb", "moving_average_decay": 0.9, "bn_refresh_batches": 0, "train_steps": 3}
+    helpers.run(model_dir=tmp_path / "one", **values)
+    with trainer(model_dir=tmp_path / "two", logical_devices=2, **values) as process:
+        finish(process)
+    assert_matches(tmp_path / "two", tmp_path / "one")
+
+
 def test_two_replicas_fine_tune_accumulate_and_predict(trained, photos, tmp_path):
     values = {"data_dir": photos, "resnet_checkpoint": trained, "freeze": "backbone", "train_batch_size": 8}
     values |= {"train_steps": 4, "steps_per_eval": 2, "log_step_count_steps": 1}

@@ -5,8 +5,9 @@ import pytest
 import safetensors.numpy
 
 from resnet import class_names, derivation, resnet_preprocessing, weights_import, weights_torch
-from resnet.architecture import HEAD_VARIABLES, Architecture
+from resnet.architecture import Architecture
 from resnet.common.errors import UserError
+from resnet.head import LOGITS_VARIABLES
 from resnet.model_fn import Classifier
 from resnet.resnet_params import Params
 from tests import helpers, reference_data
@@ -51,7 +52,7 @@ def test_kept_features_cost_one_pass_and_change_nothing(trained, two_classes, tm
     assert len(prepared) == 32 + 4
     run(model_dir=tmp_path / "plain", train_steps=20, steps_per_eval=10, cache_memory_mb=0, **values)
     assert len(prepared) > 36 + 20 * 8
-    assert changed(weights(trained), weights(tmp_path / "kept")) == set(HEAD_VARIABLES)
+    assert changed(weights(trained), weights(tmp_path / "kept")) == set(LOGITS_VARIABLES)
     np.testing.assert_allclose(*(weights(tmp_path / name)["logits/kernel"] for name in ("kept", "plain")), atol=1e-3)
 
 
@@ -60,7 +61,7 @@ def test_frozen_layers_stay_until_they_are_unfrozen_and_the_run_resumes(trained,
     values = {"freeze": "backbone", "unfreeze_epoch": 1, "train_batch_size": 16, "bn_refresh_batches": 2}
     run(data_dir=photos, model_dir=folder, resnet_checkpoint=trained, mode="train", train_steps=2, **values)
     run(model_dir=folder, train_steps=5, steps_per_eval=3)
-    assert changed(start, weights(folder, 3)) == set(HEAD_VARIABLES)
+    assert changed(start, weights(folder, 3)) == set(LOGITS_VARIABLES)
     assert changed(start, weights(folder, 5)) == {name for name in start if not name.startswith("optimizer/")}
 
 

@@ -19,14 +19,15 @@ LAYOUT = Layout("image", "class")
 quick = settings(max_examples=12)
 
 
-def numbered_stream(sizes, context, count, seed=0, parallel=False, shard_bytes=1000):
+def numbered_stream(sizes, context, count, seed=0, parallel=False, shard_bytes=1000, repeats=1):
     """The (position, example) pairs of one host, with each example standing as its own number."""
     shards = [Shard(str(sum(sizes[:index])), shard_bytes, size) for index, size in enumerate(sizes)]
 
     def read(shard):
         return tf.data.Dataset.range(int(shard.path), int(shard.path) + shard.records)
 
-    stream = data_order.training_stream(Split("train", shards, LAYOUT, sum(sizes)), read, seed, context, parallel)
+    split = Split("train", shards, LAYOUT, sum(sizes))
+    stream = data_order.training_stream(split, read, seed, context, parallel, repeats)
     return [(int(position), int(example)) for position, example in stream.take(count).as_numpy_iterator()]
 
 
@@ -38,6 +39,14 @@ def test_each_epoch_has_every_example_once_and_any_position_resumes(sizes, start
     for epoch in (whole[:total], whole[total : 2 * total]):
         assert sorted(example for _, example in epoch) == list(range(total))
     assert numbered_stream(sizes, InputContext(4, examples_seen=start), 2 * total, seed, parallel=True) == whole[start:]
+
+
+@quick
+@given(st.integers(2, 4), st.integers(0, 40))
+def test_repeated_augmentation_repeats_each_example_under_new_positions(repeats, start):
+    plain = [example for _, example in numbered_stream([4, 5], InputContext(4), 60)]
+    expected = list(enumerate(np.repeat(plain, repeats).tolist()))[start : start + 20]
+    assert numbered_stream([4, 5], InputContext(4, examples_seen=start), 20, repeats=repeats) == expected
 
 
 def test_epochs_and_seeds_differ():

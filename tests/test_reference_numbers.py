@@ -7,14 +7,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from resnet import resnet_model, weights_import, weights_tf1
-from resnet.architecture import BLOCKS_PER_STAGE, Architecture
+from resnet import weights_import, weights_tf1
+from resnet.architecture import Architecture
 from resnet.common import runtime
 from resnet.common.estimator import Estimator
 from resnet.common.specs import RunConfig
 from resnet.common.training import Hook
-from resnet.model_fn import IMAGES, Classifier
-from resnet.resnet_layers import Layers
+from resnet.model_fn import IMAGES, POSITION, Classifier
 from resnet.resnet_params import SCHEMA, Params
 from tests import reference_data
 from tests.reference_data import TPU
@@ -48,7 +47,7 @@ class Losses(Hook):
         self.values.append(stretch.sums.loss)
 
 
-@pytest.mark.parametrize("depth", BLOCKS_PER_STAGE)
+@pytest.mark.parametrize("depth", [int(depth) for depth in TPU["trainable_parameters_1000_classes"]])
 def test_parameter_counts(depth):
     shapes = Architecture(depth).variable_shapes(1000)
     count = sum(math.prod(shape) for name, shape in shapes.items() if "moving" not in name)
@@ -56,14 +55,14 @@ def test_parameter_counts(depth):
 
 
 def test_a_built_network_has_the_described_variables_and_its_blocks_start_as_shortcuts():
-    architecture = Architecture(101)
-    variables = resnet_model.named_variables(resnet_model.build(architecture, 7, 32, Layers()).model)
+    params = small(resnet_depth=101, width_multiplier=0.25, se_ratio=0.25, use_resnetd_stem=True, num_label_classes=7)
+    architecture, variables = params.architecture, Classifier(params).model_fn(params).variables
     assert {name: tuple(variable.shape) for name, variable in variables.items()} == architecture.variable_shapes(7)
     zero = {name for name, variable in variables.items() if name.endswith("gamma") and not variable.numpy().any()}
     assert zero == {f"{block.name}_bn3/gamma" for block in architecture.blocks()}
 
 
-@pytest.mark.parametrize("network", ["resnet18", "resnet34", "resnet50", "resnet18_preact", "resnet50_preact"])
+@pytest.mark.parametrize("network", TPU["networks"])
 def test_logits_from_a_tf1_checkpoint(network, tmp_path):
     reference_data.write_tf1_checkpoint(tmp_path, reference_data.tf1_arrays(network))
     weights = weights_import.load(str(tmp_path))
@@ -86,11 +85,18 @@ def test_logits_in_other_layouts_and_precisions(values, tolerance):
     assert logits_error(estimator, "resnet18") < tolerance
 
 
+def test_a_tf1_checkpoint_with_every_average_gives_the_averages(tmp_path):
+    arrays = reference_data.tf1_arrays("resnet18")
+    averages = {f"{name}/ExponentialMovingAverage": array + 9 for name, array in arrays.items()}
+    weights = weights_import.load(reference_data.write_tf1_checkpoint(tmp_path, arrays | averages))
+    np.testing.assert_array_equal(weights.arrays["stem_conv/kernel"], arrays["conv2d/kernel"] + 9)
+
+
 def test_four_training_steps():
     expected, losses = TPU["training"], Losses()
     params = small(**expected["params"])
     estimator = estimator_with_reference_weights(params, iterations_per_loop=1)
-    batch = tf.data.Dataset.from_tensors(({IMAGES: reference_data.IMAGES}, tf.range(8))).repeat()
+    batch = tf.data.Dataset.from_tensors(({IMAGES: reference_data.IMAGES, POSITION: 0}, tf.range(8))).repeat()
     estimator.train(lambda context: batch, 4, [losses])
     np.testing.assert_allclose(losses.values, expected["loss_at_steps_0_to_3"], rtol=1e-4)
     ours = {theirs: ours for ours, theirs in weights_tf1.variable_names(params.architecture).items()}

@@ -143,14 +143,17 @@ def test_a_setting_without_effect_says_so(capsys):
         "Notice: eval_master has no effect here, as in tensorflow/tpu.",
         "Notice: train_epochs has no effect with --mode=predict.",
     ]
-    with pytest.raises(UserError, match="does not support enable_lars"):
-        helpers.run(enable_lars=True)
+    with pytest.raises(UserError, match="does not support export_formats=onnx"):
+        helpers.run(export_formats="onnx")
 
 
 @pytest.mark.parametrize(
     ("arguments", "status", "text"),
     [
         (["--help"], 0, "--train_epochs"),
+        (["--list_backbones"], 0, "--backbone=Xception"),
+        (["--backbone=Xcepton"], 1, "Did you mean Xception"),
+        (["--head_layers=dense:many"], 1, "dense:UNITS"),
         (["--weight_deacy=1"], 1, "weight_decay"),
         (["--model_dir=run", "--data_dir=flower"], 1, "Did you mean flowers"),
         (["--model_dir=run", "--mode=eval"], 1, "no checkpoint"),

@@ -177,6 +177,14 @@ def test_a_remote_worker_trains_from_a_bucket_and_is_reconnected_after_a_restart
     assert len(helpers.served(tmp_path / "export" / "1", photos / "test/red/0.jpg")["classify"]["classes"]) == 1
 
 
+def test_the_newer_methods_trace_under_tpu_strategy(photos):
+    arguments = helpers.flags(data_dir=photos, **helpers.TINIEST, **helpers.EVERY_METHOD, eval_flip=True)
+    with started("-m", "tests.trace_on_tpu_strategy", *arguments) as process:
+        counts = json.loads(finish(process).splitlines()[-1])
+    assert counts["training"]["StatelessRandomUniformV2"] > 4
+    assert not any("Random" in op for op in counts["evaluation"])
+
+
 @pytest.mark.parametrize("values", [{}, {"grad_accum_steps": 2, "optimizer": "adamw", "sync_batch_norm": True}])
 def test_every_step_traces_under_tpu_strategy(values, photos):
     arguments = helpers.flags(data_dir=photos, **helpers.TINY, **values)

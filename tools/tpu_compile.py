@@ -29,10 +29,10 @@ def stablehlo(params: Params, replicas: int) -> dict[str, str]:
     from resnet.common.estimator import Estimator
     from resnet.common.specs import RunConfig
     from resnet.common.train_loop import TrainLoop
-    from resnet.model_fn import IMAGES, TRANSPOSED_IMAGES, Classifier
+    from resnet.model_fn import IMAGES, POSITION, TRANSPOSED_IMAGES, Classifier
 
-    def batch(global_size: int) -> tuple[Any, Any]:
-        count, side = global_size // replicas, params.image_size
+    def batch(global_size: int, side: int) -> tuple[Any, Any]:
+        count = global_size // replicas
         key, shape = (
             (TRANSPOSED_IMAGES, [side, side, 3, count]) if params.transpose_input else (IMAGES, [count, side, side, 3])
         )
@@ -45,9 +45,12 @@ def stablehlo(params: Params, replicas: int) -> dict[str, str]:
     config = RunConfig(params.train_batch_size, params.eval_batch_size)
     estimator = Estimator(Classifier(params).model_fn, "", config, params)
     loop = TrainLoop(estimator.spec, estimator.spec.phases[-1], config)
-    features, labels = batch(params.eval_batch_size)
+    images, targets = batch(params.train_batch_size, max(params.train_image_sizes, default=params.image_size))
+    if params.mixup_alpha or params.cutmix_alpha:
+        targets = tf.one_hot(targets, params.num_label_classes)
+    features, labels = batch(params.eval_batch_size, params.image_size)
     return {
-        "training": lowered(loop.step, *batch(params.train_batch_size), tf.constant(0.1)),
+        "training": lowered(loop.step, images | {POSITION: tf.constant(0, tf.int64)}, targets, tf.constant(0.1)),
         "evaluation": lowered(estimator.eval_step, features, labels, tf.ones(labels.shape)),
     }
 
@@ -60,7 +63,8 @@ def _run() -> None:
     parser.add_argument("--jax_python", required=True, help="the Python of an environment that has jax and libtpu")
     arguments, trainer_flags = parser.parse_known_args()
     topology, replicas = _TOPOLOGIES[arguments.accelerator_type]
-    params = SCHEMA.build(resnet_main.read_flags(trainer_flags))
+    given = resnet_main.read_flags(trainer_flags)
+    params = SCHEMA.build(({"optimizer": "lars"} if given.get("enable_lars") else {}) | given)
     setting_checks.refuse_unsupported(params)
     environment = os.environ | {"TPU_ACCELERATOR_TYPE": arguments.accelerator_type}
     script = os.path.join(os.path.dirname(os.path.realpath(__file__)), "tpu_compile_jax.py")
@@ -69,9 +73,7 @@ def _run() -> None:
             path = os.path.join(folder, f"{name}.mlir")
             with open(path, "w") as file:
                 file.write(text)
-            console.info(
-                f"ResNet-{params.resnet_depth}, {params.precision}, {arguments.accelerator_type}, {name} step:"
-            )
+            console.info(f"{params.describe_network()}, {params.precision}, {arguments.accelerator_type}, {name} step:")
             if subprocess.run([arguments.jax_python, script, path, topology], env=environment, check=False).returncode:
                 raise UserError(f"The {name} step did not compile.")
 

@@ -24,8 +24,13 @@ from resnet import conversion, image_folders
 from resnet.common import command_line, console, machine
 from resnet.common.errors import UserError, run_command
 from resnet.common.settings import Schema, Scope, setting
+from resnet.tools.benchmarks import race
 
 _ANY = Scope.COMMAND
+_AUGMENTATIONS = (
+    *("augment_name=randaugment", "augment_name=autoaugment", "augment_name=randaugment_timm", "color_jitter=0.4"),
+    *("random_erasing=1", "random_shift=8", "mixup_alpha=0.2", "cutmix_alpha=1"),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,15 +38,19 @@ class Flags:
     work: str = setting(
         "train",
         _ANY,
-        "Training against timm, the input pipeline against torchvision, or peak memory at three data sizes.",
-        choices=("train", "input", "memory"),
+        "Training against timm; the input pipeline against torchvision; what each augmentation costs it; peak memory "
+        "at three data sizes; or the race of a recipe and timm's fine-tuning loop to an accurate model.",
+        choices=("train", "input", "augment", "memory", "race"),
     )
     images: str = setting("", _ANY, "JPEG files in class folders, or with a labels.csv.")
     resnet_depth: int = setting(50, _ANY, "Layers.", choices=(18, 34, 50, 101, 152))
     image_size: int = setting(224, _ANY, "Side of the network's input.", at_least=8)
     batch_size: int = setting(16, _ANY, "Images per step.", at_least=2)
     steps: int | None = setting(None, _ANY, "Measured steps or batches in each turn.", auto="from the work", at_least=1)
-    rounds: int = setting(15, _ANY, "Turns of each contender. Peak memory takes one.", at_least=1)
+    rounds: int | None = setting(
+        None, _ANY, "Turns of each contender.", auto="15; 1 for memory and the race", at_least=1
+    )
+    recipe: str = setting("", _ANY, "Our side of the race.", auto="configs/finetune_fast.yaml")
     peers: bool = setting(True, _ANY, "Run the peers too.")
     peer_python: str = setting("", _ANY, "The Python that has the peers.", auto="this one")
 
@@ -100,6 +109,10 @@ def _contenders(flags: Flags, records: str, scratch: str) -> dict[str, Contender
         more = ("--nouse_cache", "--num_eval_images=256", "--steps_per_eval=1000000")
         folders = {f"data x{n}": _linked_copies(records, os.path.join(scratch, f"x{n}"), n) for n in (1, 10, 100)}
         return {name: _ours(flags, 0, flags.steps or 30, folder, *more) for name, folder in folders.items()}
+    if flags.work == "augment":
+        warmup, steps = 4 * machine.cores(), flags.steps or 800 // flags.batch_size
+        methods = {"plain": [], **{method: [f"--{method}"] for method in _AUGMENTATIONS}}
+        return {name: _ours(flags, warmup, steps, records, "--mode=train", *more) for name, more in methods.items()}
     if flags.work == "input":
         # The warm-up uses up what was prefetched between turns.
         warmup, steps = 4 * machine.cores(), flags.steps or 3000 // flags.batch_size
@@ -147,12 +160,16 @@ def run(arguments: Sequence[str]) -> None:
     flags = command_line.read_params(arguments, __doc__, Schema(Flags))
     if not flags.images:
         raise UserError("--images is required. See --help.")
+    if flags.work == "race":
+        peer_python = (flags.peer_python or sys.executable) if flags.peers else None
+        console.info(race.run(flags.images, flags.recipe, peer_python, flags.rounds or 1, _ENVIRONMENT))
+        return
     with tempfile.TemporaryDirectory() as scratch:
         records = os.path.join(scratch, "records")
         rule = image_folders.SplitRule(0.1 if flags.work == "memory" else 0, 0)
         conversion.convert(image_folders.list_images(flags.images, rule), records, conversion.Options())
         warms_up = flags.work != "memory"
-        figures = measure(_contenders(flags, records, scratch), flags.rounds if warms_up else 1, warms_up)
+        figures = measure(_contenders(flags, records, scratch), flags.rounds or (15 if warms_up else 1), warms_up)
     console.info(table(figures, "peak GB" if flags.work == "memory" else "images/s"))
 
 

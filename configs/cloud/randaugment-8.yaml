@@ -1,0 +1,12 @@
+# python resnet/resnet_main.py --config_file=configs/cloud/randaugment-8.yaml \
+#   --tpu=TPU --data_dir=gs://BUCKET/imagenet --model_dir=gs://BUCKET/run
+# tensorflow/tpu's ResNet-50 recipe with RandAugment on 8 cores: 180 epochs at batch 1,024.
+# It has never been run to its end with this trainer.
+resnet_depth: 50
+train_steps: 225216
+train_batch_size: 1024
+eval_batch_size: 1024
+num_cores: 8
+augment_name: randaugment
+randaug_num_layers: 2
+randaug_magnitude: 9

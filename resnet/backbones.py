@@ -1,0 +1,122 @@
+"""The backbones that are not our own ResNets: Keras Applications, and those that a user's script registers."""
+
+import csv
+import dataclasses
+import functools
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from resnet.common.errors import UserError, did_you_mean
+from resnet.common.settings import Values
+from resnet.head import Head
+
+RESNET = "resnet"
+IMAGENET_MEAN, IMAGENET_STDDEV = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+# The mean and deviation, for pixels in 0..1, that equal each kind of `preprocess_input`.
+_SCALINGS = {
+    "torch": (IMAGENET_MEAN, IMAGENET_STDDEV),
+    "tf": ((0.5,) * 3, (0.5,) * 3),
+    "caffe": ((123.68 / 255, 116.779 / 255, 103.939 / 255), (1 / 255,) * 3),
+    "built in": ((0.0,) * 3, (1 / 255,) * 3),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """`activations` is what the convolutions put out for one image of `image_size`."""
+
+    name: str
+    image_size: int
+    mean_rgb: tuple[float, ...]
+    stddev_rgb: tuple[float, ...]
+    takes_bgr: bool = False
+    least_size: int = 8
+    parameters: int = 0
+    activations: int = 0
+    stock_head: Head = dataclasses.field(default_factory=Head)
+
+    @property
+    def default_head(self) -> Head:
+        """The head for new classes. A stock head's dense layers were made for ImageNet, and are left out."""
+        return self.stock_head if self.stock_head.head_layers == ("layer_norm",) else Head()
+
+    @property
+    def preprocessing(self) -> Values:
+        return {"image_size": self.image_size, "mean_rgb": self.mean_rgb, "stddev_rgb": self.stddev_rgb}
+
+
+@dataclasses.dataclass(frozen=True)
+class Registered:
+    entry: Entry
+    build: Callable[[Any], Any]
+
+
+REGISTERED: dict[str, Registered] = {}
+
+
+@functools.cache
+def _applications() -> dict[str, Entry]:
+    with open(Path(__file__).with_name("keras_applications.csv"), newline="") as file:
+        return {
+            row["name"]: Entry(
+                row["name"],
+                int(row["image_size"]),
+                *_SCALINGS[row["preprocessing"]],
+                row["preprocessing"] == "caffe",
+                int(row["least_size"]),
+                int(row["parameters"]),
+                int(row["activations"]),
+                Head(head_pooling=row["head_pooling"], head_layers=tuple(row["head_layers"].split())),
+            )
+            for row in csv.DictReader(file)
+        }
+
+
+def _spellings() -> dict[str, str]:
+    return {_plain(name): name for name in (RESNET, *_applications(), *REGISTERED)}
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[-_ ]", "", name).lower()
+
+
+def canonical(name: str) -> str:
+    """`mobilenet_v2` is MobileNetV2."""
+    known = _spellings()
+    if _plain(name) not in known:
+        raise UserError(
+            f"There is no backbone {name[:80]}.{did_you_mean(name[:80], known.values())} --list_backbones shows them. "
+            "One of your own needs the script that registers it."
+        )
+    return known[_plain(name)]
+
+
+def find(name: str) -> Entry:
+    name = canonical(name)
+    return REGISTERED[name].entry if name in REGISTERED else _applications()[name]
+
+
+def register_backbone(
+    name: str,
+    build: Callable[[Any], Any],
+    image_size: int = 224,
+    mean_rgb: Sequence[float] = IMAGENET_MEAN,
+    stddev_rgb: Sequence[float] = IMAGENET_STDDEV,
+) -> None:
+    """Makes `--backbone=name` work in this process.
+
+    `build` applies tf-keras layers to a batch of normalised NHWC images, and returns the last feature map.
+    """
+    if not _plain(name) or (_plain(name) in _spellings() and name not in REGISTERED):
+        raise ValueError(f"A backbone needs a name that is not taken, not {name!r}.")
+    REGISTERED[name] = Registered(Entry(name, image_size, tuple(mean_rgb), tuple(stddev_rgb)), build)
+
+
+def is_registered(name: str) -> bool:
+    return name in REGISTERED
+
+
+def applications() -> list[Entry]:
+    return list(_applications().values())
