@@ -1,14 +1,18 @@
 resnet_checkpoint: timm/resnet50.a1_in1k
 freeze: stage2
-head_stages: [2, 3, 4]
-head_layers: [batch_norm]
-dropout_rate: 0.2
-image_size: 224
-train_image_sizes: [128, 128, 160, 160, 192]
+image_size: 256
+train_image_sizes: [160, 160, 192, 224]
 eval_flip: true
-train_epochs: 5
+head_stages: [2, 3, 4]
+head_pooling: avg_max
+head_layers: [batch_norm, dense:256]
+dropout_rate: 0.5
+train_epochs: 4
 min_train_steps: 150
 train_batch_size: 32
 optimizer: adamw
-base_learning_rate: 0.008
+base_learning_rate: 0.004
+# These weights are ten times as large as fresh ones, so Adam needs a higher rate to move them.
+backbone_lr_factor: 8
+weight_decay: 0.1
 steps_per_eval: 1000

@@ -44,7 +44,12 @@ class Entry:
 
     @property
     def preprocessing(self) -> Values:
-        return {"image_size": self.image_size, "mean_rgb": self.mean_rgb, "stddev_rgb": self.stddev_rgb}
+        scaling = {"mean_rgb": self.mean_rgb, "stddev_rgb": self.stddev_rgb}
+        return {"image_size": self.image_size, "eval_resize": "antialiased_bicubic", **scaling}
+
+    @property
+    def lacks_batch_norm(self) -> bool:
+        return self.name not in REGISTERED and self.name.startswith(("VGG", "ConvNeXt"))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -133,6 +133,13 @@ def _weights(
     return None, weights
 
 
+def _notice_missing_average(given: Values, checkpoint: Checkpoint | None, weights: StartWeights | None) -> None:
+    has_average = checkpoints.has_averages(checkpoint.arrays) if checkpoint else weights and weights.is_average
+    for name in ("moving_average_decay", "export_moving_average"):
+        if given.get(name) and not has_average:
+            console.notice(f"{name} has no effect: these weights were trained without a moving average.")
+
+
 def prepare(given: Values, settings: Settings[Params], saved: Saved | None, devices: Devices) -> Job:
     """`given` is what this command set; `settings` has it laid over `saved`, and is completed here."""
     checkpoint, weights = _weights(settings, given, saved)
@@ -167,6 +174,8 @@ def prepare(given: Values, settings: Settings[Params], saved: Saved | None, devi
             data.split(settings.params.eval_split)
     params = settings.params
     setting_checks.notice_without_effect(given, params, data.unused_settings if data else ())
+    if not params.trains:
+        _notice_missing_average(given, checkpoint, weights)
     if params.trains and checkpoint and saved and (changes := precedence.differences(saved, params)):
         console.notice("These settings differ from the folder's, and apply from here on:\n  " + "\n  ".join(changes))
     with runtime.on_this_cpu():

@@ -53,7 +53,12 @@ def stock_model(name: str, image_size: int, precision: str = "float32", seed: in
     with _repeatably(precision, seed):
         if name in backbones.REGISTERED:
             images = tf_keras.Input(shape)
-            return tf_keras.Model(images, backbones.REGISTERED[name].build(images))
+            model = tf_keras.Model(images, backbones.REGISTERED[name].build(images))
+            inner = model.layers[-1]  # One whole model is taken out of its wrapping, so that it has stages.
+            is_whole = len(model.layers) == 2 and getattr(inner, "input_shape", None) == model.input_shape
+            if is_whole and getattr(inner, "inputs", None):
+                return tf_keras.Model(inner.inputs, inner.outputs)
+            return model
         options = {"include_top": False, "weights": None, "input_shape": shape} | options
         return getattr(tf_keras.applications, name)(**options)
 
@@ -68,7 +73,7 @@ def _stand_in(layer: Any, layers: Layers) -> Any:
         return _LiveNormalization(**common)
     if isinstance(layer, stock.BatchNormalization) and layers.sync_batch_norm:
         return stock.BatchNormalization.from_config(layer.get_config() | {"synchronized": True})
-    if isinstance(layer, tf_keras.Sequential | tf_keras.Model) and getattr(layer, "inputs", None):
+    if isinstance(layer, tf_keras.Model) and getattr(layer, "inputs", None):
         return _adapted(layer, layers)
     return layer
 
@@ -83,7 +88,7 @@ def _adapted(model: tf_keras.Model, layers: Layers) -> tf_keras.Model:
     if not replaced:
         return model
     clone = tf_keras.models.clone_model(model, clone_function=lambda layer: stand_ins.get(layer.name, layer))
-    for layer in replaced:
+    for layer in (layer for layer in replaced if not isinstance(layer, tf_keras.Model)):
         for new, old in zip(stand_ins[layer.name].weights, layer.weights, strict=False):
             new.assign(old)
     return clone

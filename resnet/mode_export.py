@@ -105,9 +105,4 @@ def export(job: Job, arrays: Arrays, step: int) -> None:
 def run(job: Job) -> None:
     source = job.checkpoint or job.start_weights
     assert source is not None, "a mode without training is refused when there are no weights"
-    if job.params.export_moving_average and job.checkpoint and not checkpoints.has_averages(source.arrays):
-        raise UserError(
-            f"Step {job.step:,} has no moving average, since it was trained without moving_average_decay. "
-            "Drop --export_moving_average."
-        )
     export(job, source.arrays, job.step)

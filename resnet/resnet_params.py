@@ -12,7 +12,7 @@ FAKE_DATA = ("fake", "null")
 BUILT_IN_DATA = ("demo", "flowers", *FAKE_DATA)
 _NOT_YET = "Not in this release."
 _LENGTH = ("train_steps", "train_epochs", "train_batch_size")
-_TUNING = ("optimizer", "freeze", "unfreeze_epoch")
+_TUNING = ("optimizer", "enable_lars", "freeze", "unfreeze_epoch")
 AUGMENTATIONS = (
     *("augment_name", "color_jitter", "random_erasing", "mixup_alpha", "cutmix_alpha", "repeated_augmentation"),
     *("random_shift", "train_image_sizes"),
@@ -246,7 +246,7 @@ class Params:
         "Scales the gradients down to this norm. 0 leaves them.",
         auto="1 with lamb, else 0",
         at_least=0,
-        follows=("optimizer",),
+        follows=("optimizer", "enable_lars"),
     )
     momentum: float = setting(0.9, RECIPE, "Momentum, or the first beta of Adam and LAMB.", at_least=0, below=1)
     weight_decay: float = setting(
@@ -255,7 +255,7 @@ class Params:
         "L2 with momentum and lars, decoupled with adamw and lamb. Norms are spared; with lars and lamb, biases too.",
         auto="0.05 with adamw, 0.02 with lamb, else 0.0001",
         at_least=0,
-        follows=("optimizer",),
+        follows=("optimizer", "enable_lars"),
     )
     loss: str = setting(
         "cross_entropy",

@@ -8,7 +8,7 @@ from resnet.architecture import Architecture
 from resnet.common import console, files
 from resnet.common.errors import UserError, did_you_mean
 from resnet.common.settings import Scope, Values
-from resnet.resnet_params import AUGMENTATIONS, BUILT_IN_DATA, SCHEMA, Params
+from resnet.resnet_params import AUGMENTATIONS, BUILT_IN_DATA, FAKE_DATA, SCHEMA, Params
 
 _NOT_BUILT = (
     *("export_to_tpu", "add_warmup_requests", "model_name", "inference_batch_sizes"),
@@ -121,13 +121,20 @@ def _for_other_modes(params: Params) -> Iterator[str]:
 def _without_effect(params: Params, unused_by_data: Sequence[str]) -> Iterator[tuple[Sequence[str], str]]:
     yield _NOT_BUILT, "in this release"
     yield ("eval_master",), "here, as in tensorflow/tpu"
+    if params.trains and not params.exports:
+        yield ("export_formats", "export_moving_average", "checkpoint"), "without export_dir"
     yield list(_for_other_modes(params)), f"with --mode={params.mode}"
     yield unused_by_data, "on this data"
+    if params.data_dir in FAKE_DATA:
+        yield [name for name in AUGMENTATIONS if name != "train_image_sizes"], "on fake data"
     if params.backbone != backbones.RESNET:
         shape = (field.name for field in dataclasses.fields(Architecture))
         yield (*shape, "drop_connect_rate", "dropblock_groups", *_DROPBLOCK), f"with backbone={params.backbone}"
-    elif params.norm_act_layer == "evonorm_s0" and "batch_norm" not in params.head_layers:
-        yield ("bn_momentum", "sync_batch_norm", "bn_refresh_batches"), "with evonorm_s0"
+        lacks_batch_norm = backbones.find(params.backbone).lacks_batch_norm
+    else:
+        lacks_batch_norm = params.norm_act_layer == "evonorm_s0"
+    if lacks_batch_norm and "batch_norm" not in params.head_layers:
+        yield ("bn_momentum", "sync_batch_norm", "bn_refresh_batches"), "on a network without batch norm"
     if params.optimizer == "lars":
         yield ("base_learning_rate",), "with LARS, whose peak rate is poly_rate"
     else:
@@ -152,6 +159,8 @@ def _without_effect(params: Params, unused_by_data: Sequence[str]) -> Iterator[t
     if params.freeze == "backbone" and params.unfreeze_epoch is None:
         inner = ("backbone_lr_factor", "layer_lr_decay", "drop_connect_rate", "dropblock_groups", *_DROPBLOCK)
         yield inner, "with freeze=backbone"
+    if params.freeze == "stage3" and params.unfreeze_epoch is None:
+        yield ("layer_lr_decay",), "with freeze=stage3"
     if not params.use_tpu:
         yield ("tpu_zone", "gcp_project"), "without a TPU"
     if params.freeze == "none":

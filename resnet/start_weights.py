@@ -28,6 +28,7 @@ class StartWeights:
     head: Head = dataclasses.field(default_factory=Head)
     offers_head: bool = True
     guessed: tuple[str, ...] = ()
+    is_average: bool = False
 
     @property
     def num_classes(self) -> int:

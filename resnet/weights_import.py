@@ -32,6 +32,7 @@ def _from_model_folder(folder: str, name: str) -> StartWeights:
         params.class_names,
         backbones.canonical(params.backbone),
         params.head,
+        is_average=checkpoints.has_averages(checkpoint.arrays),
     )
 
 

@@ -57,9 +57,10 @@ def _from_file(path: str, entry: backbones.Entry, image_size: int) -> tuple[Any,
 
     with tempfile.TemporaryDirectory() as folder:
         local = _local_hdf5(path, folder)
-        if classes := _class_count(local, entry.name):
+        classes = _class_count(local, entry.name)
+        for size in dict.fromkeys((image_size, entry.image_size)) if classes else ():
             with contextlib.suppress(ValueError):  # What looked like a classifier may be a layer of the backbone.
-                model = stock_model(entry.name, image_size, include_top=True, classes=classes)
+                model = stock_model(entry.name, size, include_top=True, classes=classes)
                 model.load_weights(local)
                 return model, True
         model = stock_model(entry.name, image_size)

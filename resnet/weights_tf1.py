@@ -83,5 +83,6 @@ def read(prefix: str) -> StartWeights:
         arrays |= {name: arrays[name][..., 1:] for name in ("logits/kernel", "logits/bias")}
     start_weights.check_shapes(prefix, architecture, arrays)
     source, classes = prefix + (" (moving averages)" if suffix else ""), start_weights.default_class_names(arrays)
-    guessed = ("resnetd_shortcut", "se_ratio") if architecture.se_ratio else ("resnetd_shortcut",)
-    return StartWeights(source, architecture, _PREPROCESSING, arrays, classes, guessed=guessed)
+    return StartWeights(
+        source, architecture, _PREPROCESSING, arrays, classes, guessed=("resnetd_shortcut",), is_average=bool(suffix)
+    )

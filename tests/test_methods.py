@@ -71,8 +71,8 @@ def test_evaluation_and_the_flagged_export_use_the_average(averaged, photos, tmp
         exported = tf.train.load_checkpoint(str(tmp_path / str(flag) / "1" / "variables" / "variables"))
         [key] = [key for key, shape in exported.get_variable_to_shape_map().items() if shape == [3]]
         np.testing.assert_array_equal(exported.get_tensor(key), stored.arrays[name])
-    with pytest.raises(UserError, match="has no moving average"):
-        run(model_dir=plain, mode="export", export_dir=tmp_path, export_moving_average=True)
+    loss(plain, moving_average_decay=0.9)
+    assert "trained without a moving average" in capsys.readouterr().err
 
 
 def test_a_short_run_evaluates_well_with_an_average_and_no_batch_norm_momentum(photos, tmp_path):
