@@ -136,6 +136,41 @@ def test_first_weights_follow_the_seed_and_the_listed_sizes_are_true():
     assert (first.count_params(), keras_backbone.activations(first)) == (entry.parameters, entry.activations)
 
 
+def nested_and_shared(images):
+    """A whole model inside, with dropout; a layer that is used twice; and one that its owner froze."""
+    layers = tf_keras.layers
+    inner = tf_keras.Sequential([layers.Conv2D(8, 3, 2, "same"), layers.Dropout(0.5), layers.BatchNormalization()])
+    shared = layers.Conv2D(8, 1, name="shared")
+    return layers.Conv2D(8, 3, 2, "same", name="fixed", trainable=False)(shared(shared(inner(images))))
+
+
+def one_whole_model(images):
+    layers = tf_keras.layers
+    return tf_keras.Sequential([layers.Conv2D(8, 3, 2, "same", name=name) for name in ("early", "late")])(images)
+
+
+def one_layer(images):
+    return tf_keras.layers.Conv2D(8, 3, name="late")(images)
+
+
+@pytest.mark.parametrize(
+    ("build", "freeze", "moved"),
+    [
+        (nested_and_shared, "none", {"sequential", "shared"}),
+        (one_whole_model, "stage3", {"late"}),
+        (one_layer, "stage3", {"late"}),
+    ],
+)
+def test_own_backbones_of_other_shapes_train_what_they_should(build, freeze, moved, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(backbones, "REGISTERED", {})
+    backbones.register_backbone("own", build, image_size=8)
+    run(backbone="own", data_dir=photos, model_dir=tmp_path, freeze=freeze, train_steps=2, save_checkpoints_steps=1)
+    assert {name.partition("/")[0] for name in changed(weights(tmp_path, 1), weights(tmp_path, 2))} == {
+        *moved,
+        "logits",
+    }
+
+
 def test_the_manuals_own_model_trains_and_needs_its_script(photos, tmp_path):
     [code] = re.findall(r"```python\n(.*?)```", (helpers.ROOT / "docs" / "backbones.md").read_text(), re.DOTALL)
     script, folder = helpers.write(tmp_path / "my_model.py", code), tmp_path / "run"
