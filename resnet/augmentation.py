@@ -1,4 +1,4 @@
-"""What happens to training images after the crop: a shift, a policy, colour jitter and erasing; then mixup or CutMix."""
+"""What happens to training images after the crop: a shift, a policy, jitter and erasing; then mixup or CutMix."""
 
 import math
 

@@ -58,7 +58,7 @@ def autocontrast(image: tf.Tensor) -> tf.Tensor:
 
 
 def equalize(image: tf.Tensor) -> tf.Tensor:
-    entries = tf.cast(_rows(image), tf.int32) + np.tile(np.arange(0, 768, 256, np.int32), image.shape[1])
+    entries = tf.cast(_rows(image), tf.int32) + np.tile(np.arange(0, 768, 256, dtype=np.int32), image.shape[1])
     counts = tf.reshape(tf.raw_ops.Bincount(arr=entries, size=768, weights=tf.zeros([0], tf.int32)), [3, 256])
     below, levels = tf.cumsum(counts, 1, exclusive=True), tf.range(256)
     step = tf.reduce_max(below * tf.sign(counts), 1, keepdims=True) // 255  # Leaves out the brightest level in use.

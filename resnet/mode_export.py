@@ -9,7 +9,6 @@ import tensorflow as tf
 from resnet import backbones, resnet_preprocessing
 from resnet.common import checkpoints, console, runtime
 from resnet.common.checkpoints import Arrays
-from resnet.common.errors import UserError
 from resnet.common.estimator import Estimator
 from resnet.common.specs import Forward, RunConfig
 from resnet.job import Job
