@@ -8,6 +8,7 @@ from resnet.common.checkpoints import Checkpoint
 from resnet.common.errors import Stopped
 from resnet.common.hooks import next_multiple
 from resnet.common.signals import StopRequest
+from resnet.common.stopwatch import Stopwatch
 from resnet.common.training import Hook, Stretch, Training
 
 _STALE = "moving_averages_are_stale"
@@ -27,9 +28,10 @@ class CheckpointHook(Hook):
         stop: StopRequest,
         in_background: bool = False,
         before_save: Callable[[], None] = lambda: None,
+        stopwatch: Stopwatch | None = None,
     ) -> None:
         self._write, self._every, self._seconds, self._stop = write, every, seconds, stop
-        self._before_save = before_save
+        self._before_save, self._stopwatch = before_save, stopwatch or Stopwatch()
         self._writer = ThreadPoolExecutor(1) if in_background else None
         self._writing: Future[None] | None = None
         self._saved_at, self._saved_step = time.monotonic(), 0
@@ -54,6 +56,10 @@ class CheckpointHook(Hook):
         self.stop_if_asked(training)
 
     def save(self, training: Training) -> None:
+        with self._stopwatch.timing("checkpoints"):
+            self._save(training)
+
+    def _save(self, training: Training) -> None:
         fresh = training.refresh_moving_averages(lambda: bool(training.agree(self._stop.signal_number)))
         training.state[_STALE] = not fresh
         checkpoint = training.snapshot()
@@ -77,7 +83,8 @@ class CheckpointHook(Hook):
         """Returns once the last checkpoint is written."""
         writing, self._writing = self._writing, None
         if writing is not None:
-            writing.result()
+            with self._stopwatch.timing("checkpoints"):
+                writing.result()
 
     def close(self) -> None:
         try:

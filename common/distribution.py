@@ -25,6 +25,8 @@ class Devices:
     fastest_precision: str = "float32"
     is_chief: bool = True
     is_one_process: bool = True
+    generation: str = ""  # Of a TPU, where it is known.
+    remote_hosts: tuple[str, ...] = ()
 
     @property
     def replicas(self) -> int:
@@ -76,7 +78,8 @@ def on_tpu(target: Target, timeout: float) -> Devices:
             tf.config.experimental_connect_to_cluster(resolver)
         strategy = tpu_strategy(resolver, target)
     memory = tpu_detection.memory_per_device(target.generation)
-    return Devices("TPU", strategy, memory, "bfloat16", is_one_process=target.is_local)
+    hosts = () if target.is_local else tuple(host for host, _ in tpu_detection.endpoints(target.address))
+    return Devices("TPU", strategy, memory, "bfloat16", True, target.is_local, target.generation, hosts)
 
 
 def _gpu_memory() -> int:

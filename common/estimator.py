@@ -1,5 +1,6 @@
 """Trains, evaluates, predicts with and exports the model of a `model_fn`."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
@@ -11,10 +12,26 @@ from resnet.common import console, saved_models
 from resnet.common.checkpoints import Arrays, Checkpoint
 from resnet.common.errors import UserError, some
 from resnet.common.specs import EstimatorSpec, Features, Forward, InputFn, RunConfig, distributed_input
+from resnet.common.stopwatch import Pace
 from resnet.common.training import Hook, Training
 
 P = TypeVar("P")
 Tag = TypeVar("Tag")
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluated:
+    """`metrics` has the mean of each, and `num_examples`. `examples` has the spec's description of each, in order."""
+
+    metrics: dict[str, float]
+    examples: np.ndarray
+    pace: Pace
+
+
+def _until_the_end(dataset: Any) -> Iterator[Any]:
+    batches = iter(dataset)
+    while (batch := batches.get_next_as_optional()).has_value():  # On a remote worker, the end is an error.
+        yield batch.get_value()
 
 
 class Estimator(Generic[P]):
@@ -69,28 +86,32 @@ class Estimator(Generic[P]):
         return self._compiled[key]
 
     def eval_step(self, features: Features, labels: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-        """One replica's sums: the number of examples, then each metric."""
+        """A row for each of one replica's examples: its weight, each metric, then its description."""
         outputs = self.spec.infer(features)
-        values = [tf.where(weights > 0, metric(labels, outputs), 0.0) for metric in self.spec.eval_metrics.values()]
-        return tf.reduce_sum([weights, *values], axis=1)
+        rows = tf.stack([weights, *(metric(labels, outputs) for metric in self.spec.eval_metrics.values())], 1)
+        return tf.concat([rows, self.spec.describe(labels, outputs)], 1) if self.spec.describe else rows
 
     def evaluate(
         self, input_fn: InputFn, expected: int | None = None, after_batch: Callable[[], None] = lambda: None
-    ) -> dict[str, float]:
-        """Returns the mean of each metric, and `num_examples`."""
-        names = list(self.spec.eval_metrics)
-        step = self._on_replicas("eval", self.eval_step, lambda sums: self.config.strategy.reduce("SUM", sums, None))
-        totals = np.zeros(1 + len(names), np.float64)
+    ) -> Evaluated:
+        names, found, pace = list(self.spec.eval_metrics), [], Pace()
+        step = self._on_replicas("eval", self.eval_step, lambda rows: self.config.strategy.gather(rows, 0))
         with console.Progress("Evaluating", expected, "images") as progress:
-            batches = iter(distributed_input(self.config, input_fn, self.config.eval_batch_size))
-            while (batch := batches.get_next_as_optional()).has_value():  # On a remote worker, the end is an error.
-                sums = step(*batch.get_value()).numpy()
-                totals += sums
-                progress.advance(int(sums[0]))
+            for batch in pace.watch(
+                _until_the_end(distributed_input(self.config, input_fn, self.config.eval_batch_size))
+            ):
+                rows = step(*batch).numpy()
+                found.append(rows[rows[:, 0] > 0, 1:])
+                pace.count(len(found[-1]))
+                progress.advance(len(found[-1]))
                 after_batch()
-        if not totals[0]:
+        if not sum(map(len, found)):
             raise UserError("There was no example to evaluate.")
-        return dict(zip(names, (totals[1:] / totals[0]).tolist(), strict=True)) | {"num_examples": int(totals[0])}
+        rows = np.concatenate(found)
+        means = rows[:, : len(names)].mean(0, np.float64).tolist()
+        return Evaluated(
+            dict(zip(names, means, strict=True)) | {"num_examples": len(rows)}, rows[:, len(names) :], pace
+        )
 
     def predict(
         self, batches: Iterable[tuple[Mapping[str, Any], Tag]], forward: Forward | None = None

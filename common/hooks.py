@@ -14,7 +14,7 @@ def next_multiple(step: int, every: int) -> int:
 class LoggingHook(Hook):
     """Shows progress, and writes a row of means every so many steps and at the end."""
 
-    _EMPTY = dict.fromkeys(("steps", "loss", "metric", "seconds", "input_seconds"), 0.0)
+    _EMPTY = dict.fromkeys(("steps", "loss", "metric", "seconds", "input_seconds", "untimed_steps"), 0.0)
 
     def __init__(self, every: int, write: Callable[[Row], None]) -> None:
         self._every, self._write = every, write
@@ -25,16 +25,22 @@ class LoggingHook(Hook):
 
     def after_stretch(self, training: Training, stretch: Stretch) -> None:
         # The sums since the last row travel in the checkpoint, so a resumed run writes the same row.
-        before = training.state.get("log_sums", self._EMPTY)
+        before = self._EMPTY | training.state.get("log_sums", {})
         added = (stretch.steps, stretch.sums.loss, stretch.sums.metric, stretch.seconds, stretch.sums.input_seconds)
-        sums = {key: before[key] + value for key, value in zip(self._EMPTY, added, strict=True)}
+        sums = {key: before[key] + value for key, value in zip(self._EMPTY, (*added, 0), strict=True)}
+        steps, seconds, waited = stretch.steps, stretch.seconds, stretch.sums.input_seconds
+        if stretch.compiles:  # It counts for the speed only in a row that has no other step.
+            sums |= {"seconds": before["seconds"], "input_seconds": before["input_seconds"]}
+            sums["untimed_steps"] += stretch.steps
+        if sums["seconds"]:
+            steps, seconds, waited = sums["steps"] - sums["untimed_steps"], sums["seconds"], sums["input_seconds"]
         row = {
             "step": training.step,
             "loss": sums["loss"] / sums["steps"],
             "train_accuracy": sums["metric"] / sums["steps"],
             "learning_rate": float(training.spec.learning_rate(training.step - 1)),
-            "images_per_sec": sums["steps"] * training.config.train_batch_size / sums["seconds"],
-            "input_wait_fraction": min(sums["input_seconds"] / sums["seconds"], 1.0),
+            "images_per_sec": steps * training.config.train_batch_size / seconds,
+            "input_wait_fraction": min(waited / seconds, 1.0),
         }
         due = training.step % self._every == 0 or training.finished
         training.state["log_sums"] = self._EMPTY if due else sums

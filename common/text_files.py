@@ -72,8 +72,8 @@ class NewerFormatError(UserError):
     """A later release wrote the file, so it must be neither skipped nor replaced as if damaged."""
 
 
-def write_json(path: str, version: int, content: Mapping[str, Any]) -> None:
-    files.write_text(path, json.dumps({"format_version": version, **content}, indent=1) + "\n")
+def write_json(path: str, version: int, content: Mapping[str, Any], indent: int | None = 1) -> None:
+    files.write_text(path, json.dumps({"format_version": version, **content}, indent=indent) + "\n")
 
 
 def read_json(path: str, newest_version: int) -> dict[str, Any]:

@@ -7,13 +7,13 @@ import re
 from pathlib import Path
 
 from resnet.common.errors import UserError
+from resnet.common.tpu_chips import CHIPS
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 INSTALL_HINT = "On a TPU VM, install with `make install-tpu`."
 _GOOGLE = "0x1ae0"
 _GENERATION_BY_DEVICE = {"0x005e": "v4", "0x0063": "v5e", "0x0062": "v5p", "0x006f": "v6e"}
 _GENERATION_BY_SUBSYSTEM = {"0x004e": "v2", "0x004f": "v3"}  # Both are the device 0x0027.
-_GIB_PER_DEVICE = {"v2": 8, "v3": 16, "v4": 32, "v5e": 16, "v5p": 95, "v6e": 32}
 DEFAULT_PORT = 8470
 
 
@@ -40,15 +40,15 @@ def generation_of(accelerator_type: str) -> str:
 
 def memory_per_device(generation: str) -> int:
     """In bytes. An unknown TPU is taken for the smallest."""
-    return _GIB_PER_DEVICE.get(generation, 8) * 2**30
+    return CHIPS.get(generation, CHIPS["v2"]).memory_per_device
 
 
-def endpoints(address: str) -> list[tuple[str, int]]:
+def endpoints(address: str, default_port: int = DEFAULT_PORT) -> list[tuple[str, int]]:
     """Splits grpc://host[:port][,...]."""
     matches = [re.fullmatch(r"(?:grpc://)?([\w.-]+)(?::(\d{1,5}))?", part.strip()) for part in address.split(",")]
-    found = [(match[1], int(match[2] or DEFAULT_PORT)) for match in matches if match]
+    found = [(match[1], int(match[2] or default_port)) for match in matches if match]
     if len(found) < len(matches) or any(port > 65535 for _, port in found):
-        raise UserError(f"The TPU address {address!r} is not of the form grpc://HOST:PORT.")
+        raise UserError(f"The address {address!r} is not of the form grpc://HOST:PORT.")
     return found
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from resnet.common import flops
 from resnet.common.optimizers import Optimizer
 from resnet.common.specs import EstimatorSpec, Features, Phase, RunConfig
 from resnet.common.weight_average import WeightAverage
@@ -53,6 +54,7 @@ class TrainLoop:
             self._loss, self._metric, self._finite_steps = replica_sum(), replica_sum(), replica_sum()
             accumulates = config.accumulation_steps > 1
             self._gradient_sums = [replica_sum(variable.shape) for variable in self._trained if accumulates]
+        self.flops_per_step = 0.0  # Of all replicas; known once the step is traced.
         self._gradients = self._compute_gradients
         self._replica_step = self.step
         if config.jit_compile and config.strategy.num_replicas_in_sync == 1 and not accumulates:
@@ -71,7 +73,11 @@ class TrainLoop:
             scaled = loss if self.optimizer.loss_scale is None else loss * self.optimizer.loss_scale
         self._loss.assign_add(loss)
         self._metric.assign_add(tf.reduce_sum(self._spec.train_metric(labels, outputs)) / batch_size)
-        return list(tape.gradient(scaled, self._trained))
+        gradients = list(tape.gradient(scaled, self._trained))
+        if not tf.executing_eagerly():
+            passes = self._config.strategy.num_replicas_in_sync * self._config.accumulation_steps
+            self.flops_per_step = passes * flops.behind(gradients, loss.device)
+        return gradients
 
     def _update(self, gradients: list[tf.Tensor], rate: tf.Tensor) -> None:
         self._loss.assign_add(self.optimizer.penalty() / self._config.strategy.num_replicas_in_sync)

@@ -31,11 +31,16 @@ class DivergedError(UserError):
 
 @dataclasses.dataclass(frozen=True)
 class Stretch:
-    """One call of the compiled loop. `seconds` leaves out the hooks, and so evaluation and saving."""
+    """One call of the compiled loop. `seconds` leaves out the hooks, and so evaluation and saving.
+
+    The first call in each phase `compiles`, and makes one step.
+    """
 
     steps: int
     seconds: float
     sums: LoopResult
+    compiles: bool = False
+    flops_per_step: float = 0.0
 
 
 class Hook:
@@ -46,6 +51,9 @@ class Hook:
 
     def before_phase(self, training: "Training") -> None:
         """Called before the first step that this process makes in each phase."""
+
+    def before_stretch(self, training: "Training", compiles: bool) -> None:
+        """Called before `next_stop` is asked."""
 
     def next_stop(self, step: int) -> int | None:
         """The first step after `step` at which this hook must be called."""
@@ -122,6 +130,8 @@ class Training:
                     for hook in hooks:
                         hook.before_phase(self)
                     self._iterator = self._batches()
+                for hook in hooks:
+                    hook.before_stretch(self, math.isinf(self._seconds_per_step))
                 stretch = self._advance(self._iterator, self._next_stop(hooks) - self.step)
                 for hook in hooks:
                     hook.after_stretch(self, stretch)
@@ -133,7 +143,7 @@ class Training:
         return min(self.max_steps, self.step + steps, *(stop for stop in wishes if stop and stop > self.step))
 
     def _advance(self, iterator: Iterator[Any], steps: int) -> Stretch:
-        started = time.perf_counter()
+        started, compiles = time.perf_counter(), math.isinf(self._seconds_per_step)
         sums = self._loop.run(iterator, self.step, steps)
         seconds = time.perf_counter() - started
         if not math.isfinite(sums.loss):
@@ -141,7 +151,7 @@ class Training:
         self._seconds_per_step = self.agree(seconds / steps)
         self.step += steps
         self.state["examples_seen"] += steps * self.config.train_batch_size
-        return Stretch(steps, seconds, sums)
+        return Stretch(steps, seconds, sums, compiles, self._loop.flops_per_step)
 
     def agree(self, value: float) -> float:
         """Returns the largest of the workers' values. Whatever depends on a clock or a signal goes through here."""

@@ -31,7 +31,8 @@ class Hardware:
     def __init__(self, params: Params) -> None:
         self._params = params
         self.cluster = cluster.from_environment()
-        if params.mode in ("predict", "export") or (params.mode == "eval" and params.eval_timeout is not None):
+        follows = params.mode == "eval" and params.eval_timeout is not None
+        if params.mode in ("predict", "export") or follows or (params.preview and params.trains):
             # One host does these.
             self.cluster = dataclasses.replace(self.cluster, addresses=())
         self.tpu = None if params.mode == "export" else tpu_detection.find(params.tpu, search=params.use_tpu)

@@ -21,6 +21,7 @@ from resnet.common.errors import UserError
 from resnet.common.estimator import Estimator
 from resnet.common.settings import Settings, Values
 from resnet.common.specs import EstimatorSpec, RunConfig
+from resnet.common.stopwatch import Stopwatch
 from resnet.datasets import DataSet
 from resnet.head import LOGITS_VARIABLES, is_head_variable
 from resnet.model_fn import Classifier
@@ -42,6 +43,7 @@ class Job:
     schedule_offset: float = 0.0
     class_weights: Sequence[float] = ()
     user_model_fn: Callable[[EstimatorSpec], EstimatorSpec] | None = None
+    stopwatch: Stopwatch = dataclasses.field(default_factory=Stopwatch)
 
     @functools.cached_property
     def params(self) -> Params:

@@ -58,7 +58,8 @@ class JobInput:
                 return None
             if self._budget.take(size):
                 batch_size = self._params.eval_batch_size
-                self._kept[split.name] = KeptFeatures(source, count, shape, batch_size, frozen_layers)
+                with job.stopwatch.timing("frozen layers"):
+                    self._kept[split.name] = KeptFeatures(source, count, shape, batch_size, frozen_layers)
             else:
                 console.notice(
                     f"The frozen layers' output for the {split.name} split ({size / 2**20:,.0f} MiB) does not fit "

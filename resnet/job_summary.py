@@ -60,7 +60,7 @@ def _recipe(job: Job) -> list[tuple[str, str]]:
     return lines
 
 
-def show(job: Job) -> None:
+def lines(job: Job) -> list[tuple[str, str]]:
     params = job.params
     lines = [("Device", f"{job.devices.describe()}, {params.precision}")]
     if job.data is not None:
@@ -71,7 +71,12 @@ def show(job: Job) -> None:
     if params.head != Head():
         lines.append(("Head", params.head.describe()))
     lines.append(("Weights", _weights(job)))
-    for title, text in lines + (_recipe(job) if params.trains else []):
+    return lines + (_recipe(job) if params.trains else [])
+
+
+def show(job: Job) -> None:
+    params = job.params
+    for title, text in lines(job):
         console.info(f"{title + ':':<11}{text}")
     is_random = job.checkpoint is None and job.start_weights is None and not backbones.is_registered(params.backbone)
     if params.trains and params.freeze != "none" and is_random:

@@ -26,6 +26,12 @@ def top_k_hits(k: int) -> PerExample:
     return hits
 
 
+def answer(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    """The class, the predicted class and its probability."""
+    ids = (tf.cast(ids, tf.float32) for ids in (labels, tf.argmax(logits, 1, tf.int32)))
+    return tf.stack([*ids, tf.reduce_max(tf.nn.softmax(logits), 1)], 1)
+
+
 def cross_entropy(smoothing: float) -> PerExample:
     def loss(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         return tf.nn.softmax_cross_entropy_with_logits(_smoothed(labels, logits.shape[-1], smoothing), logits)

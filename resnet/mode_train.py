@@ -2,8 +2,8 @@
 
 import time
 
-from resnet import mode_export, model_folder, optimization
-from resnet.common import console, distribution, hooks
+from resnet import mode_export, model_folder, optimization, report_page, reporting
+from resnet.common import console, distribution, files, hooks
 from resnet.common.checkpoint_hook import CheckpointHook
 from resnet.common.checkpoints import Checkpoint, CheckpointFolder
 from resnet.common.early_stopping import EarlyStopping
@@ -12,7 +12,9 @@ from resnet.common.signals import StopRequest
 from resnet.common.training import DivergedError, Hook, Training
 from resnet.job import Job
 from resnet.job_input import JobInput
+from resnet.measuring import Measuring
 from resnet.results import Results
+from resnet.verdict import Verdict
 
 
 class _Run(Hook):
@@ -21,6 +23,7 @@ class _Run(Hook):
     def __init__(self, job: Job, folder: CheckpointFolder, stop: StopRequest) -> None:
         self._job, self._params, self._folder = job, job.params, folder
         self._results, self._inputs = Results(job), JobInput(job)
+        self._measuring, self._reporter = Measuring(job), reporting.Reporter(job)
         self._eval_every = job.params.steps_per_eval if job.params.mode == "train_and_eval" else None
         self._saver = CheckpointHook(
             self._write,
@@ -29,6 +32,7 @@ class _Run(Hook):
             stop,
             job.params.use_async_checkpointing,
             before_save=self._results.flush,
+            stopwatch=job.stopwatch,
         )
 
     def _write(self, checkpoint: Checkpoint) -> None:
@@ -43,14 +47,25 @@ class _Run(Hook):
             self._saver.stop_if_asked(training)
 
         repeated = self._eval_every is not None and self._eval_every < self._params.train_steps
-        input_fn = self._inputs.evaluation(repeated, training.phase_index, stop_if_asked)
-        with training.average.in_place():
-            metrics = self._job.estimator.evaluate(input_fn, self._inputs.eval_count, stop_if_asked)
+        with self._job.stopwatch.timing("evaluation"):
+            input_fn = self._inputs.evaluation(repeated, training.phase_index, stop_if_asked)
+            with training.average.in_place():
+                evaluated = self._job.estimator.evaluate(input_fn, self._inputs.eval_count, stop_if_asked)
         self._saver.wait()
         if self._job.devices.is_chief:
-            self._folder.offer_best(training.step, metrics["top_1_accuracy"])
-        self._results.add_evaluation(training.step, metrics)
+            self._folder.offer_best(training.step, evaluated.metrics["top_1_accuracy"])
+        self._results.add_evaluation(training.step, evaluated.metrics)
+        self._reporter.add_evaluation(training.step, evaluated.examples)
         self._stop_early_if_due(training)
+        if not training.finished:
+            self._report(training)
+
+    def _report(self, training: Training) -> Verdict | None:
+        """A command that had nothing to train leaves the verdict of the one that did."""
+        self._reporter.add_training_images(self._job.classifier.plans[training.phase_index])
+        verdict = self._measuring.verdict(training.step) if self._measuring.has_trained else None
+        self._reporter.write_page(verdict)
+        return verdict
 
     def _stop_early_if_due(self, training: Training) -> None:
         """Goes by the log, so that a resumed run counts the evaluations before it."""
@@ -68,20 +83,27 @@ class _Run(Hook):
             self._saver.save(training)  # Again, marked as final.
 
     def begin(self, training: Training) -> None:
+        self._job.stopwatch.seconds["start-up"] += self._job.stopwatch.unaccounted
         self._stop_early_if_due(training)
 
     def train(self) -> None:
         job, params = self._job, self._params
         evaluated = self._results.rewind(job.step if job.checkpoint else -1)
         # The order matters: rows reach the disk before the checkpoint that follows them, and it before its evaluation.
-        run_hooks = [self, hooks.LoggingHook(params.log_step_count_steps, self._results.add_training_row), self._saver]
+        logger = hooks.LoggingHook(params.log_step_count_steps, self._results.add_training_row)
+        run_hooks = [self, *self._measuring.hooks(), logger, self._saver]
         if params.evaluates:
             needed = job.devices.is_chief and job.step not in evaluated
             run_hooks.append(hooks.EvaluationHook(self._eval_every, self._evaluate, needed))
-        job.estimator.train(self._inputs.training, params.train_steps, run_hooks, job.checkpoint)
+        training = job.estimator.train(self._inputs.training, params.train_steps, run_hooks, job.checkpoint)
+        if (verdict := self._report(training)) is not None:
+            verdict.show()
 
 
 def run(job: Job) -> None:
+    if job.params.preview:
+        reporting.preview(job)
+        return
     params, started, strategy = job.params, time.monotonic(), job.devices.strategy
     folder = CheckpointFolder(params.model_dir)
     if distribution.largest(strategy, job.step) != -distribution.largest(strategy, -job.step):
@@ -104,7 +126,8 @@ def run(job: Job) -> None:
             lower = f"poly_rate below {optimization.schedule(params).peak:g}"
         raise UserError(f"{error} {kept}. Try a {lower}.") from None
     console.info(
-        f"Training ended after {console.duration(time.monotonic() - started)}. The model is in {params.model_dir}."
+        f"Training ended after {console.duration(time.monotonic() - started)}. The model is in {params.model_dir}, "
+        f"and its report is {files.join(params.model_dir, report_page.FILE_NAME)}."
     )
     if params.exports and job.devices.is_chief:
         checkpoint = folder.load_named(params.checkpoint)

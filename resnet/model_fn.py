@@ -168,4 +168,5 @@ class Classifier:
             },
             clip_norm=params.clip_gradient_norm,
             average_decay=params.moving_average_decay,
+            describe=losses.answer,
         )

@@ -10,6 +10,7 @@ from resnet.common import claim, console, device_faults, files, runtime
 from resnet.common.checkpoints import CheckpointFolder
 from resnet.common.errors import UserError
 from resnet.common.settings import Settings, Values
+from resnet.common.stopwatch import Stopwatch
 from resnet.hardware import Hardware
 from resnet.model_folder import Saved
 from resnet.resnet_params import SCHEMA, Params
@@ -48,13 +49,14 @@ def _run_job(
 ) -> None:
     if settings.params.trains and settings.params.train_batch_size == 1:
         runtime.avoid_onednn()
+    stopwatch = Stopwatch()
     with hardware.faults_explained(settings):
         devices = hardware.connect()
         from resnet import job, job_summary, record_scan
         from resnet.common import distribution
 
         prepared = job.prepare(given, settings, saved, devices)
-        prepared.user_model_fn = model_fn
+        prepared.user_model_fn, prepared.stopwatch = model_fn, stopwatch
         job_summary.show(prepared)
         params = prepared.params
         mode = importlib.import_module(f"resnet.mode_{'train' if params.trains else params.mode}")
@@ -80,7 +82,8 @@ def run(given: Values, model_fn: ModelFn | None = None) -> None:
     with contextlib.ExitStack() as stack:
         if params.trains and is_chief:
             files.require_writable(params.model_dir, "model_dir")
-            stack.enter_context(claim.claimed(params.model_dir))
+            if not params.preview:
+                stack.enter_context(claim.claimed(params.model_dir))
         saved = _saved_settings(params)
         settings = precedence.over_saved(given, saved)
         backbones.canonical(settings.params.backbone)  # The folder may be of a backbone that a script registers.
@@ -88,7 +91,7 @@ def run(given: Values, model_fn: ModelFn | None = None) -> None:
             setting_checks.check_data_dir(settings.params)
             if params.mode != "predict":
                 hardware.check_data_is_reachable(settings.params.data_dir)
-        if params.exports and is_chief:
+        if params.exports and is_chief and not params.preview:
             files.require_writable(params.export_dir, "export_dir")
         if params.model_dir and params.mode in ("eval", "predict") and is_chief:
             files.require_writable(params.model_dir, "model_dir")

@@ -66,8 +66,18 @@ class Params:
     inference_batch_sizes: tuple[int, ...] = setting(
         (8,), COMMAND, f"Batch sizes of the warm-up requests. {_NOT_YET}", at_least=1
     )
-    profile_every_n_steps: int = setting(0, COMMAND, f"Steps between profiler traces. {_NOT_YET}", at_least=0)
-    tpu_profile_duration: int = setting(2000, COMMAND, f"Length of a trace in milliseconds. {_NOT_YET}", at_least=1)
+    preview: bool = setting(
+        False, COMMAND, "In place of training, write the schedule and a batch of images to MODEL_DIR/preview.html."
+    )
+    profile_every_n_steps: int = setting(0, COMMAND, "Steps between profiler traces. 0 takes none.", at_least=0)
+    profile_every_n_secs: float = setting(0.0, COMMAND, "Seconds between profiler traces. 0 takes none.", at_least=0)
+    tpu_profile_duration: int = setting(
+        2000, COMMAND, "Length of a trace in milliseconds, on any device.", at_least=1, at_most=600_000
+    )
+    keep_profiles_max: int = setting(5, COMMAND, "Newest traces kept, within 1 GiB together.", at_least=1)
+    profiler_service: str = setting(
+        "", COMMAND, "Profiler services to trace, as HOST:PORT,...", auto="a remote TPU's workers, else this process"
+    )
     eval_master: str = setting("", COMMAND, "Has no effect, as in tensorflow/tpu.")
 
     tpu: str = setting(
@@ -435,6 +445,10 @@ class Params:
     @property
     def evaluates(self) -> bool:
         return self.mode in ("eval", "train_and_eval") or (self.mode == "train" and self.eval_after_training)
+
+    @property
+    def profiles(self) -> bool:
+        return bool(self.profile_every_n_steps or self.profile_every_n_secs)
 
     @property
     def exports(self) -> bool:

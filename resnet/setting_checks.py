@@ -5,15 +5,13 @@ from collections.abc import Iterator, Sequence
 
 from resnet import backbones, head
 from resnet.architecture import Architecture
-from resnet.common import console, files
+from resnet.common import console, files, tpu_detection
 from resnet.common.errors import UserError, did_you_mean
 from resnet.common.settings import Scope, Values
 from resnet.resnet_params import AUGMENTATIONS, BUILT_IN_DATA, FAKE_DATA, SCHEMA, Params
 
-_NOT_BUILT = (
-    *("export_to_tpu", "add_warmup_requests", "model_name", "inference_batch_sizes"),
-    *("profile_every_n_steps", "tpu_profile_duration"),
-)
+_NOT_BUILT = (*("export_to_tpu", "add_warmup_requests", "model_name", "inference_batch_sizes"),)
+_PROFILER = ("tpu_profile_duration", "keep_profiles_max", "profiler_service")
 _FOR_INFERENCE_TOO = (
     *("resnet_checkpoint", "image_size", "eval_resize", "eval_crop_fraction", "eval_flip", "mean_rgb", "stddev_rgb"),
     "moving_average_decay",
@@ -27,6 +25,8 @@ def refuse_unsupported(params: Params) -> None:
     """Refuses values that cannot work whatever the other settings are."""
     if formats := [name for name in params.export_formats if name != "saved_model"]:
         raise UserError(f"This release does not support export_formats={','.join(formats)}. It writes saved_model.")
+    if params.profiler_service:
+        tpu_detection.endpoints(params.profiler_service)
     for text in params.head_layers:
         head.parse_layer(text)
     if 4 not in params.head_stages or len(set(params.head_stages)) < len(params.head_stages):
@@ -95,6 +95,7 @@ def _for_other_modes(params: Params) -> Iterator[str]:
             "num_train_images",
             "grad_accum_steps",
             "use_async_checkpointing",
+            *("preview", "profile_every_n_steps", "profile_every_n_secs", *_PROFILER),
         )
     if not needs_data(params):
         yield from (
@@ -124,6 +125,8 @@ def _without_effect(params: Params, unused_by_data: Sequence[str]) -> Iterator[t
     if params.trains and not params.exports:
         yield ("export_formats", "export_moving_average", "checkpoint"), "without export_dir"
     yield list(_for_other_modes(params)), f"with --mode={params.mode}"
+    if not params.profiles:
+        yield _PROFILER, "without profile_every_n_steps or profile_every_n_secs"
     yield unused_by_data, "on this data"
     if params.data_dir in FAKE_DATA:
         yield [name for name in AUGMENTATIONS if name != "train_image_sizes"], "on fake data"

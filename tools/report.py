@@ -1,0 +1,37 @@
+"""Builds report.html again from a model folder, or one page that compares several. It needs no TensorFlow.
+
+python tools/report.py run
+python tools/report.py run_a run_b --output=comparison.html
+"""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+if not __package__:  # Run as a script.
+    sys.path[0] = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+
+from resnet import report_page
+from resnet.common import console
+from resnet.common.errors import run_command
+
+
+def run(arguments: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folders", nargs="*", metavar="MODEL_DIR")
+    parser.add_argument("--model_dir", action="append", default=[], help="the same as giving MODEL_DIR")
+    parser.add_argument("--output", help="default: MODEL_DIR/report.html for one run, comparison.html for several")
+    flags = parser.parse_intermixed_args(arguments)
+    if not (folders := flags.folders + flags.model_dir):
+        parser.error("give a model folder")
+    output = flags.output or ("comparison.html" if len(folders) > 1 else "")
+    console.info(f"Wrote {report_page.write(folders, output)}.")
+
+
+def main() -> None:
+    run_command(lambda: run(sys.argv[1:]))
+
+
+if __name__ == "__main__":
+    main()
