@@ -99,8 +99,13 @@ class TrainLoop:
         for total in self._gradient_sums:
             total.assign(tf.zeros(total.shape), read_value=False)
 
+    @property
+    def totals(self) -> tuple[tf.Variable, ...]:
+        """What the steps add to, the loss first."""
+        return self._loss, self._metric, self._finite_steps
+
     def _reset(self) -> None:
-        for total in (self._loss, self._metric, self._finite_steps):
+        for total in self.totals:
             total.assign(0.0)
 
     def _loop(self, iterator: Iterator[Any], first: tf.Tensor, end: tf.Tensor) -> tuple[tf.Tensor, ...]:

@@ -68,5 +68,7 @@ def write(model_dirs: Sequence[str], path: str = "") -> str:
     while shared != files.dirname(shared) and not all(folder.startswith(files.join(shared, "")) for folder in folders):
         shared = files.dirname(shared)
     path = path or files.join(model_dirs[0], FILE_NAME)
-    files.write_text(path, report.page([read_run(folder, folder.removeprefix(files.join(shared, ""))) for folder in folders]))
+    files.write_text(
+        path, report.page([read_run(folder, folder.removeprefix(files.join(shared, ""))) for folder in folders])
+    )
     return path

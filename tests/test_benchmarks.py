@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import re
 
 import numpy as np
@@ -10,13 +11,13 @@ import yaml
 from PIL import Image
 
 from resnet.common.errors import UserError
-from resnet.tools.benchmarks import compare
+from resnet.tools.benchmarks import compare, turns, write_step
 from resnet.tools.datasets import fashion_mnist
 from tests import helpers
 
 
 def test_ratios_pair_the_runs_of_each_round():
-    assert "2.00 (1.00 to 3.00)" in compare.table({"ours": [2, 4, 9], "peer": [2, 2, 3]}, "images/s")
+    assert "2.00 (1.00 to 3.00)" in turns.table({"ours": [2, 4, 9], "peer": [2, 2, 3]}, "images/s")
 
 
 def test_the_training_benchmark_measures_the_real_loop(photos, capsys):
@@ -30,6 +31,26 @@ def test_the_race_times_a_whole_command(photos, tmp_path, capsys):
     recipe = helpers.write(tmp_path / "recipe.yaml", yaml.safe_dump(helpers.TINIEST | {"train_steps": 2}))
     compare.run(helpers.flags(work="race", images=photos, recipe=recipe, peers=False))
     assert re.search(r"ours: \d+\.\d% in \d+ s", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_the_jax_runner_has_tensorflows_losses_without_tensorflow(exact, tmp_path):
+    values = {"resnet_depth": 10, "width_multiplier": 0.125, "image_size": 32, "train_batch_size": 8}
+    write_step.run(
+        [str(tmp_path), *["--exact"] * exact, *helpers.flags(precision="float32" if exact else "bfloat16", **values)]
+    )
+    script = (
+        "import sys; sys.modules['tensorflow'] = None; from resnet.tools.benchmarks import run_step; run_step.main()"
+    )
+    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
+    result = helpers.python(
+        "-c", script, tmp_path, "--nopeer", "--steps=2", "--rounds=1", cwd=helpers.ROOT, env=environment
+    )
+    assert result.returncode == 0, result.stderr
+    losses = np.array(re.findall(r"loss (.*), in TensorFlow (.*)", result.stdout), float).reshape(-1, 2)
+    assert len(set(losses[:, 0])) == 3 * exact
+    np.testing.assert_allclose(losses[:, 0], losses[:, 1], rtol=1e-4)
+    assert 0 < float(result.stdout.split()[-1]) < 8
 
 
 def test_fashion_mnist_becomes_lossless_records_in_three_splits(tmp_path):

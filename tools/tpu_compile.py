@@ -10,7 +10,6 @@ import os
 import subprocess
 import sys
 import tempfile
-from typing import Any
 
 if not __package__:  # Run as a script.
     sys.path[0] = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
@@ -25,34 +24,11 @@ _TOPOLOGIES = {"v2-8": ("v2:2x2", 8), "v3-8": ("v3:2x2", 8), "v4-8": ("v4:2x2x1"
 
 def stablehlo(params: Params, replicas: int) -> dict[str, str]:
     """One replica's steps, as the trainer builds them. The sum of gradients across replicas is not part of them."""
-    tf = runtime.tensorflow()
-    from resnet.common.estimator import Estimator
-    from resnet.common.specs import RunConfig
-    from resnet.common.train_loop import TrainLoop
-    from resnet.model_fn import IMAGES, POSITION, TRANSPOSED_IMAGES, Classifier
+    runtime.tensorflow()
+    from resnet import lowering
 
-    def batch(global_size: int, side: int) -> tuple[Any, Any]:
-        count = global_size // replicas
-        key, shape = (
-            (TRANSPOSED_IMAGES, [side, side, 3, count]) if params.transpose_input else (IMAGES, [count, side, side, 3])
-        )
-        return {key: tf.zeros(shape, tf.uint8)}, tf.zeros([count], tf.int32)
-
-    def lowered(step: Any, *arguments: Any) -> str:
-        function = tf.function(step, jit_compile=True, autograph=False)
-        return str(function.experimental_get_compiler_ir(*arguments)(stage="stablehlo"))
-
-    config = RunConfig(params.train_batch_size, params.eval_batch_size)
-    estimator = Estimator(Classifier(params).model_fn, "", config, params)
-    loop = TrainLoop(estimator.spec, estimator.spec.phases[-1], config)
-    images, targets = batch(params.train_batch_size, max(params.train_image_sizes, default=params.image_size))
-    if params.mixup_alpha or params.cutmix_alpha:
-        targets = tf.one_hot(targets, params.num_label_classes)
-    features, labels = batch(params.eval_batch_size, params.image_size)
-    return {
-        "training": lowered(loop.step, images | {POSITION: tf.constant(0, tf.int64)}, targets, tf.constant(0.1)),
-        "evaluation": lowered(estimator.eval_step, features, labels, tf.ones(labels.shape)),
-    }
+    steps = lowering.Steps(params, replicas)
+    return {"training": steps.training().text, "evaluation": steps.evaluation().text}
 
 
 def _run() -> None:

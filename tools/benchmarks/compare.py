@@ -6,25 +6,22 @@ The peers come from `pip install ".[peers]"`, here or in the environment of --pe
 stay in memory between their turns, which for ResNet-50 takes about 16 GB.
 """
 
-import contextlib
 import ctypes.util
 import dataclasses
 import os
-import statistics
-import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 
 if not __package__:  # Run as a script.
     sys.path[0] = os.path.dirname(os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
 
-import resnet
 from resnet import conversion, image_folders
 from resnet.common import command_line, console, machine
 from resnet.common.errors import UserError, run_command
 from resnet.common.settings import Schema, Scope, setting
-from resnet.tools.benchmarks import race
+from resnet.tools.benchmarks import race, turns, whole_commands
+from resnet.tools.benchmarks.turns import Contender
 
 _ANY = Scope.COMMAND
 _AUGMENTATIONS = (
@@ -39,8 +36,9 @@ class Flags:
         "train",
         _ANY,
         "Training against timm; the input pipeline against torchvision; what each augmentation costs it; peak memory "
-        "at three data sizes; or the race of a recipe and timm's fine-tuning loop to an accurate model.",
-        choices=("train", "input", "augment", "memory", "race"),
+        "at three data sizes; the race of a recipe and timm's fine-tuning loop to an accurate model; the lesson of the "
+        "two pipelines; the time to the first step; or growth with ten times the images, shards and classes.",
+        choices=("train", "input", "augment", "memory", "race", "lesson", "startup", "scale"),
     )
     images: str = setting("", _ANY, "JPEG files in class folders, or with a labels.csv.")
     resnet_depth: int = setting(50, _ANY, "Layers.", choices=(18, 34, 50, 101, 152))
@@ -48,43 +46,19 @@ class Flags:
     batch_size: int = setting(16, _ANY, "Images per step.", at_least=2)
     steps: int | None = setting(None, _ANY, "Measured steps or batches in each turn.", auto="from the work", at_least=1)
     rounds: int | None = setting(
-        None, _ANY, "Turns of each contender.", auto="15; 1 for memory and the race", at_least=1
+        None, _ANY, "Turns of each contender.", auto="15; 3 for start-up; 1 for memory and the race", at_least=1
     )
+    max_short_side: int | None = setting(None, _ANY, "Shrink our records, as the converter can.", at_least=8)
     recipe: str = setting("", _ANY, "Our side of the race.", auto="configs/finetune_fast.yaml")
     peers: bool = setting(True, _ANY, "Run the peers too.")
     peer_python: str = setting("", _ANY, "The Python that has the peers.", auto="this one")
-
-
-_ENVIRONMENT = dict(os.environ)  # Before this process tunes TensorFlow for itself.
-
-
-@dataclasses.dataclass(frozen=True)
-class Contender:
-    command: Sequence[str]
-    steps: int
-    environment: Mapping[str, str] = dataclasses.field(default_factory=dict)
-
-    @contextlib.contextmanager
-    def started(self) -> Iterator[Callable[[], float]]:
-        """Gives a function that lets the process take one turn. Between turns it is idle."""
-        environment, pipe = {**_ENVIRONMENT, **self.environment}, subprocess.PIPE
-        with subprocess.Popen(self.command, env=environment, stdin=pipe, stdout=pipe, text=True) as process:
-
-            def turn() -> float:
-                print(self.steps, file=process.stdin, flush=True)
-                for line in process.stdout or ():
-                    if line.startswith("result "):
-                        return float(line.split()[1])
-                raise UserError(f"This failed: {' '.join(self.command)}")
-
-            yield turn
 
 
 def _ours(flags: Flags, warmup: int, steps: int, data_dir: str, *more: str) -> Contender:
     command = [sys.executable, "-m", "resnet.tools.benchmarks.ours", flags.work, str(warmup)]
     command += [f"--data_dir={data_dir}", f"--resnet_depth={flags.resnet_depth}", f"--image_size={flags.image_size}"]
     command += [f"--train_batch_size={flags.batch_size}", "--min_crop_area=0.08", *more]
-    return Contender(command, steps, {"PYTHONPATH": os.path.dirname(os.path.dirname(resnet.__file__))})
+    return Contender(command, steps, {"PYTHONPATH": turns.ROOT})
 
 
 def _peer(flags: Flags, mode: str, warmup: int, steps: int, **environment: str) -> Contender:
@@ -130,47 +104,28 @@ def _contenders(flags: Flags, records: str, scratch: str) -> dict[str, Contender
     return ours | (peers if flags.peers else {})
 
 
-def measure(contenders: Mapping[str, Contender], rounds: int, warm_up: bool) -> dict[str, list[float]]:
-    figures: dict[str, list[float]] = {name: [] for name in contenders}
-    with contextlib.ExitStack() as stack:
-        turns = {}
-        for name, contender in contenders.items():
-            turns[name] = stack.enter_context(contender.started())
-            if warm_up:  # Start-up and compilation.
-                turns[name]()
-        for number in range(rounds):
-            for name in list(turns)[:: -1 if number % 2 else 1]:
-                figures[name].append(turns[name]())
-            console.info(f"Round {number + 1}: " + ", ".join(f"{values[-1]:,.2f}" for values in figures.values()))
-    return figures
-
-
-def table(figures: Mapping[str, Sequence[float]], unit: str) -> str:
-    """Each ratio is the first contender's figure over this one's in the same round, since machines drift."""
-    first = next(iter(figures))
-    lines = [f"{'':<30}{unit:>10}   {first} / this (least to most)"]
-    for name, values in figures.items():
-        ratios = [ours / theirs for ours, theirs in zip(figures[first], values, strict=True)]
-        spread = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-        lines.append(f"{name:<30}{statistics.median(values):>10,.2f}   {'' if name == first else spread}")
-    return "\n".join(lines)
-
-
 def run(arguments: Sequence[str]) -> None:
     flags = command_line.read_params(arguments, __doc__, Schema(Flags))
+    if flags.work in ("startup", "scale"):
+        console.info(whole_commands.startup(flags.rounds or 3) if flags.work == "startup" else whole_commands.scale())
+        return
     if not flags.images:
         raise UserError("--images is required. See --help.")
     if flags.work == "race":
         peer_python = (flags.peer_python or sys.executable) if flags.peers else None
-        console.info(race.run(flags.images, flags.recipe, peer_python, flags.rounds or 1, _ENVIRONMENT))
+        console.info(race.run(flags.images, flags.recipe, peer_python, flags.rounds or 1, turns.ENVIRONMENT))
         return
     with tempfile.TemporaryDirectory() as scratch:
         records = os.path.join(scratch, "records")
         rule = image_folders.SplitRule(0.1 if flags.work == "memory" else 0, 0)
-        conversion.convert(image_folders.list_images(flags.images, rule), records, conversion.Options())
+        options = conversion.Options(max_short_side=flags.max_short_side)
+        conversion.convert(image_folders.list_images(flags.images, rule), records, options)
+        if flags.work == "lesson":
+            console.info(whole_commands.lesson(records, flags.steps))
+            return
         warms_up = flags.work != "memory"
-        figures = measure(_contenders(flags, records, scratch), flags.rounds or (15 if warms_up else 1), warms_up)
-    console.info(table(figures, "peak GB" if flags.work == "memory" else "images/s"))
+        figures = turns.measure(_contenders(flags, records, scratch), flags.rounds or (15 if warms_up else 1), warms_up)
+    console.info(turns.table(figures, "peak GB" if flags.work == "memory" else "images/s"))
 
 
 if __name__ == "__main__":

@@ -19,15 +19,19 @@ from torchvision import transforms
 def training(arguments: argparse.Namespace) -> Callable[[], object]:
     """The batch is already in memory: the peer is spared the input work that our own figure includes."""
     layout = torch.contiguous_format if arguments.mode == "eager" else torch.channels_last
-    model = timm.create_model(f"resnet{arguments.depth}").to(memory_format=layout)
-    images = torch.randn(arguments.batch, 3, arguments.size, arguments.size).to(memory_format=layout)
-    labels = torch.arange(arguments.batch)
-    optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9, nesterov=True, weight_decay=1e-4)
+    device, on_gpu = arguments.device, arguments.device == "cuda"
+    torch.backends.cudnn.benchmark = True
+    model = timm.create_model(f"resnet{arguments.depth}").to(device, memory_format=layout)
+    images = torch.randn(arguments.batch, 3, arguments.size, arguments.size).to(device, memory_format=layout)
+    labels = torch.arange(arguments.batch, device=device) % 1000
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3, 0.9, nesterov=True, weight_decay=1e-4, fused=on_gpu or None)
     forward = torch.compile(model) if arguments.mode == "compiled" else model
 
     def step() -> None:
         optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(forward(images), labels).backward()
+        with torch.autocast(device, torch.bfloat16, enabled=on_gpu):
+            loss = torch.nn.functional.cross_entropy(forward(images), labels)
+        loss.backward()
         optimizer.step()
 
     return step
@@ -64,6 +68,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mode", choices=["eager", "channels_last", "compiled", "loader"])
     parser.add_argument("--images")
+    parser.add_argument("--device", default="cpu")
     for name in ("depth", "size", "batch", "warmup", "workers"):
         parser.add_argument(f"--{name}", type=int)
     arguments = parser.parse_args()
@@ -74,6 +79,8 @@ def main() -> None:
         started = time.perf_counter()
         for _ in range(int(line)):
             step()
+        if arguments.device == "cuda":
+            torch.cuda.synchronize()
         print(f"result {int(line) * arguments.batch / (time.perf_counter() - started)}", flush=True)
 
 
