@@ -1,11 +1,18 @@
 """Counts the floating-point operations of the convolutions and matrix products in a graph."""
 
 import math
+import re
 from collections.abc import Iterable
+from typing import Any
 
 import tensorflow as tf
 
 _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
+
+
+def counted_as(flops: int) -> Any:
+    """A scope in which each matrix product, and each of its gradients, stands for so much work."""
+    return tf.name_scope(f"counted_as_{flops}")
 
 
 def _size(tensor: tf.Tensor) -> int:
@@ -22,6 +29,8 @@ def _of_one(op: tf.Operation) -> int:
         channels = outputs.shape[1 if op.get_attr("data_format") == b"NCHW" else 3]
         return 2 * _size(outputs) // channels * _size(kernel)
     if op.type in ("MatMul", "BatchMatMulV2", "BatchMatMulV3") and _size(op.inputs[0]):
+        if scope := re.search(r"counted_as_(\d+)", op.name):
+            return int(scope[1])
         is_transposed = op.get_attr("transpose_a" if op.type == "MatMul" else "adj_x")
         return 2 * _size(op.outputs[0]) * op.inputs[0].shape[-2 if is_transposed else -1]
     return 0

@@ -12,7 +12,7 @@ import tensorflow as tf
 from resnet.common import machine, runtime, tpu_chips
 from resnet.common.distribution import Devices
 
-_LEAST_SECONDS_PER_PRODUCT, _LARGEST_SIDE, _PRODUCTS = 0.004, 16384, 5
+_LARGEST_SIDE, _PRODUCTS = 16384, 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,24 +33,28 @@ def _product_rate(side: int, dtype: str) -> float:
 
 
 @functools.cache
-def matrix_product_rate(device: str, dtype: str = "float32") -> float:
-    """The best of a few square products, each just large enough to time: about 0.1 s in all."""
+def matrix_product_rate(device: str, dtype: str = "float32", thorough: bool = True) -> float:
+    """The best of a few square products, in about half a second; or in a tenth, and up to 10% lower."""
+    least_seconds = 0.03 if thorough else 0.004
     side = 1024
     with tf.device(device):
-        while 2 * side**3 / (rate := _product_rate(side, dtype)) < _LEAST_SECONDS_PER_PRODUCT and side < _LARGEST_SIDE:
+        while 2 * side**3 / (rate := _product_rate(side, dtype)) < least_seconds and side < _LARGEST_SIDE:
             side *= 2
     return rate
 
 
-def compute(devices: Devices, precision: str) -> Peak | None:
+def compute(devices: Devices, precision: str, thorough: bool) -> Peak | None:
     if devices.kind == "TPU":
         chip = tpu_chips.CHIPS.get(devices.generation)
         return Peak(chip.flops / chip.devices * devices.replicas, "the chips' published rate") if chip else None
     if devices.kind == "GPU":
-        return Peak(matrix_product_rate("/device:GPU:0", precision) * devices.replicas, "a large matrix product")
+        return Peak(
+            matrix_product_rate("/device:GPU:0", precision, thorough) * devices.replicas, "a large matrix product"
+        )
     hosts = 1 if devices.is_one_process else devices.replicas  # Logical devices share one CPU.
     return Peak(
-        matrix_product_rate(runtime.local_cpu()) * hosts, f"a matrix product on {machine.cores() * hosts} cores"
+        matrix_product_rate(runtime.local_cpu(), "float32", thorough) * hosts,
+        f"a matrix product on {machine.cores() * hosts} cores",
     )
 
 

@@ -3,6 +3,8 @@
 import contextlib
 import ctypes
 import functools
+import gc
+import importlib
 import logging
 import os
 import platform
@@ -64,6 +66,24 @@ def _hidden_stderr() -> Iterator[None]:
             os.close(original)
 
 
+@contextlib.contextmanager
+def _importing_quickly() -> Iterator[None]:
+    """No garbage collection among objects that all stay, and no JAX, which TensorFlow imports for one converter."""
+    was_collecting, hides_jax = gc.isenabled(), "jax" not in sys.modules
+    gc.disable()
+    if hides_jax:
+        sys.modules["jax"] = None  # type: ignore[assignment]
+    try:
+        importlib.import_module("ml_dtypes")  # It loads faster before TensorFlow's symbols are there to search.
+        yield
+    finally:
+        if hides_jax:
+            del sys.modules["jax"]
+        gc.freeze()
+        if was_collecting:
+            gc.enable()
+
+
 @functools.cache
 def tensorflow() -> Any:
     """Imports TensorFlow. Call it before any module that imports TensorFlow itself: these choices are read once."""
@@ -73,7 +93,7 @@ def tensorflow() -> Any:
             os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
         os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "0" if _verbose else "3")
-    with contextlib.nullcontext() if _verbose else _hidden_stderr():
+    with contextlib.nullcontext() if _verbose else _hidden_stderr(), _importing_quickly():
         import tensorflow as tf
 
         tf.config.list_physical_devices()

@@ -79,6 +79,11 @@ def derive(settings: Settings[Params], devices: Devices) -> None:
     # A remote TPU's host is not this machine, and has 96 cores or more.
     settings.derive(num_parallel_calls=64 if devices.is_remote_tpu else machine.cores())
     params = settings.params
+    if (devices.kind, params.precision, params.data_format) != ("CPU", "float32", "channels_last"):
+        if settings.given.get("winograd"):
+            console.notice("winograd has no effect except on a CPU, in float32 and channels_last.")
+        settings.force(winograd=False)
+    settings.derive(winograd=not params.jit_compile)
     if devices.kind == "CPU" and params.precision != "float32" and params.mode != "export":
         console.notice(f"precision={params.precision} is slower than float32 on most CPUs.")
     settings.derive(eval_batch_size=default_batch(params, devices))

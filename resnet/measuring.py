@@ -9,6 +9,7 @@ from resnet.job import Job
 from resnet.verdict import Figures, Verdict
 
 _SECONDS_BEFORE_A_WORD, _WAIT_WORTH_A_WORD = 60.0, 0.25
+_SECONDS_FOR_A_THOROUGH_PEAK = 100.0
 _PROFILER_PORT = 8466
 
 
@@ -52,7 +53,8 @@ class Measuring:
     def verdict(self, step: int) -> Verdict:
         job, speed = self._job, self._speed.speed
         with job.stopwatch.timing("measuring"):
-            peak = peaks.compute(job.devices, job.params.precision) if speed.seconds else None
+            thorough = job.stopwatch.elapsed > _SECONDS_FOR_A_THOROUGH_PEAK
+            peak = peaks.compute(job.devices, job.params.precision, thorough) if speed.seconds else None
         seconds = {**job.stopwatch.seconds, "other": job.stopwatch.unaccounted}
 
         def per_second(total: float) -> float | None:

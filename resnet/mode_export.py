@@ -86,7 +86,12 @@ def _chosen_weights(params: Params, arrays: Arrays) -> Arrays:
 def export(job: Job, arrays: Arrays, step: int) -> None:
     """Builds the network anew in float32 and channels_last, outside any strategy, so that it runs anywhere."""
     params = dataclasses.replace(
-        job.params, precision="float32", data_format="channels_last", freeze="none", sync_batch_norm=False
+        job.params,
+        precision="float32",
+        data_format="channels_last",
+        freeze="none",
+        sync_batch_norm=False,
+        winograd=False,
     )
     weights = _chosen_weights(params, arrays)
     classifier = Classifier(params)

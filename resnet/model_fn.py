@@ -17,6 +17,7 @@ from resnet import (
     optimization,
     phases,
     resnet_model,
+    winograd,
 )
 from resnet.common.specs import EstimatorSpec, Features, Phase
 from resnet.resnet_layers import Layers
@@ -73,7 +74,10 @@ class Classifier:
             backbone = resnet_model.build(params.architecture, params.image_size, layers, regularizers)
         else:
             backbone = keras_backbone.build(params.backbone, params.image_size, layers)
-        return network.with_head(backbone, params.head, params.num_label_classes, params.dropout_rate or 0.0, layers)
+        built = network.with_head(backbone, params.head, params.num_label_classes, params.dropout_rate or 0.0, layers)
+        if params.winograd:
+            winograd.speed_up(built.model)
+        return built
 
     @functools.cached_property
     def _halves(self) -> tuple[tf_keras.Model, tf_keras.Model]:

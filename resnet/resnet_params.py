@@ -96,6 +96,12 @@ class Params:
     jit_compile: bool = setting(
         False, DEVICE, "Compile the steps with XLA, as a TPU always does.", auto="true on a GPU"
     )
+    winograd: bool = setting(
+        False,
+        DEVICE,
+        "Compute 3x3 convolutions by Winograd's method, where that is faster. It is for float32 and channels_last.",
+        auto="true on a CPU without XLA",
+    )
     grad_accum_steps: int = setting(
         1,
         DEVICE,

@@ -107,7 +107,7 @@ def _for_other_modes(params: Params) -> Iterator[str]:
         (params.evaluates, ("eval_split", "num_eval_images")),
         (
             params.mode != "export",
-            ("eval_batch_size", "num_parallel_calls", "precision", "data_format", "tpu", "jit_compile"),
+            ("eval_batch_size", "num_parallel_calls", "precision", "data_format", "tpu", "jit_compile", "winograd"),
         ),
         (params.exports, ("export_dir", "export_formats", "export_moving_average")),
         (params.exports or not params.trains, ("checkpoint",)),

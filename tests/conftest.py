@@ -14,6 +14,8 @@ for name in ("TF_CONFIG", "TPU_NAME", "TPU_ACCELERATOR_TYPE", "COLAB_TPU_ADDR", 
     os.environ.pop(name, None)
 os.environ["RESNET_CACHE_DIR"] = tempfile.mkdtemp(prefix="resnet-tests-")
 
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # Tiny networks gain nothing from more, and idle threads spin.
+
 runtime.tensorflow()
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")

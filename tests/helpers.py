@@ -20,8 +20,8 @@ from resnet.tools.datasets import imagenet_to_gcs
 ROOT = Path(__file__).parent.parent
 MAIN = ROOT / "resnet" / "resnet_main.py"
 COLOURS = {"blue": (30, 30, 210), "green": (30, 210, 30), "red": (210, 30, 30)}
-TINY = {"resnet_depth": 18, "image_size": 16, "train_batch_size": 8, "bn_refresh_batches": 4}
-TINIEST = TINY | {"resnet_depth": 10, "width_multiplier": 0.125}
+TINY = {"resnet_depth": 10, "width_multiplier": 0.25, "image_size": 16, "train_batch_size": 8, "bn_refresh_batches": 4}
+TINIEST = TINY | {"width_multiplier": 0.125}
 EVERY_METHOD = {"se_ratio": 0.25, "dropout_rate": 0.2, "drop_connect_rate": 0.2, "dropblock_groups": "3,4"}
 EVERY_METHOD |= {"augment_name": "randaugment", "color_jitter": 0.2, "random_erasing": 0.5, "random_shift": 1}
 EVERY_METHOD |= {"mixup_alpha": 0.2, "cutmix_alpha": 1, "repeated_augmentation": 3, "class_weights": "balanced"}

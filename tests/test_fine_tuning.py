@@ -66,7 +66,7 @@ def test_frozen_layers_stay_until_they_are_unfrozen_and_the_run_resumes(trained,
 
 
 def test_an_explicit_conflict_with_the_weights_is_an_error(trained, photos, tmp_path):
-    with pytest.raises(UserError, match="has resnet_depth=18, but 50 was asked for"):
+    with pytest.raises(UserError, match="has resnet_depth=10, but 50 was asked for"):
         run(data_dir=photos, model_dir=tmp_path, resnet_checkpoint=trained, resnet_depth=50)
 
 

@@ -119,6 +119,6 @@ def test_exporting_again_adds_a_version_with_the_saved_settings(model_dir, train
         b"y",
         b"z",
     ]
-    assert signatures["embed"](tf.constant([encoded(images[0])]))["embeddings"].shape == (1, 512)
+    assert signatures["embed"](tf.constant([encoded(images[0])]))["embeddings"].shape == (1, 128)
     with pytest.raises(tf.errors.InvalidArgumentError):  # As docs/export.md says.
         signatures["classify"](tf.constant([encoded(images[0], "TIFF")]))

@@ -134,7 +134,7 @@ def test_a_thousand_classes_stay_legible_and_runs_are_compared(odd_run, trained,
             page.locator(".runs bdi").count() == page.locator(".charts figure").first.locator("polyline").count() == 2
         )
         differences = page.locator(".differences tbody th").all_inner_texts()
-        assert "resnet_depth" in differences
+        assert "width_multiplier" in differences
         assert "image_size" not in differences
         assert browser.fits_the_screen(page)
 

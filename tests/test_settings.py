@@ -64,7 +64,7 @@ def test_precedence_and_older_spellings(tmp_path):
         ("--train_steps=1.5", "train_steps must be a whole number"),
         ("--train_batch_size=0", "at least 1"),
         ("--base_learning_rate=nan", "must be a number"),
-        ("--resnet_depth=51", "one of 18, 34"),
+        ("--resnet_depth=51", "one of 10, 18, 34"),
         ("--mean_rgb=1,2", "needs 3 values"),
         ("--params_override=train_steps=1,train_epochs=1", "not both"),
         ("--params_override=class_names=[a,b", "closing ]"),

@@ -192,6 +192,6 @@ def test_every_step_traces_under_tpu_strategy(values, photos):
         counts = json.loads(finish(process).splitlines()[-1])
     assert all(ops["TPUReplicateMetadata"] for ops in counts.values())
     updates = counts["training"]["ResourceApplyAdam" if values else "ResourceApplyMomentum"]
-    assert updates == 65
+    assert updates == 41
     assert (counts["training"]["CrossReplicaSum"] > updates) == bool(values)
     assert counts["training"]["CrossReplicaSum"] >= updates

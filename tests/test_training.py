@@ -71,7 +71,7 @@ def test_divergence_names_the_step_and_keeps_the_last_good_checkpoint(model_dir)
 
 
 def test_resuming_lists_differences_and_refuses_another_network(model_dir, capsys):
-    with pytest.raises(UserError, match="resnet_depth is 18 there, not 50"):
+    with pytest.raises(UserError, match="resnet_depth is 10 there, not 50"):
         run(model_dir=model_dir, resnet_depth=50)
     run(model_dir=model_dir, train_epochs=6, train_batch_size=16, base_learning_rate=0.01, save_checkpoints_secs=1e-3)
     notices = capsys.readouterr().err
