@@ -3,11 +3,10 @@ PYTHON ?= python3
 VENV ?= .venv
 TPU_VENV ?= .venv-tpu
 GPU_VENV ?= .venv-gpu
-JAX_VENV ?= .venv-jax
 PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 READY := $(VENV)/.ready
 
-.PHONY: install install-gpu install-tpu demo test test-plain test-isolated lint tpu-smoke tpu-compile
+.PHONY: install install-gpu install-tpu demo test test-plain test-isolated lint tpu-smoke
 
 install: $(READY)
 install-gpu: $(GPU_VENV)/.ready
@@ -32,11 +31,6 @@ $(TPU_VENV)/.ready: requirements.txt
 	$(TPU_VENV)/bin/python $(PIP_INSTALL) --no-deps tf-keras==2.20.1 tensorflow-model-optimization
 	touch $@
 
-$(JAX_VENV)/.ready:
-	$(PYTHON) -m venv $(JAX_VENV)
-	$(JAX_VENV)/bin/python $(PIP_INSTALL) jax==0.10.2 libtpu==0.0.42.1
-	touch $@
-
 demo: $(READY)
 	$(VENV)/bin/python tools/demo.py
 
@@ -59,6 +53,3 @@ lint: $(READY)
 tpu-smoke: $(TPU_VENV)/.ready
 	rm -rf $(TPU_VENV)/smoke
 	RESNET_CACHE_DIR=$(TPU_VENV)/smoke/cache tests/isolated.sh $(TPU_VENV)/bin/python tools/demo.py --model_dir=$(TPU_VENV)/smoke
-
-tpu-compile: $(READY) $(JAX_VENV)/.ready
-	tests/isolated.sh $(VENV)/bin/python tools/tpu_compile.py --jax_python=$(JAX_VENV)/bin/python $(FLAGS)

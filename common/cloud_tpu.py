@@ -63,6 +63,14 @@ class CloudTpu:
                 ) from None
             raise _UnreachableError(str(error).rpartition("Exception: ")[2][:200]) from None
 
+    def facts(self) -> dict[str, str]:
+        try:
+            return {
+                name: self._ask(getattr(self._client, name)) or "" for name in ("accelerator_type", "state", "health")
+            }
+        except _UnreachableError as error:
+            raise UserError(f"The Cloud TPU API does not answer ({error}).") from None
+
     def _obstacle(self) -> str | None:
         try:
             state, health = self._ask(self._client.state), self._ask(self._client.health)

@@ -2,9 +2,12 @@
 
 import difflib
 import sys
+import traceback
 from collections.abc import Callable, Iterable
 
 from resnet.common import console
+
+CRASH_STATUS = 70  # EX_SOFTWARE. Unlike a mistake of the user's, it may not happen again.
 
 
 class UserError(Exception):
@@ -50,3 +53,6 @@ def run_command(command: Callable[[], None]) -> None:
     except KeyboardInterrupt:
         console.notice("Interrupted.")
         sys.exit(130)
+    except Exception:
+        traceback.print_exc()
+        sys.exit(CRASH_STATUS)

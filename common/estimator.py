@@ -1,4 +1,4 @@
-"""Trains, evaluates, predicts with and exports the model of a `model_fn`."""
+"""Trains, evaluates and predicts with the model of a `model_fn`."""
 
 import dataclasses
 import functools
@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from resnet.common import console, saved_models
+from resnet.common import console
 from resnet.common.checkpoints import Arrays, Checkpoint
 from resnet.common.errors import UserError, some
 from resnet.common.specs import EstimatorSpec, Features, Forward, InputFn, RunConfig, distributed_input
@@ -35,7 +35,7 @@ def _until_the_end(dataset: Any) -> Iterator[Any]:
 
 
 class Estimator(Generic[P]):
-    """Holds one live copy of the model; `evaluate`, `predict` and the export use its weights as they are."""
+    """Holds one live copy of the model; `evaluate` and `predict` use its weights as they are."""
 
     def __init__(self, model_fn: Callable[[P], EstimatorSpec], model_dir: str, config: RunConfig, params: P) -> None:
         self._model_fn = model_fn
@@ -131,10 +131,3 @@ class Estimator(Generic[P]):
                 }
 
             yield step(strategy.experimental_distribute_values_from_function(share)).numpy()[:count], tag
-
-    def export_saved_model(
-        self, export_dir: str, signatures_fn: Callable[[Forward], Mapping[str, Any]], extra_assets: Mapping[str, str]
-    ) -> str:
-        """Writes the next numbered version, with the signatures that `signatures_fn` builds around the model."""
-        signatures = signatures_fn(self.spec.infer)
-        return saved_models.write_version(export_dir, list(self.spec.variables.values()), signatures, extra_assets)

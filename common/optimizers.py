@@ -1,6 +1,6 @@
 """Applies an update rule on every replica, with state that is saved by name."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import tensorflow as tf
 
@@ -14,6 +14,7 @@ class Optimizer:
     """A rule and its state for one set of variables. Create it in the strategy's scope.
 
     `rate_factors` multiplies the rate of the variables that it names. `clip_norm` limits the norm of all gradients.
+    `constraints` replace the values of the variables that they name after each update.
     """
 
     def __init__(
@@ -24,7 +25,9 @@ class Optimizer:
         scales_loss: bool = False,
         rate_factors: Mapping[str, float] | None = None,
         clip_norm: float = 0.0,
+        constraints: Mapping[str, Callable[[tf.Tensor], tf.Tensor]] | None = None,
     ) -> None:
+        self._constraints = constraints or {}
         self._rule, self._variables, self._decayed = rule, dict(variables), decayed
         self._rate_factors, self._clip_norm = rate_factors or {}, clip_norm
         self._slots = {
@@ -73,6 +76,8 @@ class Optimizer:
             factor = self._rate_factors.get(name, 1.0)
             step = Step(rate if factor == 1 else rate * factor, count, name in self._decayed)
             self._rule.update(variable, gradient, slots, step)
+            if name in self._constraints:
+                variable.assign(self._constraints[name](variable.read_value()), read_value=False)
 
         for (name, variable), gradient in zip(self._variables.items(), sums, strict=True):
             extended.update(variable, update, args=(gradient, self._slots[name], name), group=False)

@@ -48,8 +48,11 @@ def _keep_freed_memory() -> None:
 
 
 @contextlib.contextmanager
-def _hidden_stderr() -> Iterator[None]:
+def hidden_stderr() -> Iterator[None]:
     """Holds back what C++ prints before its log level applies, and shows it only if the block fails."""
+    if _verbose:
+        yield
+        return
     sys.stderr.flush()
     original = os.dup(2)
     with tempfile.TemporaryFile() as held:
@@ -93,7 +96,7 @@ def tensorflow() -> Any:
             os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
         os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "0" if _verbose else "3")
-    with contextlib.nullcontext() if _verbose else _hidden_stderr(), _importing_quickly():
+    with hidden_stderr(), _importing_quickly():
         import tensorflow as tf
 
         tf.config.list_physical_devices()

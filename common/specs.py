@@ -39,6 +39,7 @@ class EstimatorSpec:
     rate_factors: Mapping[str, float] = dataclasses.field(default_factory=dict)
     clip_norm: float = 0.0
     average_decay: float = 0.0  # Above 0, the run keeps a moving average of what it trains.
+    constraints: Mapping[str, Callable[[tf.Tensor], tf.Tensor]] = dataclasses.field(default_factory=dict)
     describe: PerExample | None = None  # A row of numbers for each evaluated example, for the report.
 
 

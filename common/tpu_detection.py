@@ -52,8 +52,9 @@ def endpoints(address: str, default_port: int = DEFAULT_PORT) -> list[tuple[str,
     return found
 
 
-def attached_generation() -> str:
-    """Returns the generation of this machine's own TPU, or nothing."""
+def attached_chips() -> list[str]:
+    """The generation of each TPU chip on this machine's PCI bus."""
+    chips = []
     for device in sorted(PCI_DEVICES.glob("*")):
         try:
             vendor, model, subsystem = (
@@ -63,8 +64,13 @@ def attached_generation() -> str:
             continue
         generation = _GENERATION_BY_SUBSYSTEM.get(subsystem) if model == "0x0027" else _GENERATION_BY_DEVICE.get(model)
         if vendor == _GOOGLE and generation:  # Google's virtual network cards have the same vendor.
-            return generation
-    return generation_of(os.environ.get("TPU_ACCELERATOR_TYPE", ""))
+            chips.append(generation)
+    return chips
+
+
+def attached_generation() -> str:
+    """Returns the generation of this machine's own TPU, or nothing."""
+    return next(iter(attached_chips()), generation_of(os.environ.get("TPU_ACCELERATOR_TYPE", "")))
 
 
 def _from_environment(attached: str) -> tuple[str, str]:

@@ -49,7 +49,13 @@ class TrainLoop:
         self.average = average or WeightAverage(spec, config.strategy)
         with config.strategy.scope():
             self.optimizer = optimizer or Optimizer(
-                spec.rule, trained, spec.decayed, config.scales_loss, spec.rate_factors, spec.clip_norm
+                spec.rule,
+                trained,
+                spec.decayed,
+                config.scales_loss,
+                spec.rate_factors,
+                spec.clip_norm,
+                spec.constraints,
             )
             self._loss, self._metric, self._finite_steps = replica_sum(), replica_sum(), replica_sum()
             accumulates = config.accumulation_steps > 1

@@ -41,8 +41,12 @@ def _epochs(split: Split, read: Reader, seed: int, start: int, parallel: bool) -
         return records.shuffle(buffer, seeds[1], reshuffle_each_iteration=False)
 
     # Earlier epochs are never opened, and the rest is skipped before anything is parsed or decoded.
-    first_epoch, skipped = divmod(start, split.count)
-    return tf.data.Dataset.range(first_epoch, 2**62).flat_map(epoch).skip(skipped)
+    first, skipped = divmod(start, split.count)
+    return tf.data.Dataset.range(first, 2**62).flat_map(epoch).skip(skipped)
+
+
+def first_epoch(split: Split, seed: int) -> tf.data.Dataset:
+    return _epochs(split, Shard.read, seed, 0, parallel=False).take(split.count)
 
 
 def _stream(split: Split, read: Reader, seed: int, start: int, parallel: bool, repeats: int) -> tf.data.Dataset:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from resnet import class_names, image_cache, manifest, record_files, record_scan, records
-from resnet.common import console, files, text_files
+from resnet.common import files, text_files
 from resnet.common.errors import UserError
 from resnet.common.settings import Settings
 from resnet.records import Layout, Shard, Split
@@ -38,7 +38,6 @@ class DataSet:
 
 
 def _fake(settings: Settings[Params]) -> DataSet:
-    console.notice("The data is fake: constant tensors, good for timing only.")
     params, held_out = settings.params, settings.given.get("num_eval_images", _FAKE_EVAL_IMAGES)
     counts = {"train": params.num_train_images, "validation": held_out, "test": held_out}
     splits = {name: Split(name, (), _OUR_LAYOUT, count) for name, count in counts.items()}

@@ -136,6 +136,10 @@ def recipe(settings: Settings[Params], devices: Devices, steps_done: int, exampl
     """Settles the training recipe, and returns the schedule's offset."""
     params = settings.params
     fine_tuning = bool(params.resnet_checkpoint)
+    if params.compresses:
+        settings.derive(freeze="none")
+    if params.quantization_aware:  # The ranges of the last batch alone would be a matter of luck.
+        settings.derive(bn_refresh_batches=8)
     if params.enable_lars or params.optimizer == "lars":
         settings.derive(optimizer="lars", lr_schedule="poly")
     if params.num_train_images >= 1_000_000 and params.num_label_classes in (1000, 1001):

@@ -23,7 +23,7 @@ def _own_activations(backbone: backbones.Registered, image_size: int) -> int:
         return keras_backbone.activations(keras_backbone.stock_model(backbone.entry.name, image_size))
 
 
-def _activations(params: Params) -> int:
+def activations(params: Params) -> int:
     size = params.largest_image_size
     if params.backbone == backbones.RESNET:
         return params.architecture.activations(size)
@@ -37,7 +37,7 @@ def capacity(params: Params, devices: Devices) -> int:
     """The training images that one replica holds at once. It goes by total memory, so that it is repeatable."""
     with_xla = devices.kind != "CPU" and (devices.kind == "TPU" or params.jit_compile)
     per_value = _BYTES_PER_ACTIVATION_WITH_XLA if with_xla else _BYTES_PER_ACTIVATION
-    per_image = _activations(params) * per_value
+    per_image = activations(params) * per_value
     per_image //= 1 if params.precision == "float32" else 2
     return max(int(devices.memory * _USABLE_SHARE[devices.kind] / per_image), 2)
 

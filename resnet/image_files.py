@@ -20,7 +20,8 @@ _MAGIC = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*")
 # A file with one of these endings is meant as an image, so it is reported if it cannot be read.
 _EXTENSIONS = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".heic", ".avif")
 _JUNK = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "$recycle.bin")
-_JPEG_QUALITY = 95
+# An image is shrunk for speed, and with halved chroma, as cameras write it, it decodes much faster.
+_FAITHFUL, _QUICK = {"quality": 95, "subsampling": 0}, {"quality": 90, "subsampling": 2}
 
 Image.MAX_IMAGE_PIXELS = None  # MAX_PIXELS applies instead, checked on the header.
 warnings.filterwarnings("ignore", module=r"PIL\.")  # About odd metadata, with no file name to act on.
@@ -140,10 +141,11 @@ def as_jpeg(path: str, max_short_side: int | None = None) -> Jpeg:
     )
     if plain and fits and _tensorflow_decodes(data):
         return Jpeg(data, *image.size)
+    options = _FAITHFUL if min(image.size) <= (max_short_side or MAX_PIXELS) else _QUICK
     image, output = upright_rgb(image, max_short_side), io.BytesIO()
     image.info.clear()
     try:
-        image.save(output, "JPEG", quality=_JPEG_QUALITY, subsampling=0)
+        image.save(output, "JPEG", **options)
     except OSError:
         raise BadImageError(f"{image.width} x {image.height} is longer than a JPEG can be") from None
     return Jpeg(output.getvalue(), *image.size)

@@ -11,6 +11,7 @@ from resnet import (
     derivation,
     device_settings,
     precedence,
+    quantization,
     setting_checks,
     weights_import,
 )
@@ -23,6 +24,7 @@ from resnet.common.settings import Settings, Values
 from resnet.common.specs import EstimatorSpec, RunConfig
 from resnet.common.stopwatch import Stopwatch
 from resnet.datasets import DataSet
+from resnet.exports import Export
 from resnet.head import LOGITS_VARIABLES, is_head_variable
 from resnet.model_fn import Classifier
 from resnet.model_folder import Saved
@@ -43,6 +45,7 @@ class Job:
     schedule_offset: float = 0.0
     class_weights: Sequence[float] = ()
     user_model_fn: Callable[[EstimatorSpec], EstimatorSpec] | None = None
+    export: Export | None = None  # In place of any weights.
     stopwatch: Stopwatch = dataclasses.field(default_factory=Stopwatch)
 
     @functools.cached_property
@@ -89,7 +92,8 @@ class Job:
         if self.checkpoint is not None:
             estimator.load_weights(self.weights_of(self.checkpoint))
         elif self.start_weights is not None:
-            estimator.load_weights(self.start_weights.arrays, list(filter(self.starts_anew, estimator.spec.variables)))
+            anew = [name for name in estimator.spec.variables if self.starts_anew(name) or quantization.is_range(name)]
+            estimator.load_weights(self.start_weights.arrays, anew)
         return estimator
 
     def starts_anew(self, variable: str) -> bool:
@@ -142,9 +146,11 @@ def _notice_missing_average(given: Values, checkpoint: Checkpoint | None, weight
             console.notice(f"{name} has no effect: these weights were trained without a moving average.")
 
 
-def prepare(given: Values, settings: Settings[Params], saved: Saved | None, devices: Devices) -> Job:
+def prepare(
+    given: Values, settings: Settings[Params], saved: Saved | None, devices: Devices, export: Export | None = None
+) -> Job:
     """`given` is what this command set; `settings` has it laid over `saved`, and is completed here."""
-    checkpoint, weights = _weights(settings, given, saved)
+    checkpoint, weights = (None, None) if export else _weights(settings, given, saved)
     if settings.params.data_dir == "demo" and settings.params.trains and checkpoint is None and weights is None:
         derivation.for_demo(settings)
     if weights is not None:
@@ -157,7 +163,7 @@ def prepare(given: Values, settings: Settings[Params], saved: Saved | None, devi
     device_settings.derive(settings, devices)
     label_map: Sequence[int] = ()
     offset = 0.0
-    if data is not None:
+    if data is not None and settings.params.mode != "export":  # Any images can calibrate an export.
         shards = [shard for split in data.splits.values() for shard in split.shards]
         if (
             devices.is_remote_tpu
@@ -182,4 +188,4 @@ def prepare(given: Values, settings: Settings[Params], saved: Saved | None, devi
         console.notice("These settings differ from the folder's, and apply from here on:\n  " + "\n  ".join(changes))
     with runtime.on_this_cpu():
         loss_weights = class_weights.resolve(params, data.split("train"), label_map) if data and params.trains else ()
-    return Job(settings, devices, data, label_map, checkpoint, weights, offset, loss_weights)
+    return Job(settings, devices, data, label_map, checkpoint, weights, offset, loss_weights, export=export)

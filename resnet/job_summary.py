@@ -5,12 +5,13 @@ from resnet.common import console
 from resnet.common.errors import some
 from resnet.head import Head
 from resnet.job import Job
-from resnet.resnet_params import AUGMENTATIONS, SCHEMA
+from resnet.resnet_params import AUGMENTATIONS, FAKE_DATA, SCHEMA
 
 _METHODS = (
     *AUGMENTATIONS,
     *("dropblock_groups", "drop_connect_rate", "dropout_rate", "moving_average_decay", "loss", "class_weights"),
     *("backbone_lr_factor", "layer_lr_decay", "early_stopping_patience", "eval_flip"),
+    *("target_sparsity", "prune_2_of_4", "weight_clusters", "quantization_aware"),
 )
 
 
@@ -67,6 +68,8 @@ def lines(job: Job) -> list[tuple[str, str]]:
         counts = ", ".join(f"{split.count:,} {name}" for name, split in job.data.splits.items())
         lines.append(("Data", f"{job.data.location}: {counts} images"))
     lines.append(("Classes", f"{params.num_label_classes:,}: {some(params.class_names)}"))
+    if job.export is not None:
+        return [*lines[1:], ("Export", f"{job.export.path}, at {params.image_size} px")]
     lines.append(("Network", f"{params.describe_network()} at {params.image_size} px"))
     if params.head != Head():
         lines.append(("Head", params.head.describe()))
@@ -78,6 +81,8 @@ def show(job: Job) -> None:
     params = job.params
     for title, text in lines(job):
         console.info(f"{title + ':':<11}{text}")
+    if job.data is not None and job.data.location in FAKE_DATA:
+        console.notice("The data is fake: constant tensors, good for timing only.")
     is_random = job.checkpoint is None and job.start_weights is None and not backbones.is_registered(params.backbone)
     if params.trains and params.freeze != "none" and is_random:
         console.warning("The frozen layers will keep their random weights. Did you mean to give --resnet_checkpoint?")

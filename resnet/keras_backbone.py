@@ -17,7 +17,7 @@ from resnet.resnet_layers import POLICIES, Layers
 _LAST_STAGE = 4
 
 
-class _LiveNormalization(tf_keras.layers.Layer):
+class LiveNormalization(tf_keras.layers.Layer):
     """Keras's Normalization copies its variables into constants, so weights that are loaded later would not count."""
 
     def build(self, input_shape: tf.TensorShape) -> None:
@@ -70,7 +70,7 @@ def _stand_in(layer: Any, layers: Layers) -> Any:
         shape = (None, 1, 1, None) if isinstance(layer, stock.SpatialDropout2D) else layer.noise_shape
         return noise_layers.Dropout(layer.rate, layers.seed, shape, **common)
     if isinstance(layer, stock.Normalization) and layer.weights:
-        return _LiveNormalization(**common)
+        return LiveNormalization(**common)
     if isinstance(layer, stock.BatchNormalization) and layers.sync_batch_norm:
         return stock.BatchNormalization.from_config(layer.get_config() | {"synchronized": True})
     if isinstance(layer, tf_keras.Model) and getattr(layer, "inputs", None):

@@ -25,9 +25,12 @@ class Step:
     def text(self) -> str:
         return str(self._function.experimental_get_compiler_ir(*self._arguments)(stage="stablehlo"))
 
+    def trace(self) -> Any:
+        return self._function.get_concrete_function(*self._arguments)
+
     @functools.cached_property
     def _captured(self) -> list[tf.Tensor]:
-        return list(self._function.get_concrete_function(*self._arguments).captured_inputs)
+        return list(self.trace().captured_inputs)
 
     def values(self) -> list[np.ndarray]:
         variables = {id(variable.handle): variable for variable in self._variables}
@@ -74,6 +77,15 @@ class Steps:
         arguments = (features | {POSITION: tf.constant(0, tf.int64)}, labels, tf.constant(rate))
         state = {**self._estimator.spec.variables, **loop.optimizer.state, **loop.average.state}
         return Step(loop.step, arguments, [*state.values(), *loop.totals])
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(4 * variable.shape.num_elements() for variable in self._estimator.spec.variables.values())
+
+    def flops(self) -> float:
+        """Of one replica's training step. It is traced, and not compiled."""
+        self.training().trace()
+        return self.loop.flops_per_step
 
     def evaluation(self) -> Step:
         features, labels = self._batch(self._params.eval_batch_size, self._params.image_size)

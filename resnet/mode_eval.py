@@ -1,14 +1,30 @@
 """--mode=eval: once, or following a running job."""
 
-from resnet.common import console
+from resnet import export_input, export_runners
+from resnet.common import console, files
 from resnet.common.checkpoints import CheckpointFolder
+from resnet.common.confusion import Confusion
+from resnet.exports import Export
 from resnet.job import Job
 from resnet.job_input import JobInput
 from resnet.reporting import Reporter
 from resnet.results import Results
 
 
+def _evaluate_export(job: Job, export: Export) -> None:
+    runner, folder = export_runners.load(export), job.params.model_dir
+    evaluated = export_input.evaluate(job, runner)
+    Results(job).show_and_save(runner.description.global_step, evaluated.metrics, export=export.path)
+    console.info(evaluated.pace.describe())
+    if folder:
+        confusion = Confusion.of(job.params.class_names, *evaluated.examples[:, :2].T.astype(int))
+        files.write_text(files.join(folder, "per_class.csv"), confusion.as_csv())
+
+
 def run(job: Job) -> None:
+    if job.export is not None:
+        _evaluate_export(job, job.export)
+        return
     params, results, inputs, reporter = job.params, Results(job), JobInput(job), Reporter(job)
     folder, checkpoint, timeout = CheckpointFolder(params.model_dir), job.checkpoint, params.eval_timeout
     input_fn = inputs.evaluation(repeated=timeout is not None)

@@ -1,64 +1,44 @@
-"""--mode=export: a SavedModel that takes encoded images and has its preprocessing inside."""
+"""--mode=export: the next numbered version, with every format asked for."""
 
 import dataclasses
 import json
+import os
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
+import tf_keras
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from resnet import backbones, resnet_preprocessing
-from resnet.common import checkpoints, console, runtime
+from resnet import (
+    backbones,
+    data_order,
+    export_checks,
+    export_files,
+    export_saved_model,
+    exports,
+    folding,
+    resnet_preprocessing,
+)
+from resnet.common import checkpoints, console, files, runtime, versions
 from resnet.common.checkpoints import Arrays
+from resnet.common.errors import UserError
 from resnet.common.estimator import Estimator
-from resnet.common.specs import Forward, RunConfig
+from resnet.common.specs import RunConfig
+from resnet.export_saved_model import Frozen
 from resnet.job import Job
-from resnet.model_fn import IMAGES, Classifier, as_rows, in_inference
+from resnet.model_fn import IMAGES, Classifier
 from resnet.resnet_params import Params
 
-FORMAT_VERSION = 1
+_CHECKED_IMAGES = 4
+_SPLIT_RULE = ("validation_split", "test_split", "split_seed", "label_offset")
 
 
-def _signatures(params: Params, classifier: Classifier, infer: Forward) -> dict[str, Any]:
-    size = params.image_size
-    backbone = classifier.network.up_to("backbone")
-    encoded_spec = tf.TensorSpec([None], tf.string, name="input")
-
-    def prepared(images: tf.Tensor, prepare: Any = resnet_preprocessing.for_serving) -> tf.Tensor:
-        one = tf.TensorSpec([size, size, 3], tf.uint8)
-        return tf.map_fn(lambda image: prepare(image, params), images, fn_output_signature=one)
-
-    @tf.function(input_signature=[tf.TensorSpec([None, size, size, 3], tf.uint8)], autograph=False)
-    def answers(images: tf.Tensor) -> dict[str, tf.Tensor]:
-        logits = infer({IMAGES: images})
-        classes = tf.argmax(logits, axis=1)
-        names = tf.constant([name.encode(errors="backslashreplace") for name in params.class_names])
-        return {"classes": classes, "probabilities": tf.nn.softmax(logits), "class_names": tf.gather(names, classes)}
-
-    def classify(input: tf.Tensor) -> dict[str, tf.Tensor]:
-        return dict(answers(prepared(input)))
-
-    def classify_pixels(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
-        return dict(answers(prepared(pixels, resnet_preprocessing.center_crop)))
-
-    def embed(input: tf.Tensor) -> dict[str, tf.Tensor]:
-        images = classifier.normalized({IMAGES: prepared(input)})
-        return {"embeddings": as_rows(in_inference(backbone, images))}
-
-    def traced(function: Any, spec: tf.TensorSpec) -> Any:
-        return tf.function(function, autograph=False).get_concrete_function(spec)
-
-    default = traced(classify, encoded_spec)
-    return {
-        "serving_default": default,
-        "classify": default,
-        "classify_pixels": traced(classify_pixels, tf.TensorSpec([None, None, None, 3], tf.uint8, name="pixels")),
-        "embed": traced(embed, encoded_spec),
-    }
-
-
-def _description(params: Params, step: int) -> str:
+def _description(job: Job, step: int) -> str:
+    params = job.params
     content = {
-        "format_version": FORMAT_VERSION,
+        "format_version": exports.FORMAT_VERSION,
         "global_step": step,
         "backbone": params.backbone,
         "architecture": dataclasses.asdict(params.architecture) if params.backbone == backbones.RESNET else {},
@@ -73,6 +53,7 @@ def _description(params: Params, step: int) -> str:
             "channel_order": "bgr" if params.takes_bgr else "rgb",
             "eval_flip": params.eval_flip,
         },
+        "data": {name: getattr(params, name) for name in _SPLIT_RULE if name in job.settings.given},
     }
     return json.dumps(content, indent=1) + "\n"
 
@@ -83,27 +64,94 @@ def _chosen_weights(params: Params, arrays: Arrays) -> Arrays:
     return checkpoints.model_weights(arrays, params.export_moving_average)
 
 
+def _plain(params: Params) -> Params:
+    """Float32 and channels_last with stock operations, so that it runs anywhere."""
+    device = {"precision": "float32", "data_format": "channels_last", "sync_batch_norm": False, "winograd": False}
+    return dataclasses.replace(params, mode="export", freeze="none", quantization_aware=False, **device)  # type: ignore[arg-type]
+
+
+def _frozen(model: tf_keras.Model, flips: bool) -> Frozen:
+    """Weights become constants: only then does oneDNN keep them rearranged, and avoid its slow kernel at batch 1."""
+
+    def forward(pixels: tf.Tensor) -> list[tf.Tensor]:
+        if not flips:
+            return list(model(pixels, training=False))
+        logits, embeddings = model(tf.concat([pixels, tf.reverse(pixels, [2])], 0), training=False)
+        return [tf.add_n(tf.split(logits, 2)) / 2, tf.split(embeddings, 2)[0]]
+
+    spec = tf.TensorSpec(model.input_shape, tf.float32)
+    constant = convert_variables_to_constants_v2(tf.function(forward, autograph=False).get_concrete_function(spec))
+    return lambda pixels: list(constant(pixels))
+
+
+def _calibration_images(job: Job) -> Iterator[bytes]:
+    """Shuffled as for training, in case the records are in the order of their classes."""
+    data = job.require_data()
+    split = data.splits.get("train") or next(iter(data.splits.values()))
+    records = data_order.first_epoch(split, job.params.seed).take(job.params.calibration_images)
+    iterator = iter(records)
+    while (record := iterator.get_next_as_optional()).has_value():
+        found = tf.train.Example.FromString(record.get_value().numpy()).features.feature
+        yield found[split.layout.image].bytes_list.value[0]
+
+
+def _crops(images: Any, params: Params) -> np.ndarray:
+    prepare = tf.function(lambda image: resnet_preprocessing.for_serving(image, params), autograph=False)
+    return np.stack([prepare(tf.constant(image)) for image in images])
+
+
+def refuse_before_training(job: Job) -> None:
+    if "keras" in job.params.export_formats:
+        with runtime.on_this_cpu():
+            params = _plain(job.params)
+            export_files.require_stock_layers(folding.for_inference(Classifier(params).network, params))
+
+
+def _write(folder: str, job: Job, classifier: Classifier, description: str) -> None:
+    params, formats = _plain(job.params), dict.fromkeys(job.params.export_formats)
+    model = folding.for_inference(classifier.network, params)
+    if "keras" in formats:
+        export_files.require_stock_layers(model)
+    network = _frozen(model, params.eval_flip)
+    calibration = list(_calibration_images(job)) if "litert_int8" in formats else []
+    images = calibration[: 4 * _CHECKED_IMAGES] or export_checks.drawn_images(params.image_size, _CHECKED_IMAGES)
+    crops = _crops(calibration or images, params)
+    outputs = classifier.with_embeddings({IMAGES: crops[: len(images)]}).numpy()
+    reference = export_checks.Reference(images, crops[: len(images)], *np.split(outputs, [len(params.class_names)], 1))
+    files.write_text(os.path.join(folder, exports.DESCRIPTION), description)
+    for name in formats:
+        path = os.path.join(folder, exports.FILES[name])
+        try:
+            if name == "saved_model":
+                export_saved_model.write(folder, params, network)
+                files.write_text(os.path.join(folder, "assets.extra", exports.DESCRIPTION), description)
+            elif name == "keras":
+                export_files.keras(folder, model, description)
+            elif name == "onnx":
+                export_files.onnx(path, network, params.image_size, description)
+            else:
+                export_files.litert(path, name, network, crops, description)
+        except (UserError, OSError):
+            raise
+        except Exception as error:  # The converters' errors have no common base.
+            cause = " ".join(str(error).split())[:400]
+            raise UserError(f"The network could not be written as {name}, so nothing was exported: {cause}") from None
+        export_checks.check(name, exports.in_version(folder)[name], reference)
+
+
 def export(job: Job, arrays: Arrays, step: int) -> None:
-    """Builds the network anew in float32 and channels_last, outside any strategy, so that it runs anywhere."""
-    params = dataclasses.replace(
-        job.params,
-        precision="float32",
-        data_format="channels_last",
-        freeze="none",
-        sync_batch_norm=False,
-        winograd=False,
-    )
-    weights = _chosen_weights(params, arrays)
-    classifier = Classifier(params)
-    with runtime.on_this_cpu():
-        estimator = Estimator(job.model_fn_of(classifier), params.model_dir, RunConfig(1, 1), params)
-        estimator.load_weights(weights)
-    path = estimator.export_saved_model(
-        params.export_dir,
-        lambda infer: _signatures(params, classifier, infer),
-        {"model.json": _description(params, step)},
-    )
-    console.info(f"Exported step {step:,} to {path}.")
+    """Builds the network anew on this CPU, outside any strategy."""
+    params = _plain(job.params)
+    classifier, export_dir = Classifier(params), params.export_dir
+    if "saved_model" not in params.export_formats and any(
+        "saved_model" in v for _, v in exports.newest_first(export_dir)
+    ):
+        console.warning(f"TF Serving takes the highest version in {export_dir}, and this one has no saved_model.")
+    last = (exports.DESCRIPTION, exports.FILES["saved_model"])
+    with runtime.on_this_cpu(), versions.NextVersion(export_dir, last) as version:
+        Estimator(classifier.model_fn, "", RunConfig(1, 1), params).load_weights(_chosen_weights(params, arrays))
+        _write(version.staging, job, classifier, _description(job, step))
+    console.info(f"Exported step {step:,} to {version.path}, as {', '.join(dict.fromkeys(params.export_formats))}.")
 
 
 def run(job: Job) -> None:

@@ -52,7 +52,8 @@ class _Run(Hook):
             with training.average.in_place():
                 evaluated = self._job.estimator.evaluate(input_fn, self._inputs.eval_count, stop_if_asked)
         self._saver.wait()
-        if self._job.devices.is_chief:
+        compression = self._job.classifier.compression
+        if self._job.devices.is_chief and not (compression and training.step < compression.last_pruning):
             self._folder.offer_best(training.step, evaluated.metrics["top_1_accuracy"])
         self._results.add_evaluation(training.step, evaluated.metrics)
         self._reporter.add_evaluation(training.step, evaluated.examples)
@@ -91,7 +92,8 @@ class _Run(Hook):
         evaluated = self._results.rewind(job.step if job.checkpoint else -1)
         # The order matters: rows reach the disk before the checkpoint that follows them, and it before its evaluation.
         logger = hooks.LoggingHook(params.log_step_count_steps, self._results.add_training_row)
-        run_hooks = [self, *self._measuring.hooks(), logger, self._saver]
+        compression = job.estimator.spec and job.classifier.compression  # Making the spec makes it.
+        run_hooks = [self, *self._measuring.hooks(), *([compression] if compression else []), logger, self._saver]
         if params.evaluates:
             needed = job.devices.is_chief and job.step not in evaluated
             run_hooks.append(hooks.EvaluationHook(self._eval_every, self._evaluate, needed))
@@ -112,6 +114,8 @@ def run(job: Job) -> None:
         console.info(
             f"Nothing to train: the run is at step {job.step:,}. Raise --train_epochs or --train_steps to go on."
         )
+    if params.exports:
+        mode_export.refuse_before_training(job)
     if job.devices.is_chief:
         folder.clear_after(job.step)
         model_folder.write(params.model_dir, job.settings)

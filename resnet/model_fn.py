@@ -16,10 +16,12 @@ from resnet import (
     noise_layers,
     optimization,
     phases,
+    quantization,
     resnet_model,
     winograd,
 )
 from resnet.common.specs import EstimatorSpec, Features, Phase
+from resnet.compression import Compression
 from resnet.resnet_layers import Layers
 from resnet.resnet_params import Params
 
@@ -52,6 +54,7 @@ class Classifier:
     def __init__(self, params: Params, schedule_offset: float = 0.0, class_weights: Sequence[float] = ()) -> None:
         self._params, self._offset, self._class_weights = params, schedule_offset, class_weights
         self.plans = phases.plan(params, schedule_offset)
+        self.compression: Compression | None = None  # Made by model_fn.
 
     @functools.cached_property
     def network(self) -> network.Network:
@@ -77,6 +80,8 @@ class Classifier:
         built = network.with_head(backbone, params.head, params.num_label_classes, params.dropout_rate or 0.0, layers)
         if params.winograd:
             winograd.speed_up(built.model)
+        if params.quantization_aware:
+            quantization.make_aware(built.model)
         return built
 
     @functools.cached_property
@@ -117,6 +122,18 @@ class Classifier:
         both = self.network.model(tf.concat([images, tf.reverse(images, [2])], 0), training=False)
         return tf.add_n(tf.split(both, 2)) / 2
 
+    @functools.cached_property
+    def _with_features(self) -> tf_keras.Model:
+        return tf_keras.Model(self.network.model.input, [self.network.model.output, *self.network.cut("backbone")])
+
+    def with_embeddings(self, features: Features) -> tf.Tensor:
+        """Each image's logits, followed by its pooled features."""
+        images = self.normalized(features)
+        if not self._params.eval_flip:
+            return as_rows([tf.cast(x, tf.float32) for x in in_inference(self._with_features, images)])
+        logits, pooled = self._with_features(tf.concat([images, tf.reverse(images, [2])], 0), training=False)
+        return as_rows([tf.add_n(tf.split(logits, 2)) / 2, tf.cast(tf.split(pooled, 2)[0], tf.float32)])
+
     def _frozen_pass(self, features: Features) -> tf.Tensor:
         frozen, top = self._halves
         if KEPT in features:
@@ -141,11 +158,14 @@ class Classifier:
             for name in (f"{prefix}/moving_mean", f"{prefix}/moving_variance")
             if name in variables and layer.trainable
         }
+        moving |= dict.fromkeys(filter(quantization.is_range, variables), 0.0)
         return Phase(first_step, forward, [name for name in variables if id(variables[name]) in trainable], moving)
 
     def model_fn(self, params: Params) -> EstimatorSpec:
         model, parts = self.network.model, self.network.parts
         variables = layer_graph.named_variables(model.layers)
+        if params.trains and params.compresses:
+            self.compression = Compression(params, variables)
         return EstimatorSpec(
             variables=variables,
             infer=self.infer,
@@ -172,5 +192,6 @@ class Classifier:
             },
             clip_norm=params.clip_gradient_norm,
             average_decay=params.moving_average_decay,
+            constraints=self.compression.constraints if self.compression else {},
             describe=losses.answer,
         )

@@ -5,12 +5,13 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from resnet import backbone_list, backbones, model_folder, precedence, setting_checks
+from resnet import backbone_list, backbones, export_settings, model_folder, precedence, setting_checks
 from resnet.common import claim, console, device_faults, files, runtime
 from resnet.common.checkpoints import CheckpointFolder
 from resnet.common.errors import UserError
 from resnet.common.settings import Settings, Values
 from resnet.common.stopwatch import Stopwatch
+from resnet.exports import Export
 from resnet.hardware import Hardware
 from resnet.model_folder import Saved
 from resnet.resnet_params import SCHEMA, Params
@@ -45,7 +46,12 @@ def _saved_settings(params: Params) -> Saved | None:
 
 
 def _run_job(
-    given: Values, settings: Settings[Params], saved: Saved | None, hardware: Hardware, model_fn: ModelFn | None
+    given: Values,
+    settings: Settings[Params],
+    saved: Saved | None,
+    hardware: Hardware,
+    model_fn: ModelFn | None,
+    export: Export | None,
 ) -> None:
     if settings.params.trains and settings.params.train_batch_size == 1:
         runtime.avoid_onednn()
@@ -55,7 +61,7 @@ def _run_job(
         from resnet import job, job_summary, record_scan
         from resnet.common import distribution
 
-        prepared = job.prepare(given, settings, saved, devices)
+        prepared = job.prepare(given, settings, saved, devices, export)
         prepared.user_model_fn, prepared.stopwatch = model_fn, stopwatch
         job_summary.show(prepared)
         params = prepared.params
@@ -73,29 +79,33 @@ def run(given: Values, model_fn: ModelFn | None = None) -> None:
         console.info(backbone_list.text())
         return
     runtime.show_tensorflow_messages(params.verbose)
+    setting_checks.check_command(params)
+    if export := export_settings.named_by(params):
+        given, settings = export_settings.for_export(given, export)
+        params = settings.params
     hardware = Hardware(params)
     is_chief = hardware.cluster.is_chief
     if not (is_chief or hardware.cluster.has_peers):
         console.notice(f"Only the chief of TF_CONFIG runs --mode={params.mode}.")
         return
-    setting_checks.check_command(params)
     with contextlib.ExitStack() as stack:
         if params.trains and is_chief:
             files.require_writable(params.model_dir, "model_dir")
             if not params.preview:
                 stack.enter_context(claim.claimed(params.model_dir))
-        saved = _saved_settings(params)
-        settings = precedence.over_saved(given, saved)
+        saved = None if export else _saved_settings(params)
+        if not export:
+            settings = precedence.over_saved(given, saved)
         backbones.canonical(settings.params.backbone)  # The folder may be of a backbone that a script registers.
         if setting_checks.needs_data(settings.params):
             setting_checks.check_data_dir(settings.params)
-            if params.mode != "predict":
+            if params.mode not in ("predict", "export"):
                 hardware.check_data_is_reachable(settings.params.data_dir)
         if params.exports and is_chief and not params.preview:
             files.require_writable(params.export_dir, "export_dir")
         if params.model_dir and params.mode in ("eval", "predict") and is_chief:
             files.require_writable(params.model_dir, "model_dir")
-        _run_job(given, settings, saved, hardware, model_fn)
+        _run_job(given, settings, saved, hardware, model_fn, export)
 
 
 def run_and_reconnect(given: Values, model_fn: ModelFn | None = None) -> None:

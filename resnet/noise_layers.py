@@ -23,6 +23,10 @@ def drawing_at(position: tf.Tensor, progress: tf.Tensor) -> Iterator[None]:
         _BATCH.reset(token)
 
 
+def is_training() -> bool:
+    return _BATCH.get(None) is not None
+
+
 def seed_for(seed: int, name: str) -> int:
     return zlib.crc32(f"{seed}/{name}".encode()) % 2**31
 

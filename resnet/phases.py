@@ -24,6 +24,7 @@ def plan(params: Params, offset: float = 0.0) -> list[Plan]:
     thaw = 0 if params.freeze == "none" else step_at(thaw)
     sizes = params.train_image_sizes or (params.image_size,)
     size_from = {step_at(index * (params.train_steps + offset) / len(sizes)): size for index, size in enumerate(sizes)}
+    size_from.setdefault(0, sizes[0])  # The offset is below 0 after resuming with a larger batch.
     plans: list[Plan] = []
     for step in sorted({thaw, *size_from} - {math.inf}):
         frozen = step < thaw

@@ -1,10 +1,11 @@
 """The images to predict, from files or TFRecords, each with its name and its class where that is known."""
 
+import collections
 import dataclasses
 import io
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,7 @@ def _examples(shard: Shard, layout: Layout) -> Iterator[dict[str, Any]]:
         raise records.damaged(shard.path, error) from None
 
 
-def _record_items(split: Split, label_map: Sequence[int]) -> Iterator[Item]:
+def record_items(split: Split, label_map: Sequence[int]) -> Iterator[Item]:
     layout = split.layout
     for shard in split.shards:
         for index, found in enumerate(_examples(shard, layout)):
@@ -69,7 +70,7 @@ def _record_items(split: Split, label_map: Sequence[int]) -> Iterator[Item]:
 
 
 def _from_splits(splits: Sequence[Split], label_map: Sequence[int]) -> Source:
-    items = itertools.chain.from_iterable(_record_items(split, label_map) for split in splits)
+    items = itertools.chain.from_iterable(record_items(split, label_map) for split in splits)
     labelled = bool(label_map) and any(split.layout.label for split in splits)
     return Source(items, sum(split.count for split in splits), labelled)
 
@@ -87,16 +88,19 @@ def _from_record_files(job: Job, location: str, paths: Sequence[str]) -> Source:
     return _from_splits(list(data.splits.values()), label_map)
 
 
-def _image_paths(location: str) -> list[str]:
+def _image_paths(location: str) -> Iterator[str]:
     if files.exists(location) and not files.is_dir(location):
-        return [location]
-    paths = []
+        yield location
+        return
+    folders = set[str]()
     for match in [location] if files.exists(location) else files.glob(location):
+        if any(match[:end] in folders for end, letter in enumerate(match) if letter in ("/", os.sep)):
+            continue  # A pattern with ** also matches what is inside the folders that it matches.
         if files.is_dir(match):
-            paths += [files.join(match, *inner.split("/")) for inner in image_files.walk(match)]
+            folders.add(match.rstrip("/" + os.sep))
+            yield from (files.join(match, *inner.split("/")) for inner in image_files.walk(match))
         elif not image_files.is_junk(files.basename(match)) and image_files.is_image(match):
-            paths.append(match)
-    return list(dict.fromkeys(paths))
+            yield match
 
 
 def _listed_labels(location: str) -> dict[str, str]:
@@ -106,9 +110,7 @@ def _listed_labels(location: str) -> dict[str, str]:
 
 
 def _from_image_files(job: Job, location: str) -> Source:
-    paths = _image_paths(location)
-    if not paths:
-        raise UserError(f"predict_input {location} holds no image and no TFRecord file.")
+    """Walks the folders twice, to count and to read, so that no list of all the files is held."""
     ids, listed = class_names.ids_by_name(job.params.class_names), _listed_labels(location)
 
     def class_of(path: str) -> int | None:
@@ -120,8 +122,10 @@ def _from_image_files(job: Job, location: str) -> Source:
         return next((ids[name] for name in reversed(folders) if name in by_folder), None)
 
     by_folder = {name for name in ids if name in job.params.class_names or not name.isdecimal()}
-    items = [Item(path, class_of(path)) for path in paths]
-    return Source(iter(items), len(items), any(item.class_id is not None for item in items))
+    labelled = collections.Counter(class_of(path) is not None for path in _image_paths(location))
+    if not labelled:
+        raise UserError(f"predict_input {location} holds no image and no TFRecord file.")
+    return Source((Item(path, class_of(path)) for path in _image_paths(location)), labelled.total(), True in labelled)
 
 
 def find(job: Job) -> Source:
@@ -142,9 +146,8 @@ def find(job: Job) -> Source:
 class Preprocessor:
     """Prepares images as the export does, and through Pillow those that TensorFlow cannot decode."""
 
-    def __init__(self, job: Job) -> None:
-        self._workers = job.params.num_parallel_calls
-        self.skipped = 0
+    def __init__(self, job: Job, skip: Callable[[Item, image_files.BadImageError], None]) -> None:
+        self._workers, self._skip = job.params.num_parallel_calls, skip
         with runtime.on_this_cpu():
             self._prepare = tf.function(
                 lambda encoded: resnet_preprocessing.for_serving(encoded, job.params),
@@ -169,11 +172,9 @@ class Preprocessor:
             return item, error
 
     def _readable(self, items: Iterator[Item]) -> Iterator[tuple[np.ndarray, Item]]:
-        """Reports each unreadable image and goes on."""
         for item, result in parallel.ordered_map(self._pixels, items, self._workers):
             if isinstance(result, image_files.BadImageError):
-                console.warning(f"Skipping {item.name}: {result}.")
-                self.skipped += 1
+                self._skip(item, result)
             else:
                 yield result, dataclasses.replace(item, encoded=None)
 

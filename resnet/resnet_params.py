@@ -10,7 +10,6 @@ from resnet.head import Head
 COMMAND, DEVICE, DATA, MODEL, RECIPE = Scope.COMMAND, Scope.DEVICE, Scope.DATA, Scope.MODEL, Scope.RECIPE
 FAKE_DATA = ("fake", "null")
 BUILT_IN_DATA = ("demo", "flowers", *FAKE_DATA)
-_NOT_YET = "Not in this release."
 _LENGTH = ("train_steps", "train_epochs", "train_batch_size")
 _TUNING = ("optimizer", "enable_lars", "freeze", "unfreeze_epoch")
 AUGMENTATIONS = (
@@ -27,7 +26,10 @@ class Params:
         "train_and_eval", COMMAND, "What to do.", choices=("train", "eval", "train_and_eval", "predict", "export")
     )
     model_dir: str = setting(
-        "", COMMAND, "The folder for checkpoints, settings, logs and results. Training resumes it."
+        "",
+        COMMAND,
+        "The folder for checkpoints, settings, logs and results. Training resumes it. "
+        "Eval and predict also take an export.",
     )
     export_dir: str = setting("", COMMAND, "Where numbered exports go. With it, training also exports when it ends.")
     checkpoint: str = setting(
@@ -48,23 +50,25 @@ class Params:
         "", COMMAND, "An image, a folder (searched to any depth), a glob or TFRecords.", auto="the test split"
     )
     predict_top_k: int = setting(5, COMMAND, "Classes per row of predictions.csv, at most the class count.", at_least=1)
+    predict_embeddings: bool = setting(False, COMMAND, "Also write embeddings.npy, with a row for each prediction.")
     num_test_images: int | None = setting(None, COMMAND, "Predict only the first so many images.", at_least=1)
     export_formats: tuple[str, ...] = setting(
         ("saved_model",),
         COMMAND,
-        "What to export. This release writes saved_model only.",
+        "What to export; or which format of an export eval and predict use.",
         choices=("saved_model", "litert", "litert_float16", "litert_int8", "onnx", "keras"),
     )
+    calibration_images: int = setting(200, COMMAND, "Training images that set the ranges of litert_int8.", at_least=1)
     list_backbones: bool = setting(False, COMMAND, "List the networks with their sizes, and exit.")
     verbose: bool = setting(False, COMMAND, "Show TensorFlow's own messages.")
-    export_to_tpu: bool = setting(False, COMMAND, f"Add a TPU graph to the export. {_NOT_YET}")
+    export_to_tpu: bool = setting(False, COMMAND, "Add a graph tagged serve,tpu to the SavedModel.")
     export_moving_average: bool = setting(
         False, COMMAND, "Export the moving average of the weights, which eval and predict use."
     )
-    add_warmup_requests: bool = setting(False, COMMAND, f"Add TF Serving warm-up requests to the export. {_NOT_YET}")
-    model_name: str = setting("resnet", COMMAND, f"The model's name in warm-up requests. {_NOT_YET}")
+    add_warmup_requests: bool = setting(False, COMMAND, "Add TF Serving warm-up requests to the export.")
+    model_name: str = setting("resnet", COMMAND, "The model's name in warm-up requests.")
     inference_batch_sizes: tuple[int, ...] = setting(
-        (8,), COMMAND, f"Batch sizes of the warm-up requests. {_NOT_YET}", at_least=1
+        (8,), COMMAND, "Batch sizes of the warm-up requests.", at_least=1, at_most=4096
     )
     preview: bool = setting(
         False, COMMAND, "In place of training, write the schedule and a batch of images to MODEL_DIR/preview.html."
@@ -198,6 +202,7 @@ class Params:
         "Layers between the pooling and the logits: dense:UNITS (with ReLU), dense:UNITS:ACTIVATION, dropout:RATE, "
         "batch_norm, layer_norm.",
     )
+    quantization_aware: bool = setting(False, MODEL, "Round weights and activations to 8 bits, as litert_int8 does.")
 
     resnet_checkpoint: str = setting(
         "",
@@ -443,6 +448,30 @@ class Params:
     moving_average_decay: float = setting(
         0.0, RECIPE, "Keep a moving average of the weights, for eval and predict. 0 keeps none.", at_least=0, below=1
     )
+    target_sparsity: float = setting(
+        0.0, RECIPE, "Prune this share of each kernel, the smallest weights first.", at_least=0, below=1
+    )
+    pruning_start: float = setting(0.0, RECIPE, "The share of the run after which pruning starts.", at_least=0, below=1)
+    pruning_end: float = setting(
+        0.6, RECIPE, "The share of the run at which it reaches its target.", above=0, at_most=1
+    )
+    pruning_frequency: int | None = setting(None, RECIPE, "Steps between prunings.", auto="20 prunings", at_least=1)
+    prune_2_of_4: bool = setting(False, RECIPE, "Keep two of every four input channels' weights, from the first step.")
+    weight_clusters: int | None = setting(
+        None, RECIPE, "Let each kernel have only so many different values.", at_least=3, at_most=256
+    )
+
+    @property
+    def prunes(self) -> bool:
+        return bool(self.target_sparsity or self.prune_2_of_4)
+
+    @property
+    def compresses(self) -> bool:
+        return self.prunes or bool(self.weight_clusters) or self.quantization_aware
+
+    @property
+    def calibrates(self) -> bool:
+        return self.exports and "litert_int8" in self.export_formats
 
     @property
     def trains(self) -> bool:

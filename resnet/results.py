@@ -41,19 +41,23 @@ class Results:
             if not self._params.skip_host_call:
                 self._training_events.add(row["step"], row)
 
-    def add_evaluation(self, step: int, metrics: Mapping[str, float]) -> None:
+    def show_and_save(self, step: int, metrics: Mapping[str, float], **more: str) -> None:
         params = self._params
         console.info(
             f"Step {step:,}, {params.eval_split}: top-1 {metrics['top_1_accuracy']:.2%}, "
             f"top-{min(5, params.num_label_classes)} {metrics['top_5_accuracy']:.2%}, "
             f"loss {metrics['loss']:.4f} on {metrics['num_examples']:,} images"
         )
+        if self._writes:
+            results = {**metrics, "global_step": step, "split": params.eval_split, **more}
+            text_files.write_json(files.join(params.model_dir, "eval_results.json"), FORMAT_VERSION, results)
+
+    def add_evaluation(self, step: int, metrics: Mapping[str, float]) -> None:
+        self.show_and_save(step, metrics)
         if not self._writes:
             return
-        results = {**metrics, "global_step": step, "split": params.eval_split}
-        text_files.write_json(files.join(params.model_dir, "eval_results.json"), FORMAT_VERSION, results)
         row: Row = {"step": step, **{"eval_loss" if name == "loss" else name: value for name, value in metrics.items()}}
-        self._log.add(row | {"split": params.eval_split})
+        self._log.add(row | {"split": self._params.eval_split})
         self._evaluations.append(row)
         self._eval_events.add(step, metrics)
         self.flush()

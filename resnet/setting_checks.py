@@ -1,16 +1,25 @@
 """Refuses commands that cannot work, and says which of the user's settings have no effect."""
 
 import dataclasses
+import importlib.util
 from collections.abc import Iterator, Sequence
 
-from resnet import backbones, head
+from resnet import backbones, exports, head
 from resnet.architecture import Architecture
 from resnet.common import console, files, tpu_detection
 from resnet.common.errors import UserError, did_you_mean
 from resnet.common.settings import Scope, Values
 from resnet.resnet_params import AUGMENTATIONS, BUILT_IN_DATA, FAKE_DATA, SCHEMA, Params
 
-_NOT_BUILT = (*("export_to_tpu", "add_warmup_requests", "model_name", "inference_batch_sizes"),)
+_WARMUP = ("model_name", "inference_batch_sizes")
+_EXPORT = (
+    "export_formats",
+    "export_moving_average",
+    "export_to_tpu",
+    "add_warmup_requests",
+    "calibration_images",
+    *_WARMUP,
+)
 _PROFILER = ("tpu_profile_duration", "keep_profiles_max", "profiler_service")
 _FOR_INFERENCE_TOO = (
     *("resnet_checkpoint", "image_size", "eval_resize", "eval_crop_fraction", "eval_flip", "mean_rgb", "stddev_rgb"),
@@ -23,8 +32,10 @@ _EARLY_STOPPING = ("early_stopping_metric", "early_stopping_min_delta")
 
 def refuse_unsupported(params: Params) -> None:
     """Refuses values that cannot work whatever the other settings are."""
-    if formats := [name for name in params.export_formats if name != "saved_model"]:
-        raise UserError(f"This release does not support export_formats={','.join(formats)}. It writes saved_model.")
+    if not params.export_formats:
+        raise UserError("export_formats is empty. Name one at least.")
+    if not 0 < len(params.inference_batch_sizes) <= 1000:
+        raise UserError("inference_batch_sizes needs from 1 to 1,000 sizes, which is TF Serving's limit.")
     if params.profiler_service:
         tpu_detection.endpoints(params.profiler_service)
     for text in params.head_layers:
@@ -48,6 +59,34 @@ def refuse_conflicts(params: Params, given: Values) -> None:
         raise UserError(f"enable_lars conflicts with optimizer={params.optimizer}. Drop one.")
     if params.trains and params.exports and params.export_moving_average and not params.moving_average_decay:
         raise UserError("export_moving_average needs a moving_average_decay above 0, such as 0.9999.")
+    if params.quantization_aware or (params.trains and params.compresses):
+        _refuse_impossible_compression(params)
+
+
+def _refuse_impossible_compression(params: Params) -> None:
+    if importlib.util.find_spec("tensorflow_model_optimization") is None:
+        raise UserError('Compression needs tensorflow-model-optimization. Run: pip install ".[compression]"')
+    shares_weights = params.prunes or params.weight_clusters
+    for is_wrong, message in (
+        (params.target_sparsity and params.prune_2_of_4, "prune_2_of_4 has its own sparsity. Drop target_sparsity."),
+        (
+            params.prunes and params.weight_clusters,
+            "One run cannot both prune and cluster. Prune first, then cluster with that folder as --resnet_checkpoint: "
+            "its zeros are kept.",
+        ),
+        (params.pruning_start >= params.pruning_end, "pruning_start must be below pruning_end."),
+        (params.freeze != "none", "Compression changes every layer, so none can be frozen. Pass --freeze=none."),
+        (
+            shares_weights and params.moving_average_decay,
+            "A moving average of the weights is neither sparse nor clustered. Pass --moving_average_decay=0.",
+        ),
+        (
+            params.target_sparsity and params.early_stopping_patience,
+            "Early stopping could end the run short of target_sparsity. Pass --early_stopping_patience=null.",
+        ),
+    ):
+        if is_wrong and params.trains:
+            raise UserError(message)
 
 
 def check_command(params: Params) -> None:
@@ -57,6 +96,10 @@ def check_command(params: Params) -> None:
         raise UserError("Training needs --model_dir, a folder for checkpoints and results.")
     if not (params.model_dir or params.resnet_checkpoint):
         raise UserError(f"--mode={params.mode} needs --model_dir, or --resnet_checkpoint to use weights as they are.")
+    if params.exports:
+        exports.require_packages(params.export_formats, to_write=True)
+    if params.mode == "predict" and params.predict_embeddings and not params.model_dir:
+        raise UserError("predict_embeddings needs --model_dir, a folder for embeddings.npy.")
     if params.mode == "export" and not params.export_dir:
         raise UserError("--mode=export needs --export_dir.")
     if params.checkpoint not in ("latest", "best") and not params.checkpoint.isdecimal():
@@ -68,7 +111,8 @@ def check_command(params: Params) -> None:
 
 
 def needs_data(params: Params) -> bool:
-    return params.trains or params.mode == "eval" or (params.mode == "predict" and not params.predict_input)
+    predicts_a_split = params.mode == "predict" and not params.predict_input
+    return params.trains or params.mode == "eval" or predicts_a_split or params.calibrates
 
 
 def require_path(setting: str, path: str, also_known: Sequence[str] = ()) -> None:
@@ -78,6 +122,8 @@ def require_path(setting: str, path: str, also_known: Sequence[str] = ()) -> Non
 
 
 def check_data_dir(params: Params) -> None:
+    if params.calibrates and (params.data_dir in FAKE_DATA or not (params.data_dir or params.trains)):
+        raise UserError("litert_int8 is calibrated on real images. Give some as --data_dir.")
     if not params.data_dir:
         needed = "--predict_input or --data_dir" if params.mode == "predict" else "--data_dir"
         raise UserError(f"--mode={params.mode} needs {needed}. To try the trainer out, pass --data_dir=demo.")
@@ -109,22 +155,32 @@ def _for_other_modes(params: Params) -> Iterator[str]:
             params.mode != "export",
             ("eval_batch_size", "num_parallel_calls", "precision", "data_format", "tpu", "jit_compile", "winograd"),
         ),
-        (params.exports, ("export_dir", "export_formats", "export_moving_average")),
+        (params.exports, ("export_dir", *_EXPORT)),
         (params.exports or not params.trains, ("checkpoint",)),
         (params.mode == "train", ("eval_after_training",)),
         (params.mode == "eval", ("eval_timeout",)),
         (params.mode == "train_and_eval", ("steps_per_eval", "early_stopping_patience", *_EARLY_STOPPING)),
-        (params.mode == "predict", ("predict_input", "predict_top_k", "predict_batch_size", "num_test_images")),
+        (
+            params.mode == "predict",
+            ("predict_input", "predict_top_k", "predict_batch_size", "num_test_images", "predict_embeddings"),
+        ),
     ):
         yield from () if applies else names
 
 
 def _without_effect(params: Params, unused_by_data: Sequence[str]) -> Iterator[tuple[Sequence[str], str]]:
-    yield _NOT_BUILT, "in this release"
     yield ("eval_master",), "here, as in tensorflow/tpu"
     if params.trains and not params.exports:
-        yield ("export_formats", "export_moving_average", "checkpoint"), "without export_dir"
+        yield (*_EXPORT, "checkpoint"), "without export_dir"
     yield list(_for_other_modes(params)), f"with --mode={params.mode}"
+    if "saved_model" not in params.export_formats:
+        yield ("export_to_tpu", "add_warmup_requests", *_WARMUP), "without saved_model in export_formats"
+    if not params.add_warmup_requests:
+        yield _WARMUP, "without add_warmup_requests"
+    if not params.calibrates:
+        yield ("calibration_images",), "without litert_int8 in export_formats"
+    if not params.target_sparsity:
+        yield ("pruning_start", "pruning_end", "pruning_frequency"), "without target_sparsity"
     if not params.profiles:
         yield _PROFILER, "without profile_every_n_steps or profile_every_n_secs"
     yield unused_by_data, "on this data"

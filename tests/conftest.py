@@ -5,6 +5,7 @@ import tempfile
 import hypothesis
 import pytest
 
+from resnet import exports
 from resnet.common import runtime
 from tests import fake_gcs, helpers
 
@@ -50,6 +51,20 @@ def trained(photos, tmp_path_factory):
     )
     yield folder
     shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def exported(trained, tmp_path_factory):
+    """That run in every format."""
+    folder = tmp_path_factory.mktemp("exported")
+    values = {
+        "add_warmup_requests": True,
+        "inference_batch_sizes": "1,5",
+        "model_name": "colours",
+        "export_to_tpu": True,
+    }
+    helpers.run(mode="export", model_dir=trained, export_dir=folder, export_formats=",".join(exports.FILES), **values)
+    return folder
 
 
 @pytest.fixture

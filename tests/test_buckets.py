@@ -60,8 +60,10 @@ def test_the_tutorials_commands_run_on_a_bucket_that_sometimes_fails(gcs, bucket
     )
     helpers.resnet_main.run([*paths, "--mode=predict", "--predict_batch_size=360", "--num_test_images=372"])
     assert not pending
-    assert "profile_every_n_steps, tpu_profile_duration have no effect" in capsys.readouterr().err
+    assert "Warning" not in capsys.readouterr().err
     model = gcs.under(f"{bucket}/model/")
+    assert b"<svg" in model["report.html"]
+    assert any(name.startswith("plugins/profile/") and name.endswith(".xplane.pb") for name in model)
     assert json.loads(model["eval_results.json"])["global_step"] == 42
     assert len(model["metrics.jsonl"].splitlines()) == len(model["training_log.csv"].splitlines()) - 1 == 43
     assert len(list(csv.DictReader(model["predictions.csv"].decode().splitlines()))) == 6

@@ -47,6 +47,7 @@ def test_kept_features_cost_one_pass_and_change_nothing(trained, two_classes, tm
             return tf.identity(original(encoded, params))
 
     monkeypatch.setattr(resnet_preprocessing, "for_evaluation", counting)
+    monkeypatch.setattr("resnet.reporting.Reporter.add_training_images", lambda self, plan: None)
     values = {"data_dir": two_classes, "resnet_checkpoint": trained, "freeze": "backbone", "train_batch_size": 8}
     run(model_dir=tmp_path / "kept", train_steps=20, steps_per_eval=10, **values)
     assert len(prepared) == 32 + 4

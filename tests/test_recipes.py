@@ -59,7 +59,7 @@ def test_each_kind_of_recipe_trains_a_step(name, photos, tmp_path):
 @pytest.mark.parametrize("name", OURS)
 def test_each_of_our_recipes_loads_and_says_how_to_run_it_and_what_to_expect(name):
     text = (CONFIGS / name).read_text()
-    assert settings_of(CONFIGS / name) != SCHEMA.build({})
+    assert settings_of(CONFIGS / name).trains
     assert text.startswith("# python resnet/resnet_main.py")
     assert name == "demo.yaml" or f"--config_file=configs/{name}" in text
     assert "never been run to its end" in text or "Expect" in text

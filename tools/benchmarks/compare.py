@@ -16,7 +16,7 @@ from collections.abc import Sequence
 if not __package__:  # Run as a script.
     sys.path[0] = os.path.dirname(os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
 
-from resnet import conversion, image_folders
+from resnet import conversion, exports, image_folders
 from resnet.common import command_line, console, machine
 from resnet.common.errors import UserError, run_command
 from resnet.common.settings import Schema, Scope, setting
@@ -37,8 +37,9 @@ class Flags:
         _ANY,
         "Training against timm; the input pipeline against torchvision; what each augmentation costs it; peak memory "
         "at three data sizes; the race of a recipe and timm's fine-tuning loop to an accurate model; the lesson of the "
-        "two pipelines; the time to the first step; or growth with ten times the images, shards and classes.",
-        choices=("train", "input", "augment", "memory", "race", "lesson", "startup", "scale"),
+        "two pipelines; the time to the first step; growth with ten times the images, shards and classes; "
+        "each export's latency against ONNX Runtime; or predict on a folder against timm.",
+        choices=("train", "input", "augment", "memory", "race", "lesson", "startup", "scale", "latency", "predict"),
     )
     images: str = setting("", _ANY, "JPEG files in class folders, or with a labels.csv.")
     resnet_depth: int = setting(50, _ANY, "Layers.", choices=(18, 34, 50, 101, 152))
@@ -104,6 +105,27 @@ def _contenders(flags: Flags, records: str, scratch: str) -> dict[str, Contender
     return ours | (peers if flags.peers else {})
 
 
+def _inference_contenders(flags: Flags, scratch: str) -> dict[str, Contender]:
+    name, cores = f"resnet{flags.resnet_depth}.a1_in1k", str(machine.cores())
+    ours, path = [sys.executable, "-m", "resnet.tools.benchmarks.inference"], {"PYTHONPATH": turns.ROOT}
+    peer = [flags.peer_python or sys.executable, os.path.join(os.path.dirname(__file__), "peer_inference.py")]
+    if flags.work == "predict":
+        count = flags.steps or 96
+        timm = {"timm": Contender([*peer, "folder", name, cores, flags.images], count)} if flags.peers else {}
+        return {"ours": Contender([*ours, "folder", f"timm/{name}", flags.images], count, path)} | timm
+    count, formats = flags.steps or 8, ("saved_model", "litert", "litert_float16", "litert_int8", "onnx")
+    export = [f"--resnet_checkpoint=timm/{name}", f"--export_dir={scratch}/export", f"--data_dir={flags.images}"]
+    whole_commands.timed("resnet_main", ["--mode=export", f"--export_formats={','.join(formats)}", *export], scratch)
+    found = {"ONNX Runtime": Contender([*peer, "onnx", name, cores], count)} if flags.peers else {}
+    for kind, one in exports.in_version(f"{scratch}/export/1").items():
+        for switch in ("1", "0") if kind == "saved_model" else ("",):
+            title = {"1": f"{kind}, oneDNN on", "0": f"{kind}, oneDNN off", "": kind}[switch]
+            found[title] = Contender(
+                [*ours, "export", one.path], count, path | {"TF_ENABLE_ONEDNN_OPTS": switch or "1"}
+            )
+    return found
+
+
 def run(arguments: Sequence[str]) -> None:
     flags = command_line.read_params(arguments, __doc__, Schema(Flags))
     if flags.work in ("startup", "scale"):
@@ -116,6 +138,11 @@ def run(arguments: Sequence[str]) -> None:
         console.info(race.run(flags.images, flags.recipe, peer_python, flags.rounds or 1, turns.ENVIRONMENT))
         return
     with tempfile.TemporaryDirectory() as scratch:
+        if flags.work in ("latency", "predict"):
+            console.info(
+                turns.table(turns.measure(_inference_contenders(flags, scratch), flags.rounds or 15), "images/s")
+            )
+            return
         records = os.path.join(scratch, "records")
         rule = image_folders.SplitRule(0.1 if flags.work == "memory" else 0, 0)
         options = conversion.Options(max_short_side=flags.max_short_side)

@@ -1,0 +1,187 @@
+"""Runs each kind of export. Only a SavedModel and a Keras file need TensorFlow."""
+
+import dataclasses
+import io
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from resnet import exports, image_files, portable_preprocessing
+from resnet.common import files, machine, runtime
+from resnet.common.errors import UserError, some
+from resnet.exports import Export
+from resnet.image_files import BadImageError
+
+ARITHMETIC = ("math.multiply", "math.truediv", "math.subtract", "__operators__.add")
+
+
+@dataclasses.dataclass(frozen=True)
+class Answer:
+    """`logits` are right up to a constant."""
+
+    logits: np.ndarray
+    embedding: np.ndarray | None = None
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        exponentials = np.exp(self.logits - self.logits.max(), dtype=np.float64)
+        return np.asarray(exponentials / exponentials.sum())
+
+
+class Runner:
+    """`prepare` may be called on many threads at once, and `run` on one."""
+
+    def __init__(self, export: Export) -> None:
+        self.export, self.description = export, exports.describe(export)
+
+    def prepare(self, image: bytes | Image.Image) -> Any:
+        """Raises BadImageError."""
+        opened = image_files.open_header(image) if isinstance(image, bytes) else image
+        return portable_preprocessing.center_crop(image_files.upright_rgb(opened), self.description.preprocessing)
+
+    def run(self, prepared: Sequence[Any], embeddings: bool = False) -> Sequence[Answer | BadImageError]:
+        logits, features = self.on_pixels(np.asarray(prepared, np.float32))
+        return [Answer(row, embedding if embeddings else None) for row, embedding in zip(logits, features, strict=True)]
+
+    def on_pixels(self, pixels: np.ndarray) -> Sequence[np.ndarray]:
+        """The logits and the embeddings of centre crops."""
+        raise NotImplementedError
+
+
+def _as_bmp(image: Image.Image) -> bytes:
+    output = io.BytesIO()
+    image_files.upright_rgb(image).save(output, "BMP")
+    return output.getvalue()
+
+
+class _SavedModel(Runner):
+    """Sends encoded images, as a client of TF Serving would."""
+
+    def __init__(self, export: Export) -> None:
+        super().__init__(export)
+        self._tf = runtime.tensorflow()
+        with runtime.on_this_cpu():
+            self._model = self._tf.saved_model.load(export.path, tags=["serve"])
+
+    def prepare(self, image: bytes | Image.Image) -> bytes:
+        if not isinstance(image, bytes):
+            return _as_bmp(image)
+        opened = image_files.open_header(image)
+        return image if opened.format in ("JPEG", "MPO", "PNG") else _as_bmp(opened)
+
+    def _answers(self, images: Sequence[bytes], embeddings: bool) -> list[Answer]:
+        with runtime.on_this_cpu():
+            batch, signatures = self._tf.constant(images), self._model.signatures
+            logits = np.log(np.maximum(signatures["classify"](batch)["probabilities"].numpy(), 1e-38))
+            features = signatures["embed"](batch)["embeddings"].numpy() if embeddings else [None] * len(images)
+        return [Answer(*pair) for pair in zip(logits, features, strict=True)]
+
+    def run(self, prepared: Sequence[bytes], embeddings: bool = False) -> Sequence[Answer | BadImageError]:
+        try:
+            return self._answers(prepared, embeddings)
+        except self._tf.errors.InvalidArgumentError:  # One image that its decoder refuses fails them all.
+            if len(prepared) > 1:
+                half = len(prepared) // 2
+                return [*self.run(prepared[:half], embeddings), *self.run(prepared[half:], embeddings)]
+        try:
+            return self._answers([_as_bmp(image_files.open_header(prepared[0]))], embeddings)
+        except BadImageError as error:
+            return [error]
+        except self._tf.errors.InvalidArgumentError:
+            return [BadImageError("the export cannot decode it")]
+
+
+class _LiteRT(Runner):
+    """One image at a time: a larger batch is no faster, and each new size would be planned again."""
+
+    def __init__(self, export: Export) -> None:
+        super().__init__(export)
+        from ai_edge_litert.interpreter import Interpreter
+
+        with runtime.hidden_stderr():  # It announces its delegate.
+            interpreter = Interpreter(model_content=files.read_bytes(export.path), num_threads=machine.cores())
+            interpreter.allocate_tensors()
+        self._interpreter = interpreter
+        signature = interpreter.get_signature_runner()
+        self._input = signature.get_input_details()["pixels"]["index"]
+        self._outputs = [signature.get_output_details()[name]["index"] for name in ("logits", "embeddings")]
+
+    def on_pixels(self, pixels: np.ndarray) -> Sequence[np.ndarray]:
+        rows = []
+        for image in pixels:
+            self._interpreter.set_tensor(self._input, image[None])
+            self._interpreter.invoke()
+            rows.append([self._interpreter.get_tensor(index) for index in self._outputs])
+        return [np.concatenate(column) for column in zip(*rows, strict=True)]
+
+
+class _Onnx(Runner):
+    def __init__(self, export: Export) -> None:
+        super().__init__(export)
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = machine.cores()
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # Decoding needs the cores next.
+        self._session = onnxruntime.InferenceSession(files.read_bytes(export.path), options, ["CPUExecutionProvider"])
+
+    def on_pixels(self, pixels: np.ndarray) -> Sequence[np.ndarray]:
+        return list(self._session.run(["logits", "embeddings"], {"pixels": pixels}))
+
+
+def _foreign_layers(model_config: dict[str, Any]) -> list[str]:
+    """The kinds of layer that stock Keras lacks, or that hold code."""
+    import tf_keras
+
+    found = []
+    for layer in model_config["config"]["layers"]:
+        kind = layer["class_name"]
+        if kind in ("Functional", "Sequential"):
+            found += _foreign_layers(layer)
+        elif kind == "TFOpLambda":
+            found += [] if layer["config"]["function"] in ARITHMETIC else [layer["config"]["function"]]
+        elif (
+            kind == "Lambda"
+            or layer.get("registered_name")
+            or "layer" in layer["config"]
+            or not hasattr(tf_keras.layers, kind)
+        ):
+            found.append(kind)
+    return sorted(set(found))
+
+
+class _Keras(Runner):
+    def __init__(self, export: Export) -> None:
+        super().__init__(export)
+        self._tf = runtime.tensorflow()
+        import h5py
+        import tf_keras
+
+        with h5py.File(io.BytesIO(files.read_bytes(export.path))) as file, runtime.on_this_cpu():
+            if "model_config" not in file.attrs:
+                raise UserError(f"{export.path} has only weights. Give {exports.FILES['keras']}.")
+            if foreign := _foreign_layers(json.loads(file.attrs["model_config"])):
+                raise UserError(f"{export.path} has layers that no export has, and is not opened: {some(foreign)}.")
+            model = tf_keras.models.load_model(file, compile=False)
+        inner = tf_keras.Model(model.input, [model.get_layer(name).output for name in ("logits", "embeddings")])
+        self._forward = self._tf.function(inner, autograph=False, reduce_retracing=True)
+
+    def on_pixels(self, pixels: np.ndarray) -> Sequence[np.ndarray]:
+        count, flips = len(pixels), self.description.preprocessing.get("eval_flip")
+        if flips or count == 1:  # With variables, oneDNN's convolutions are hundreds of times slower at batch 1.
+            pixels = np.concatenate([pixels, pixels[:, :, ::-1]])
+        with runtime.on_this_cpu():
+            logits, features = (output.numpy() for output in self._forward(pixels))
+        return (logits[:count] + logits[count:]) / 2 if flips else logits[:count], features[:count]
+
+
+def load(export: Export) -> Runner:
+    try:
+        return {"saved_model": _SavedModel, "litert": _LiteRT, "onnx": _Onnx, "keras": _Keras}[export.kind](export)
+    except (UserError, PermissionError):
+        raise
+    except Exception as error:  # Each format's library has its own errors.
+        raise UserError(f"{export.path} cannot be loaded: {type(error).__name__}: {str(error)[:300]}") from None

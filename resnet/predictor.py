@@ -1,0 +1,85 @@
+"""Classifies images with an export. On a LiteRT or ONNX file it needs no TensorFlow.
+
+from resnet.predictor import Predictor
+
+predictor = Predictor("run/export")
+print(predictor.predict("rose.jpg").class_name)
+"""
+
+import dataclasses
+import itertools
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from resnet import export_runners, exports, image_files
+from resnet.common import files, machine, parallel
+from resnet.common.errors import UserError
+from resnet.image_files import BadImageError
+
+__all__ = ["BadImageError", "Prediction", "Predictor", "UserError"]
+ImageLike = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Prediction:
+    """`probabilities` is in the order of the predictor's `class_names`. `embedding` is None unless asked for."""
+
+    class_name: str
+    class_id: int
+    probability: float
+    probabilities: np.ndarray = dataclasses.field(repr=False)
+    embedding: np.ndarray | None = dataclasses.field(repr=False)
+
+
+class Predictor:
+    """`path` is an export's file, a version, or a folder of versions; `format` chooses among a version's formats."""
+
+    def __init__(self, path: str | os.PathLike[str], format: str | None = None) -> None:
+        export = exports.find(files.absolute(os.fspath(path)), format)
+        if export is None:
+            raise UserError(f"{os.fspath(path)} is not an export. Make one with --mode=export.")
+        self._runner, self._lock = export_runners.load(export), threading.Lock()
+        self.class_names = self._runner.description.class_names
+
+    def _prepared(self, image: ImageLike) -> Any:
+        try:
+            if isinstance(image, np.ndarray):
+                if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
+                    raise BadImageError(f"an array must be uint8 [height, width, 3], not {image.dtype} {image.shape}")
+                image = Image.fromarray(image)
+            is_path = isinstance(image, str | os.PathLike)
+            return self._runner.prepare(image_files.read(os.fspath(image)) if is_path else image)  # type: ignore[arg-type]
+        except BadImageError as error:
+            return BadImageError(f"{image}: {error}") if isinstance(image, str | os.PathLike) else error
+
+    def _run(self, batch: list[Any], embeddings: bool) -> Iterator[Prediction | BadImageError]:
+        good = [one for one in batch if not isinstance(one, BadImageError)]
+        with self._lock:
+            answers = iter(self._runner.run(good, embeddings) if good else ())
+        for one in batch:
+            answer = one if isinstance(one, BadImageError) else next(answers)
+            if isinstance(answer, BadImageError):
+                yield answer
+            else:
+                shares, best = answer.probabilities, int(answer.logits.argmax())
+                yield Prediction(self.class_names[best], best, float(shares[best]), shares, answer.embedding)
+
+    def predict(self, image: ImageLike, embedding: bool = False) -> Prediction:
+        """Takes a path, encoded bytes, a Pillow image or an RGB uint8 array. Raises BadImageError."""
+        [result] = self._run([self._prepared(image)], embedding)
+        if isinstance(result, BadImageError):
+            raise result
+        return result
+
+    def predict_many(
+        self, images: Iterable[ImageLike], embedding: bool = False, batch_size: int = 32
+    ) -> Iterator[Prediction | BadImageError]:
+        """Yields one result for each image, in order, and holds only a batch. An unreadable image yields its error."""
+        prepared = parallel.ordered_map(self._prepared, images, machine.cores())
+        while batch := list(itertools.islice(prepared, max(batch_size, 1))):
+            yield from self._run(batch, embedding)

@@ -1,0 +1,170 @@
+import asyncio
+import base64
+import contextlib
+import http.client
+import json
+import shutil
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from resnet.tools.serving import protocol
+from resnet.tools.serving.batching import Batcher
+from tests import browser, helpers
+from tests.processes import started, wait_for
+
+PREDICT = "/v1/models/resnet:predict"
+
+
+def b64(data):
+    return {"b64": base64.b64encode(data).decode()}
+
+
+def coloured(name, kind="JPEG"):
+    return b64(helpers.encoded(helpers.picture(helpers.COLOURS[name]), kind))
+
+
+def ask(port, path, body=None):
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=100)) as connection:
+        connection.request(
+            "GET" if body is None else "POST", path, json.dumps(body) if isinstance(body, dict) else body
+        )
+        reply = connection.getresponse()
+        return reply.status, json.loads(reply.read())
+
+
+@pytest.fixture(scope="module")
+def server(trained, tmp_path_factory):
+    folder = shutil.copytree(trained / "export", tmp_path_factory.mktemp("served") / "export")
+    flags = helpers.flags(export_dir=folder, port=0, max_body_mb=0.1, max_pixels=100_000, poll_seconds=0.1)
+    with started(helpers.ROOT / "tools" / "serve.py", *flags) as process:
+        line = process.stdout.readline()
+        assert "at http://127.0.0.1:" in line, line + process.stdout.read()
+        process.port, process.folder = int(line.rpartition(":")[2].strip("/\n")), folder
+        yield process
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 1), st.lists(st.integers(0, 9), min_size=1, max_size=5)), min_size=1),
+    st.integers(1, 6),
+)
+def test_batches_are_full_unmixed_and_give_each_request_its_own_results(requests, most):
+    batches = []
+
+    def run(key, items):
+        batches.append(len(items))
+        return [(key, item) for item in items]
+
+    async def submit_all():
+        batcher = Batcher(run, most)
+        return await asyncio.gather(*(batcher.submit(*request) for request in requests))
+
+    assert asyncio.run(submit_all()) == [[(key, item) for item in items] for key, items in requests]
+    assert max(batches) <= most
+    if len({key for key, _ in requests}) == 1:
+        assert len(batches) == -(-sum(batches) // most)
+
+
+KEYS = st.sampled_from(["instances", "inputs", "input", "pixels", "b64", "signature_name"])
+LEAVES = st.none() | st.integers() | st.text(max_size=4) | st.sampled_from(list(protocol.INPUTS))
+
+
+@given(
+    st.dictionaries(
+        KEYS, st.recursive(LEAVES, lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner), max_leaves=8)
+    )
+)
+def test_any_json_is_a_request_or_a_clear_refusal(content):
+    try:
+        assert protocol.parse(json.dumps(content).encode(), 9).images
+    except protocol.RequestError as error:
+        assert error.status in (400, 413)
+
+
+def test_tf_servings_routes(server):
+    images, pixels = (
+        [coloured("red"), coloured("blue", "TIFF")],
+        np.asarray(helpers.picture(helpers.COLOURS["green"])).tolist(),
+    )
+    status, reply = ask(server.port, PREDICT, {"instances": [images[0], {"input": images[1]}]})
+    assert (status, [row["classes"] for row in reply["predictions"]]) == (200, [2, 0])
+    outputs = ask(server.port, "/v1/models/resnet/versions/1:predict", {"inputs": {"input": images}})[1]["outputs"]
+    assert outputs["class_names"] == ["red", "blue"]
+    np.testing.assert_allclose(
+        outputs["probabilities"], [row["probabilities"] for row in reply["predictions"]], atol=1e-5
+    )
+    assert ask(server.port, PREDICT, {"signature_name": "classify_pixels", "inputs": [pixels]})[1]["outputs"][
+        "classes"
+    ] == [1]
+    assert np.shape(ask(server.port, PREDICT, {"signature_name": "embed", "instances": images})[1]["predictions"]) == (
+        2,
+        128,
+    )
+    assert ask(server.port, "/v1/models/resnet")[1]["model_version_status"][0]["state"] == "AVAILABLE"
+    signatures = ask(server.port, "/v1/models/resnet/metadata")[1]["metadata"]["signature_def"]["signature_def"]
+    assert signatures["serving_default"]["outputs"]["probabilities"]["tensor_shape"]["dim"][1]["size"] == "3"
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "words"),
+    [
+        ("/v1/models/other", None, 404, "Servable not found"),
+        ("/v1/models/resnet/versions/7/metadata", None, 404, "Servable not found"),
+        (PREDICT, "{", 400, "not JSON"),
+        (PREDICT, {"instances": [{"b64": "*"}]}, 400, "Image 0"),
+        (PREDICT, {"instances": [coloured("red"), b64(b"text")]}, 400, "Image 1: not a readable"),
+        (PREDICT, {"instances": [b64(helpers.encoded(Image.new("1", (400, 400)), "PNG"))]}, 400, "100,000 pixels"),
+        (PREDICT, " " * 110_000, 413, "over the limit"),
+        (PREDICT, [b" " * 55_000] * 2, 413, "over the limit"),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_bad_requests_are_told_why(path, body, status, words, server):
+    found, reply = ask(server.port, path, body)
+    assert (found, words in reply["error"]) == (status, True)
+
+
+def test_bad_images_and_new_versions_drop_no_other_request_and_the_page_works(server, model_dir, tmp_path):
+    cut = b64(helpers.encoded(helpers.picture((9, 9, 9), size=(99, 99)))[:900])
+    stop, names = threading.Event(), browser.ODD_NAMES[:3]
+
+    def client(image):
+        replies = []
+        while not stop.wait(0.02):
+            replies.append(ask(server.port, PREDICT, {"instances": [image]}))
+        return {(status, *(row["class_names"] for row in reply.get("predictions", ()))) for status, reply in replies}
+
+    labels = helpers.write(tmp_path / "names.txt", "\n".join(names))
+    helpers.run(
+        mode="export", model_dir=model_dir, export_dir=tmp_path / "new", class_names=labels, export_formats="litert"
+    )
+    with ThreadPoolExecutor(8) as pool:
+        clients = [pool.submit(client, image) for image in [coloured("red"), cut] * 4]
+        try:
+            helpers.write(server.folder / "2" / "saved_model.pb", "damaged")
+            wait_for(lambda: len(ask(server.port, "/v1/models/resnet")[1]["model_version_status"]) == 2, server)
+            time.sleep(1)
+            (tmp_path / "new" / "1").rename(server.folder / "3")
+            wait_for(lambda: ask(server.port, "/about")[1]["version"] == "3", server)
+            time.sleep(0.5)
+        finally:
+            stop.set()
+    assert set().union(*(one.result() for one in clients[0::2])) == {(200, "red"), (200, names[2])}
+    assert set().union(*(one.result() for one in clients[1::2])) == {(400,)}
+    with browser.opened(f"http://127.0.0.1:{server.port}/") as page:
+        drop = """bytes => { const dataTransfer = new DataTransfer();
+            dataTransfer.items.add(new File([new Uint8Array(bytes)], "a.jpg"));
+            document.querySelector("label").dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true})); }"""
+        page.evaluate(drop, list(base64.b64decode(coloured("blue")["b64"])))
+        assert page.inner_text("li bdi >> nth=0") == names[0]
+        assert sorted(page.locator("li bdi").all_inner_texts()) == sorted(names)
+        assert browser.fits_the_screen(page)
+        page.set_input_files("input", labels)
+        assert "not a readable" in page.inner_text("#error:not(:empty)")
+        assert (page.faults, page.locator("li").count()) == ([], 0)

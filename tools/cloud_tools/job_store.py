@@ -1,0 +1,118 @@
+"""Jobs on disk: a folder each, with a record, a log, and a lock that is held for as long as the job is alive."""
+
+import contextlib
+import dataclasses
+import fcntl
+import os
+from collections.abc import Iterator
+from typing import IO, Any
+
+from resnet.common import console, text_files
+from resnet.common.errors import UserError
+
+FORMAT_VERSION = 1
+ENDED = ("succeeded", "failed", "cancelled")
+
+
+def root() -> str:
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return os.path.abspath(os.environ.get("RESNET_JOBS_DIR") or os.path.join(state, "resnet-trainer", "jobs"))
+
+
+def try_lock(path: str) -> IO[bytes] | None:
+    """The lock lasts until every process that has the file has closed it or died, so a reboot leaves none."""
+    file = open(path, "ab")  # noqa: SIM115 - the caller holds it
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        return None
+    return file
+
+
+@contextlib.contextmanager
+def changing() -> Iterator[None]:
+    """Held while a job is made, looked at or taken over, since a look at a job's lock takes it for a moment."""
+    os.makedirs(root(), mode=0o700, exist_ok=True)
+    with open(os.path.join(root(), "changes.lock"), "ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+@dataclasses.dataclass
+class Record:
+    """`state` is queued, running or one of ENDED. `notify` says where notices go, and holds no password."""
+
+    id: int
+    name: str
+    arguments: list[str]
+    folder: str
+    model_dir: str
+    environment: dict[str, str]
+    max_restarts: int
+    notify: dict[str, Any]
+    submitted: float
+    state: str = "queued"
+    restarts: int = 0
+    pid: int | None = None
+    process_started: float | None = None
+    exit_status: int | None = None
+    ended: float | None = None
+    notices: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def path(self, name: str) -> str:
+        return os.path.join(root(), str(self.id), name)
+
+    def save(self) -> None:
+        text_files.write_json(self.path("job.json"), FORMAT_VERSION, dataclasses.asdict(self))
+
+    @property
+    def is_alive(self) -> bool:
+        with changing():
+            lock = try_lock(self.path("lock"))
+            if lock is not None:
+                lock.close()
+        return lock is None
+
+    @property
+    def is_cancelled(self) -> bool:
+        return os.path.exists(self.path("cancel"))
+
+
+def ids() -> list[int]:
+    return sorted(int(name) for name in (os.listdir(root()) if os.path.isdir(root()) else ()) if name.isdecimal())
+
+
+def load(job_id: int) -> Record:
+    path = os.path.join(root(), str(job_id), "job.json")
+    if not os.path.exists(path):
+        raise UserError(f"There is no job {job_id} in {root()}.")
+    content = text_files.read_json(path, FORMAT_VERSION)
+    try:
+        return Record(**{field.name: content[field.name] for field in dataclasses.fields(Record)})
+    except KeyError as error:
+        raise UserError(f"{path} is damaged: it has no {error}.") from None
+
+
+def records(warn: bool = True) -> Iterator[Record]:
+    for job_id in ids():
+        try:
+            yield load(job_id)
+        except UserError as error:
+            if warn:
+                console.warning(str(error))
+
+
+def state_of(record: Record) -> str:
+    """A job that has not ended and has no process is `interrupted`, as after a reboot."""
+    if record.state in ENDED or record.is_alive:
+        return record.state
+    state = load(record.id).state  # It may have ended just now.
+    return state if state in ENDED else "interrupted"
+
+
+def log_tail(record: Record, lines: int) -> str:
+    with contextlib.suppress(FileNotFoundError), open(record.path("log.txt"), "rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - 1000 * lines, 0))
+        return "\n".join(file.read().decode(errors="replace").splitlines()[-lines:])
+    return ""

@@ -1,0 +1,82 @@
+"""Creates, lists and deletes TPU VMs."""
+
+import argparse
+import contextlib
+import json
+from typing import Any
+
+from resnet.common.errors import UserError
+from resnet.tools.cloud_tools import actions, output, tpu_types
+from resnet.tools.cloud_tools.output import Facts
+from resnet.tools.cloud_tools.prices import Prices
+
+_TPU_VM = ("compute", "tpus", "tpu-vm")
+
+
+def add_to(commands: Any) -> None:
+    group = output.add_group(commands, "vm", __doc__)
+    create = actions.add_action(group, "create", "Creates a TPU VM.", _create)
+    listing = output.add_parser(group, "list", "Lists a zone's TPU VMs, and what they cost. It changes nothing.", _list)
+    delete = actions.add_action(group, "delete", "Deletes a TPU VM with its boot disk.", _delete)
+    for parser in (create, delete):
+        parser.add_argument("name", type=actions.NAME)
+    for parser in (create, listing, delete):
+        actions.add_place(parser)
+    for parser in (create, listing):
+        parser.add_argument("--prices", help="a YAML file of prices that replace the built-in ones")
+    create.add_argument("--tpu_type", required=True, help="such as v2-8")
+    create.add_argument("--spot", action="store_true", help="cheaper, and may be taken away at any time")
+    create.add_argument("--runtime_version", help="the VM's software (default: the base image of that generation)")
+
+
+def _create(flags: argparse.Namespace) -> Facts:
+    tpu = tpu_types.parse(flags.tpu_type)
+    options = [f"--accelerator-type={tpu.name}", f"--version={flags.runtime_version or tpu.runtime_version}"]
+    price = Prices(flags.prices).per_hour(tpu, flags.spot)
+    return actions.offer(
+        flags,
+        [actions.gcloud(flags, *_TPU_VM, "create", flags.name, *options, *["--spot"] * flags.spot)],
+        f"It costs about ${price:,.2f} an hour, or ${24 * price:,.0f} a day, busy or idle, until it is deleted.",
+        f"To log in: {' '.join(actions.gcloud(flags, *_TPU_VM, 'ssh', flags.name))}",
+        dollars_per_hour=price,
+    )
+
+
+def _described(node: dict[str, Any], prices: Prices) -> dict[str, Any]:
+    scheduling, kind, price = node.get("schedulingConfig", {}), node.get("acceleratorType", ""), None
+    spot = bool(scheduling.get("spot") or scheduling.get("preemptible"))
+    with contextlib.suppress(UserError):  # A generation that this release does not know.
+        price = prices.per_hour(tpu_types.parse(kind), spot)
+    name = node["name"].rpartition("/")[2]
+    return {"name": name, "tpu_type": kind, "state": node.get("state", ""), "spot": spot, "dollars_per_hour": price}
+
+
+def _list(flags: argparse.Namespace) -> Facts:
+    prices, answer = (
+        Prices(flags.prices),
+        actions.execute(actions.gcloud(flags, *_TPU_VM, "list", "--format=json"), True),
+    )
+    try:
+        found = [_described(node, prices) for node in json.loads(answer or "[]")]
+    except (ValueError, KeyError, AttributeError, TypeError):
+        raise UserError(f"gcloud's answer is not a list of TPUs: {answer[:200]!r}") from None
+    rows = [
+        (
+            vm["name"],
+            vm["tpu_type"],
+            vm["state"],
+            "spot" * vm["spot"],
+            f"{vm['dollars_per_hour']:,.2f}" if vm["dollars_per_hour"] else "?",
+        )
+        for vm in found
+    ]
+    text = output.table([("name", "type", "state", "", "$ an hour while it runs"), *rows])
+    return Facts({"vms": found}, text if found else f"There is no TPU VM in {flags.zone}.")
+
+
+def _delete(flags: argparse.Namespace) -> Facts:
+    return actions.offer(
+        flags,
+        [actions.gcloud(flags, *_TPU_VM, "delete", flags.name, "--quiet")],
+        "Its charges end, and what is on its boot disk is lost. Buckets and attached disks stay, and are still charged.",
+    )
