@@ -80,10 +80,10 @@ def derive(settings: Settings[Params], devices: Devices) -> None:
     settings.derive(num_parallel_calls=64 if devices.is_remote_tpu else machine.cores())
     params = settings.params
     if (devices.kind, params.precision, params.data_format) != ("CPU", "float32", "channels_last"):
-        if settings.given.get("winograd"):
-            console.notice("winograd has no effect except on a CPU, in float32 and channels_last.")
-        settings.force(winograd=False)
-    settings.derive(winograd=not params.jit_compile)
+        if settings.given.get("tuned_cpu_kernels"):
+            console.notice("tuned_cpu_kernels has no effect except on a CPU, in float32 and channels_last.")
+        settings.force(tuned_cpu_kernels=False)
+    settings.derive(tuned_cpu_kernels=not params.jit_compile)
     if devices.kind == "CPU" and params.precision != "float32" and params.mode != "export":
         console.notice(f"precision={params.precision} is slower than float32 on most CPUs.")
     settings.derive(eval_batch_size=default_batch(params, devices))

@@ -121,4 +121,5 @@ def keras(folder: str, inference_model: tf_keras.Model, description: str) -> Non
     with h5py.File(weights, "a") as file:
         file.attrs[exports.DESCRIPTION] = description
     with open(os.path.join(folder, exports.KERAS_ARCHITECTURE), "w") as file:
-        file.write(architecture)
+        # Keras 3 finds a model's class by these two names, and tf-keras accepts them.
+        json.dump(json.loads(architecture) | {"module": "keras", "class_name": "Model"}, file)

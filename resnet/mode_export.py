@@ -66,7 +66,12 @@ def _chosen_weights(params: Params, arrays: Arrays) -> Arrays:
 
 def _plain(params: Params) -> Params:
     """Float32 and channels_last with stock operations, so that it runs anywhere."""
-    device = {"precision": "float32", "data_format": "channels_last", "sync_batch_norm": False, "winograd": False}
+    device = {
+        "precision": "float32",
+        "data_format": "channels_last",
+        "sync_batch_norm": False,
+        "tuned_cpu_kernels": False,
+    }
     return dataclasses.replace(params, mode="export", freeze="none", quantization_aware=False, **device)  # type: ignore[arg-type]
 
 

@@ -18,6 +18,7 @@ from resnet import (
     phases,
     quantization,
     resnet_model,
+    wide_batch_norm,
     winograd,
 )
 from resnet.common.specs import EstimatorSpec, Features, Phase
@@ -78,7 +79,8 @@ class Classifier:
         else:
             backbone = keras_backbone.build(params.backbone, params.image_size, layers)
         built = network.with_head(backbone, params.head, params.num_label_classes, params.dropout_rate or 0.0, layers)
-        if params.winograd:
+        if params.tuned_cpu_kernels:
+            wide_batch_norm.speed_up(built.model)
             winograd.speed_up(built.model)
         if params.quantization_aware:
             quantization.make_aware(built.model)

@@ -100,10 +100,10 @@ class Params:
     jit_compile: bool = setting(
         False, DEVICE, "Compile the steps with XLA, as a TPU always does.", auto="true on a GPU"
     )
-    winograd: bool = setting(
+    tuned_cpu_kernels: bool = setting(
         False,
         DEVICE,
-        "Compute 3x3 convolutions by Winograd's method, where that is faster. It is for float32 and channels_last.",
+        "Use Winograd's 3x3 convolutions and our own wide batch norm where they are faster. Only rounding differs.",
         auto="true on a CPU without XLA",
     )
     grad_accum_steps: int = setting(

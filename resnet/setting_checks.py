@@ -153,7 +153,15 @@ def _for_other_modes(params: Params) -> Iterator[str]:
         (params.evaluates, ("eval_split", "num_eval_images")),
         (
             params.mode != "export",
-            ("eval_batch_size", "num_parallel_calls", "precision", "data_format", "tpu", "jit_compile", "winograd"),
+            (
+                "eval_batch_size",
+                "num_parallel_calls",
+                "precision",
+                "data_format",
+                "tpu",
+                "jit_compile",
+                "tuned_cpu_kernels",
+            ),
         ),
         (params.exports, ("export_dir", *_EXPORT)),
         (params.exports or not params.trains, ("checkpoint",)),

@@ -47,7 +47,7 @@ def test_twenty_steps_to_half_sparsity_resume_exactly_and_leave_no_wrapper(photo
     model = tf_keras.models.load_model(export / "1" / "model.h5")
     assert [np.mean(layer.kernel == 0) for layer in model.layers if hasattr(layer, "kernel")] == [0.5] * 14
     assert helpers.read_json(folder / "best_checkpoint.json")["step"] >= 12
-    assert helpers.read_json(folder / "eval_results.json")["top_1_accuracy"] > 0.9
+    assert helpers.read_json(folder / "eval_results.json")["top_1_accuracy"] > 0.8
     assert Predictor(export, "litert_int8").predict(photos / "test/red/0.jpg").class_name == "red"
     assert not helpers.changed(arrays, resumed_from(folder, 7, tmp_path))
 

@@ -122,7 +122,7 @@ def webhook():
 
 @pytest.fixture
 def fake_trainer(tmp_path, monkeypatch):
-    """In this folder, `-m resnet.resnet_main` finds a script that ends with the status in the file named as its seed."""
+    """In this folder, `-m resnet.resnet_main` finds a script that ends when and how the test says."""
     script = """import os, sys, time
 path = sys.argv[-1].partition("=")[2]
 print("started", path, os.environ.get("RESNET_SMTP_PASSWORD"))

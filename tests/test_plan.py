@@ -62,8 +62,8 @@ def test_without_the_extra_types_are_compared_by_arithmetic_at_the_users_prices(
     old, new = plan(capsys, tpu_type="v2-8,v5e-16", prices=prices, **SMALL)["plans"]
     assert (old["compiled"], new["tpu_type"], new["hosts"]) == (False, "v5litepod-16", 4)
     assert 'pip install ".[plan]"' in old["notes"][-1]
-    assert old["estimate"]["dollars"]["on_demand"] == pytest.approx(4.5 * old["estimate"]["hours"], rel=0.01)
-    assert new["estimate"]["dollars"]["spot"] == pytest.approx(1.6 * new["estimate"]["hours"], rel=0.01)
+    assert old["estimate"]["dollars"]["on_demand"] == pytest.approx(4.5 * old["estimate"]["hours"])
+    assert new["estimate"]["dollars"]["spot"] == pytest.approx(1.6 * new["estimate"]["hours"])
     cloud.run(["plan", "--tpu_type=v2-8", "--tpu_type=v6e-8", *helpers.flags(**SMALL)])
     assert capsys.readouterr().out.count("  arithmetic  yes") == 2
 

@@ -1,4 +1,4 @@
-"""Gives a StableHLO file to libtpu's compiler, and prints JSON: `compile_step.py FILE TOPOLOGY`. It needs no TensorFlow."""
+"""Gives a StableHLO file to libtpu's compiler, and prints JSON: `compile_step.py FILE TOPOLOGY`."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""What this machine has, whether its packages fit each other, and whether a run's paths work. It takes the trainer's flags."""
+"""Checks this machine's devices and packages, and a run's paths. Any other flag is the trainer's."""
 
 import argparse
 import dataclasses

@@ -10,7 +10,7 @@ from resnet.tools.cloud_tools.tpu_types import TpuType
 
 # ResNet-50 at 224 px and batch 1,024: tensorflow/tpu's issue 156, and the README of Flax's ImageNet example.
 PUBLISHED = {"v2-8": 3100, "v3-8": 8100}
-# A step's time over that of its arithmetic at peak rate plus its memory traffic at full bandwidth. Set by the v2-8 alone.
+# A step's time over that of its arithmetic at peak rate plus its traffic at full bandwidth. From the v2-8 alone.
 _SLOWDOWN = 1.32
 _INFERENCE_SHARE = 1 / 3
 _IMAGES_PER_HOST_CORE, _WITH_A_POLICY = 570, 0.6  # ImageNet's files at 224 px: docs/performance.md.
@@ -39,10 +39,10 @@ def of_run(rate: float, params: Params, tpu: TpuType, prices: Prices, gigabytes:
     dollars = {"on_demand": hours * prices.per_hour(tpu, False), "spot": hours * prices.per_hour(tpu, True)}
     dollars |= {storage: price * hours / HOURS_PER_MONTH for storage, price in monthly.items()}
     return {
-        "images_per_sec": round(rate, 1),
-        "hours": round(hours, 4),
-        "dollars": {name: round(price, 4) for name, price in dollars.items()},
-        "storage_dollars_per_month": {name: round(price, 4) for name, price in monthly.items()},
+        "images_per_sec": rate,
+        "hours": hours,
+        "dollars": dollars,
+        "storage_dollars_per_month": monthly,
         "storage_gb": round(gigabytes, 3),
         "input_cores_per_host": math.ceil(rate / tpu.hosts / per_core),
     }

@@ -74,9 +74,7 @@ class _Runner:
                 return
             record.restarts += 1
             record.save()
-            _say(
-                f"The trainer ended with {how}. Restart {record.restarts} of {record.max_restarts}, from its checkpoint."
-            )
+            _say(f"The trainer ended with {how}. Restart {record.restarts} of {record.max_restarts} follows.")
             until = time.monotonic() + min(2 ** (record.restarts - 1), _LONGEST_PAUSE)
             while time.monotonic() < until and not self._must_stop:
                 time.sleep(_POLL_SECONDS)

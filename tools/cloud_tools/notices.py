@@ -166,9 +166,10 @@ def send(record: Record) -> dict[str, str]:
     """Returns how each notice went."""
     if not record.notify:
         return {}
-    content, senders = _content(record), {"email": _mail, "webhook": _post}
+    senders: dict[str, Callable[[Any, dict[str, Any]], None]] = {"email": _mail, "webhook": _post}
+    content = _content(record)
     secrets = [os.environ.get(PASSWORD, ""), record.notify.get("webhook", "")]
     return {
-        kind: _with_retries(functools.partial(senders[kind], where, content), secrets)  # type: ignore[arg-type]
+        kind: _with_retries(functools.partial(senders[kind], where, content), secrets)
         for kind, where in record.notify.items()
     }

@@ -73,7 +73,7 @@ def _in_more_parts(
 
 
 def _plan(job: "Job", tpu: TpuType, compiler: Compiler | None, flags: argparse.Namespace) -> dict[str, Any]:
-    own, notes = job.params, []
+    own, notes = job.params, list[str]()
     params = dataclasses.replace(own, grad_accum_steps=job.settings.given.get("grad_accum_steps", 1))
 
     def measure(params: Params) -> Needs:
@@ -89,7 +89,7 @@ def _plan(job: "Job", tpu: TpuType, compiler: Compiler | None, flags: argparse.N
     if runnable is None and not whole.error:
         tried = (own, measure(own)) if own.grad_accum_steps > params.grad_accum_steps else (params, whole)
         runnable = tried if _fits(tried[1], tpu) else _in_more_parts(tried[0], tpu, measure, tried[1])
-    plan = {
+    plan: dict[str, Any] = {
         "tpu_type": tpu.name,
         "chips": tpu.chips,
         "replicas": tpu.replicas,
@@ -139,7 +139,8 @@ def _remarks(plan: dict[str, Any]) -> list[str]:
         by_itself = ", which the trainer chooses by itself," * better["is_the_trainers_default"]
         remarks.append(
             f"{name}: the batch does not fit at once. --grad_accum_steps={better['grad_accum_steps']}{by_itself} fits "
-            f"and keeps the recipe; the estimates are for that. --train_batch_size={better['train_batch_size']} fits too."
+            f"and keeps the recipe; the estimates are for that. "
+            f"--train_batch_size={better['train_batch_size']} fits too."
         )
     elif not plan["fits"]:
         remarks.append(f"{name}: no part of the batch that was tried fits. Lower --image_size or --train_batch_size.")
@@ -147,9 +148,8 @@ def _remarks(plan: dict[str, Any]) -> list[str]:
         outcome = "fits" if step["fits"] else step["compile_error"] or "does not fit; lower --eval_batch_size"
         remarks.append(f"{name}: the evaluation step: {outcome}.")
     if found and (published := plan["published_images_per_sec"]):
-        remarks.append(
-            f"{name}: the published rate is {published:,} images/s; this is {found['images_per_sec'] / published - 1:+.0%}."
-        )
+        off = found["images_per_sec"] / published - 1
+        remarks.append(f"{name}: the published rate is {published:,} images/s; this is {off:+.0%}.")
     return remarks
 
 

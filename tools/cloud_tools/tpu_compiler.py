@@ -27,7 +27,14 @@ _VERSIONS = "import importlib.metadata as m; print(m.version('jax'), m.version('
 # In bfloat16, for each value that a convolution puts out. From compiling ResNet-50 for a v2.
 _MEMORY_PER_ACTIVATION, _TRAFFIC_PER_ACTIVATION = 3.3, 24.0
 _WEIGHT_COPIES = 3  # With their gradients and the optimizer's state.
-_NOT_IN_A_STEP = ("train_batch_size", "train_steps", "train_epochs", "steps_per_eval", "log_step_count_steps")
+_NOT_IN_A_STEP: tuple[str, ...] = (
+    "train_batch_size",
+    "train_steps",
+    "train_epochs",
+    "steps_per_eval",
+    "log_step_count_steps",
+)
+_NOT_IN_A_STEP += ("base_learning_rate", "bn_refresh_batches")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -78,5 +78,5 @@ def _delete(flags: argparse.Namespace) -> Facts:
     return actions.offer(
         flags,
         [actions.gcloud(flags, *_TPU_VM, "delete", flags.name, "--quiet")],
-        "Its charges end, and what is on its boot disk is lost. Buckets and attached disks stay, and are still charged.",
+        "Its charges end, and what is on its boot disk is lost. Buckets and other disks stay, and are charged.",
     )
