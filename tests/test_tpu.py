@@ -17,6 +17,7 @@ from resnet.common.checkpoints import CheckpointFolder
 from resnet.common.errors import UserError
 from resnet.hardware import Hardware
 from resnet.resnet_params import Params
+from resnet.tools.cloud_tools import doctor
 from tests import helpers
 from tests.processes import finish, free_ports, started, trainer, wait_for
 
@@ -145,6 +146,14 @@ def test_preemption_is_told_from_a_passing_fault(reply, error, message, api, mon
         raise tf.errors.UnavailableError(None, None, "Socket closed")
 
 
+def test_the_doctor_describes_a_named_tpu(api):
+    api.append(READY)
+    facts, check = doctor._tpu(Params(tpu="my-tpu", tpu_zone="z", gcp_project="p"))
+    assert (facts["generation"], facts["chips"], facts["memory_gib_per_chip"], check.ok) == ("v3", 4, 32, True)
+    api[0] = 403
+    assert "roles/tpu.viewer" in doctor._tpu(Params(tpu="my-tpu", tpu_zone="z", gcp_project="p"))[1].detail
+
+
 def test_reconnecting_stops_when_it_brings_no_progress(monkeypatch):
     monkeypatch.setenv("RESNET_RESTARTS", "7/5")
     with pytest.raises(UserError, match="Gave up after 5 new connections"):
@@ -185,7 +194,7 @@ def test_the_newer_methods_trace_under_tpu_strategy(photos):
     assert not any("Random" in op for op in counts["evaluation"])
 
 
-@pytest.mark.parametrize("values", [{}, {"grad_accum_steps": 2, "optimizer": "adamw", "sync_batch_norm": True}])
+@pytest.mark.parametrize("values", [{}, {"grad_accum_steps": 2, "optimizer": "adamw", "sync_batch_norm": True, "quantization_aware": True, "weight_clusters": 8}])
 def test_every_step_traces_under_tpu_strategy(values, photos):
     arguments = helpers.flags(data_dir=photos, **helpers.TINY, **values)
     with started("-m", "tests.trace_on_tpu_strategy", *arguments) as process:

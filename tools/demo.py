@@ -17,6 +17,7 @@ _ENDING = """
 The demo is done. Its outputs are in {folder}:
   eval_results.json   the latest evaluation
   predictions.csv     a class for each test image
+  report.html         the result, curves, predictions and mistakes: open it in a browser
   training_log.csv    loss and accuracy by step, also as metrics.jsonl and for TensorBoard
   export/             the SavedModel, for TF Serving
 
