@@ -62,11 +62,14 @@ class TrainLoop:
             self._gradient_sums = [replica_sum(variable.shape) for variable in self._trained if accumulates]
         self.flops_per_step = 0.0  # Of all replicas; known once the step is traced.
         self._gradients = self._compute_gradients
-        self._replica_step = self.step
-        if config.jit_compile and config.strategy.num_replicas_in_sync == 1 and not accumulates:
-            self._replica_step = tf.function(self.step, jit_compile=True, autograph=False)
-        elif config.jit_compile:  # Replicas cannot meet inside an XLA cluster, so the update stays outside it.
+        self._replica_step, self._replica_part = self.step, self._accumulate
+        self._is_one_call = config.strategy is tf.distribute.get_strategy()  # No strategy, and so one replica.
+        if config.jit_compile and (accumulates or not self._is_one_call):
+            # Replicas cannot meet inside an XLA cluster, so the update stays outside it.
             self._gradients = tf.function(self._compute_gradients, jit_compile=True, autograph=False)
+        if self._is_one_call:
+            self._replica_step = tf.function(self.step, jit_compile=config.jit_compile, autograph=False)
+            self._replica_part = tf.function(self._accumulate, autograph=False)
         self._compiled = tf.function(self._loop, autograph=False)
 
     def _compute_gradients(self, features: Features, labels: tf.Tensor) -> list[tf.Tensor]:
@@ -117,24 +120,25 @@ class TrainLoop:
     def _loop(self, iterator: Iterator[Any], first: tf.Tensor, end: tf.Tensor) -> tuple[tf.Tensor, ...]:
         strategy, parts = self._config.strategy, self._config.accumulation_steps
 
-        def timed_batch() -> tuple[Any, tf.Tensor]:
+        def on_next_batch(function: Any, *more: tf.Tensor) -> tf.Tensor:
+            """Returns the seconds waited."""
             asked = tf.timestamp()
             with tf.control_dependencies([asked]):
                 batch = next(iterator)
             with tf.control_dependencies(tf.nest.flatten(strategy.experimental_local_results(batch))):
-                return batch, tf.timestamp() - asked
+                seconds = tf.timestamp() - asked
+            # On a CPU, work on the weights alone would queue before the fetch, and be taken for waiting.
+            with tf.control_dependencies([seconds] if self._is_one_call else []):
+                strategy.run(function, args=(*batch, *more))
+            return seconds
 
         def part_of_step(index: tf.Tensor, waited: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            batch, seconds = timed_batch()
-            strategy.run(self._accumulate, args=batch)
-            return index + 1, waited + seconds
+            return index + 1, waited + on_next_batch(self._replica_part)
 
         def whole_step(step: tf.Tensor, waited: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             rate = self._spec.learning_rate(step)
             if parts == 1:
-                batch, seconds = timed_batch()
-                strategy.run(self._replica_step, args=(*batch, rate))
-                return step + 1, waited + seconds
+                return step + 1, waited + on_next_batch(self._replica_step, rate)
             _, waited = tf.while_loop(lambda index, _: index < parts, part_of_step, (0, waited), parallel_iterations=1)
             strategy.run(self._update_from_sums, args=(rate,))
             return step + 1, waited

@@ -45,7 +45,7 @@ def input_advice(params: Params) -> str:
         return f"Raise --num_parallel_calls to {machine.cores()}, this machine's cores."
     if params.train_resize == "bicubic" or not params.fast_jpeg_decode:
         return "Use --train_resize=bilinear and --fast_jpeg_decode."
-    shrink = f"imagenet_to_gcs.py --max_short_side={params.largest_image_size * 8 // 7}"
+    shrink = f"imagenet_to_gcs.py --max_short_side={max(params.largest_image_size * 8 // 7, 256)}"
     if files.is_remote(params.data_dir):
         cache = "raise --cache_memory_mb" if params.use_cache else "turn --use_cache on"
         return f"Keep the bucket in this region and {cache}, or shrink the records with {shrink}."
