@@ -79,13 +79,20 @@ class InputContext:
 InputFn = Callable[[InputContext], tf.data.Dataset]
 
 
+def untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """For any long-lived iterator. Releasing one waits for the autotuner's thread, which sleeps for up to a minute."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options)
+
+
 def distributed_input(config: RunConfig, input_fn: InputFn, batch_size: int, **position: Any) -> Any:
     """Calls `input_fn` once for each host, for a global batch of `batch_size`."""
 
     @tf.autograph.experimental.do_not_convert  # Converting every mapped function takes time, and none needs it.
     def for_host(context: tf.distribute.InputContext) -> tf.data.Dataset:
         replicas = context.num_replicas_in_sync
-        return input_fn(
+        dataset = input_fn(
             InputContext(
                 batch_size=-(-batch_size // replicas),
                 replicas=replicas,
@@ -95,5 +102,6 @@ def distributed_input(config: RunConfig, input_fn: InputFn, batch_size: int, **p
                 **position,
             )
         )
+        return untuned(dataset)
 
     return config.strategy.distribute_datasets_from_function(for_host)

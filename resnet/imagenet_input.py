@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from resnet import augmentation, data_order, resnet_preprocessing
 from resnet.common.machine import MemoryBudget
-from resnet.common.specs import InputContext
+from resnet.common.specs import InputContext, untuned
 from resnet.model_fn import IMAGES, POSITION, TRANSPOSED_IMAGES
 from resnet.records import Shard, Split
 from resnet.resnet_params import Params
@@ -25,7 +25,7 @@ class ImageNetInput:
         label_map: Sequence[int],
         params: Params,
         budget: MemoryBudget,
-        parallel_calls: int = tf.data.AUTOTUNE,
+        parallel_calls: int = 2,
     ) -> None:
         self.split, self._label_map, self._params = split, label_map, params
         self._optimized = params.input_pipeline == "optimized"
@@ -60,12 +60,11 @@ class ImageNetInput:
         return dataset.map(function, self._parallel_calls, deterministic=True if self._optimized else None)
 
     def _finish(self, batches: tf.data.Dataset, context: InputContext) -> tf.data.Dataset:
-        options = tf.data.Options()
+        batches, options = untuned(batches), tf.data.Options()
         options.deterministic = True
         options.threading.max_intra_op_parallelism = 1
         if self._optimized:
             return batches.prefetch(_PREFETCHED_BATCHES * context.replicas // context.hosts).with_options(options)
-        options.autotune.enabled = False
         options.experimental_optimization.apply_default_optimizations = False
         options.experimental_optimization.inject_prefetch = False
         return batches.with_options(options)

@@ -25,7 +25,7 @@ from resnet.common import checkpoints, console, files, runtime, versions
 from resnet.common.checkpoints import Arrays
 from resnet.common.errors import UserError
 from resnet.common.estimator import Estimator
-from resnet.common.specs import RunConfig
+from resnet.common.specs import RunConfig, untuned
 from resnet.export_saved_model import Frozen
 from resnet.job import Job
 from resnet.model_fn import IMAGES, Classifier
@@ -94,7 +94,7 @@ def _calibration_images(job: Job) -> Iterator[bytes]:
     data = job.require_data()
     split = data.splits.get("train") or next(iter(data.splits.values()))
     records = data_order.first_epoch(split, job.params.seed).take(job.params.calibration_images)
-    iterator = iter(records)
+    iterator = iter(untuned(records))
     while (record := iterator.get_next_as_optional()).has_value():
         found = tf.train.Example.FromString(record.get_value().numpy()).features.feature
         yield found[split.layout.image].bytes_list.value[0]

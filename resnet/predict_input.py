@@ -23,6 +23,7 @@ from resnet import (
 )
 from resnet.common import console, files, parallel, runtime
 from resnet.common.errors import UserError
+from resnet.common.specs import untuned
 from resnet.job import Job
 from resnet.records import Layout, Shard, Split
 
@@ -47,7 +48,7 @@ def _examples(shard: Shard, layout: Layout) -> Iterator[dict[str, Any]]:
     try:
         with runtime.on_this_cpu():
             examples = shard.read().map(lambda record: tf.io.parse_single_example(record, layout.features(names=True)))
-            iterator = iter(examples)
+            iterator = iter(untuned(examples))
         while True:
             with runtime.on_this_cpu():  # Not held across the yield, where the model runs.
                 example = iterator.get_next_as_optional()

@@ -12,6 +12,7 @@ import tensorflow as tf
 from resnet import image_decoding, records
 from resnet.common import console, files, runtime, text_files
 from resnet.common.errors import UserError
+from resnet.common.specs import untuned
 from resnet.records import Layout, Split
 
 _CACHE_VERSION = 1
@@ -29,7 +30,7 @@ def _scan(path: str, layout: Layout) -> Scan:
     features = layout.features(names=True)
     count, labels = 0, dict[int, str]()
     try:
-        batches = iter(tf.data.TFRecordDataset(path).batch(128))
+        batches = iter(untuned(tf.data.TFRecordDataset(path).batch(128)))
         # Not a for loop: beside a remote worker, TensorFlow prints the end of each dataset as an error.
         while (found := batches.get_next_as_optional()).has_value():
             batch = found.get_value()
@@ -82,7 +83,7 @@ def count_labels(split: Split, classes: int) -> collections.Counter[int]:
     with console.Progress("Counting each class", len(split.shards), "shards") as progress:
         for shard in split.shards:
             try:
-                batches = iter(shard.read().batch(128))
+                batches = iter(untuned(shard.read().batch(128)))
                 while (found := batches.get_next_as_optional()).has_value():
                     counts.update(
                         tf.io.parse_example(found.get_value(), layout.features())[layout.label].numpy().tolist()

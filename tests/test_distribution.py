@@ -83,7 +83,9 @@ def test_two_replicas_fine_tune_accumulate_and_predict(trained, photos, tmp_path
 
 def test_two_replicas_prune_and_quantise(trained, photos, tmp_path):
     values = {"target_sparsity": 0.5, "quantization_aware": True, "train_steps": 4, "bn_refresh_batches": 1}
-    with trainer(data_dir=photos, resnet_checkpoint=trained, model_dir=tmp_path, logical_devices=2, **values) as process:
+    with trainer(
+        data_dir=photos, resnet_checkpoint=trained, model_dir=tmp_path, logical_devices=2, **values
+    ) as process:
         assert "50.0% of the kernels' weights are zero" in finish(process)
     assert helpers.weights(tmp_path)["logits/quantized_output_max"] not in (0, 6)
 

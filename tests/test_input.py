@@ -1,5 +1,7 @@
 """The order and batching of examples."""
 
+import types
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from resnet import data_order
+from resnet.common import specs
 from resnet.common.machine import MemoryBudget
 from resnet.common.specs import InputContext
 from resnet.imagenet_input import ImageNetInput
@@ -130,3 +133,9 @@ def test_resuming_decodes_nothing_that_it_skips(split, tmp_path):
         ]
         write_records(tmp_path / f"{index}.tfrec", examples)
     np.testing.assert_array_equal(batches(pipeline(split), 2, examples_seen=10)[1], labels[10:])
+
+
+def test_no_input_runs_the_autotuner_whose_sleep_would_hold_up_its_release():
+    strategy = types.SimpleNamespace(distribute_datasets_from_function=lambda make: make(tf.distribute.InputContext()))
+    dataset = specs.distributed_input(specs.RunConfig(1, 1, strategy), lambda context: tf.data.Dataset.range(3), 1)
+    assert dataset.options().autotune.enabled is False

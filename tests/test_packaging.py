@@ -40,5 +40,12 @@ def test_a_checkout_without_symlinks_works(tmp_path):
         shutil.copytree(
             helpers.ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("common", "tools", "configs")
         )
-    for script in ("resnet/resnet_main.py", "tools/datasets/imagenet_to_gcs.py", "tools/demo.py", "tools/cloud.py", "tools/serve.py", "tools/report.py"):
+    for script in (
+        "resnet/resnet_main.py",
+        "tools/datasets/imagenet_to_gcs.py",
+        "tools/demo.py",
+        "tools/cloud.py",
+        "tools/serve.py",
+        "tools/report.py",
+    ):
         assert "--" in helpers.python(script, "--help", cwd=tmp_path).stdout

@@ -194,7 +194,19 @@ def test_the_newer_methods_trace_under_tpu_strategy(photos):
     assert not any("Random" in op for op in counts["evaluation"])
 
 
-@pytest.mark.parametrize("values", [{}, {"grad_accum_steps": 2, "optimizer": "adamw", "sync_batch_norm": True, "quantization_aware": True, "weight_clusters": 8}])
+@pytest.mark.parametrize(
+    "values",
+    [
+        {},
+        {
+            "grad_accum_steps": 2,
+            "optimizer": "adamw",
+            "sync_batch_norm": True,
+            "quantization_aware": True,
+            "weight_clusters": 8,
+        },
+    ],
+)
 def test_every_step_traces_under_tpu_strategy(values, photos):
     arguments = helpers.flags(data_dir=photos, **helpers.TINY, **values)
     with started("-m", "tests.trace_on_tpu_strategy", *arguments) as process:

@@ -51,9 +51,7 @@ def main():
     training = Training(estimator.spec, estimator.config, inputs.training, 1, None)
     estimator.load_weights(training.snapshot().arrays)
     features, labels, weights = next(iter(distributed_input(estimator.config, inputs.evaluation(False), 8)))
-    evaluate = estimator._on_replicas(
-        "eval", estimator.eval_step, lambda rows: devices.strategy.gather(rows, 0)
-    )
+    evaluate = estimator._on_replicas("eval", estimator.eval_step, lambda rows: devices.strategy.gather(rows, 0))
     predict = estimator._on_replicas("predict", estimator.spec.infer, lambda logits: devices.strategy.gather(logits, 0))
     counts = {
         "training": op_counts(training._loop._compiled, training._batches(), *steps),
