@@ -84,7 +84,8 @@ class JobInput:
         self, repeated: bool, phase: int | None = None, between_batches: Callable[[], None] = lambda: None
     ) -> InputFn:
         """`repeated` says that caching pays; `phase` is the training phase, if the weights are being trained."""
-        frozen = repeated and phase is not None and self._is_frozen(phase)
+        is_traced = self._kept.get("train") is not None  # Then keeping spares a trace of the whole network.
+        frozen = (repeated or is_traced) and phase is not None and self._is_frozen(phase)
         if frozen and not self._params.eval_flip and (kept := self._keep(self._eval, self.eval_count, between_batches)):
             return kept.evaluation
         limit = self._params.num_eval_images if "num_eval_images" in self._job.settings.given else None

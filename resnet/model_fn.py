@@ -34,6 +34,7 @@ KEPT = "kept"  # The output of the frozen layers, as one row for each image.
 POSITION = "position"
 
 
+@winograd.forward_only()
 def in_inference(model: tf_keras.Model, inputs: tf.Tensor | list[tf.Tensor]) -> tf.Tensor | list[tf.Tensor]:
     """Runs a lone image twice: at batch 1, oneDNN's convolutions are hundreds of times slower on AVX2 processors."""
     first = tf.nest.flatten(inputs)[0]
@@ -121,7 +122,7 @@ class Classifier:
         images = self.normalized(features)
         if not self._params.eval_flip:
             return in_inference(self.network.model, images)
-        both = self.network.model(tf.concat([images, tf.reverse(images, [2])], 0), training=False)
+        both = in_inference(self.network.model, tf.concat([images, tf.reverse(images, [2])], 0))
         return tf.add_n(tf.split(both, 2)) / 2
 
     @functools.cached_property
@@ -133,7 +134,7 @@ class Classifier:
         images = self.normalized(features)
         if not self._params.eval_flip:
             return as_rows([tf.cast(x, tf.float32) for x in in_inference(self._with_features, images)])
-        logits, pooled = self._with_features(tf.concat([images, tf.reverse(images, [2])], 0), training=False)
+        logits, pooled = in_inference(self._with_features, tf.concat([images, tf.reverse(images, [2])], 0))
         return as_rows([tf.add_n(tf.split(logits, 2)) / 2, tf.cast(tf.split(pooled, 2)[0], tf.float32)])
 
     def _frozen_pass(self, features: Features) -> tf.Tensor:

@@ -3,9 +3,11 @@
 Every step is a matrix product, so TensorFlow derives the gradients, and they save as much.
 """
 
+import contextlib
+import contextvars
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -19,6 +21,17 @@ _POINTS, _TILES = (0, 1, -1, 0.5, -2), (2, 3, 4)
 # Measured: what transforming a kernel costs, in tiles; what the images' transforms add; and where they cost too much.
 _KERNEL_COST, _OVERHEAD, _LEAST_CHANNELS = 24, 1.4, 64
 _USUAL_BATCH = 32
+_IS_FORWARD_ONLY = contextvars.ContextVar("forward_only", default=False)
+
+
+@contextlib.contextmanager
+def forward_only() -> Iterator[None]:
+    """Without gradients, a direct convolution is fused with its batch norm, and wins in narrow layers."""
+    token = _IS_FORWARD_ONLY.set(True)
+    try:
+        yield
+    finally:
+        _IS_FORWARD_ONLY.reset(token)
 
 
 @functools.cache
@@ -92,7 +105,8 @@ def best_tile(batch: int, side: int, channels: int, stride: int) -> int | None:
         )
     costs = {tile: (tile + 2) ** 2 * (batch * math.ceil(side / tile) ** 2 + _KERNEL_COST) for tile in _TILES}
     tile = min(costs, key=lambda tile: costs[tile])
-    return tile if channels >= max(side, _LEAST_CHANNELS) and costs[tile] * _OVERHEAD < 9 * batch * side**2 else None
+    least = _LEAST_CHANNELS * (2 if _IS_FORWARD_ONLY.get() else 1)
+    return tile if channels >= max(side, least) and costs[tile] * _OVERHEAD < 9 * batch * side**2 else None
 
 
 def _fastest(
