@@ -48,7 +48,7 @@ def for_export(given: Values, export: Export) -> tuple[Values, Settings[Params]]
     if ignored := [name for name in given if not is_heeded(name)]:
         console.notice(f"{', '.join(ignored)} {'has' if len(ignored) == 1 else 'have'} no effect on an export.")
     given = {name: value for name, value in given.items() if is_heeded(name)}
-    if given.get("model_dir") and export.path.startswith(given["model_dir"]) and not files.is_dir(given["model_dir"]):
+    if given.get("model_dir") in (export.path, export.parts()[0]):
         given["model_dir"] = export.folder
     own = SCHEMA.parse(SCHEMA.within({k: v for k, v in description.data.items() if k in SCHEMA.fields}, Scope.DATA))
     derived = SCHEMA.parse({"image_size": description.preprocessing.get("image_size")}, export.path)

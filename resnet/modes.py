@@ -79,15 +79,16 @@ def run(given: Values, model_fn: ModelFn | None = None) -> None:
         console.info(backbone_list.text())
         return
     runtime.show_tensorflow_messages(params.verbose)
-    setting_checks.check_command(params)
-    if export := export_settings.named_by(params):
-        given, settings = export_settings.for_export(given, export)
-        params = settings.params
-    hardware = Hardware(params)
+    hardware = Hardware(params)  # First: a look at a bucket imports TensorFlow, and some TPUs must be set up before.
     is_chief = hardware.cluster.is_chief
     if not (is_chief or hardware.cluster.has_peers):
         console.notice(f"Only the chief of TF_CONFIG runs --mode={params.mode}.")
         return
+    setting_checks.check_command(params)
+    if export := export_settings.named_by(params):
+        given, settings = export_settings.for_export(given, export)
+        params = settings.params
+        hardware = Hardware(params)
     with contextlib.ExitStack() as stack:
         if params.trains and is_chief:
             files.require_writable(params.model_dir, "model_dir")

@@ -106,7 +106,6 @@ def package_problems(versions: Mapping[str, str], has_tpu: bool) -> Iterator[tup
 
 
 def _import_check(gpus: int) -> Check:
-    # With no TPU library loaded for a chip and no metadata asked for, it disturbs no running job.
     quiet = {"TPU_SKIP_MDS_QUERY": "1", "NO_GCE_CHECK": "True", "TF_CPP_MIN_LOG_LEVEL": "2"}
     try:
         result = subprocess.run(
