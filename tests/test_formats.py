@@ -1,12 +1,15 @@
 """Files as released versions wrote them must go on opening."""
 
+import pathlib
 import shutil
 
 import numpy as np
 import pytest
 
+from resnet import report_page
 from resnet.common.checkpoints import Checkpoint, CheckpointFolder
 from resnet.common.errors import UserError
+from resnet.predictor import Predictor
 from tests import helpers
 
 VERSION_1 = helpers.ROOT / "tests" / "formats" / "1"
@@ -24,6 +27,13 @@ def test_a_version_1_folder_resumes_on_version_1_records(tmp_path, capsys):
     assert "starts afresh" not in capsys.readouterr().err
     assert int(helpers.weights(folder.path)["optimizer/updates"]) == 3
     assert [row["step"] for row in helpers.log_rows(tmp_path / "run")] == [1, 2, 2, 3, 3]
+
+
+def test_a_version_1_report_and_export_open(tmp_path):
+    page = pathlib.Path(report_page.write([str(VERSION_1 / "reported")], str(tmp_path / "page.html"))).read_text()
+    assert all(words in page for words in ("images/s, waiting", "As the network sees them", "Confusion matrix"))
+    prediction = Predictor(VERSION_1 / "export").predict(helpers.picture(helpers.COLOURS["green"]))
+    assert prediction.class_name == "green"
 
 
 def test_newer_versions_are_refused(tmp_path):
