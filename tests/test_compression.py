@@ -9,6 +9,8 @@ from resnet.common.errors import UserError
 from resnet.predictor import Predictor
 from tests import helpers
 
+pytestmark = pytest.mark.isolated
+
 
 def kernels(arrays):
     return {

@@ -23,6 +23,7 @@ from resnet.tools import compare_exports
 from tests import helpers
 from tests.odd_images import odd_red_images, rotated
 
+pytestmark = pytest.mark.isolated
 TOLERANCES = dict.fromkeys(exports.FILES, 0.01) | {"litert_int8": 0.1}
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import shutil
 import types
 
+import h5py
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -66,11 +67,11 @@ def test_evaluation_and_the_flagged_export_use_the_average(averaged, photos, tmp
     assert loss(averaged) == pytest.approx(during) == loss(plain)
     assert loss(averaged, moving_average_decay=0) != pytest.approx(during)
     for flag, name in ((False, "logits/bias"), (True, "average/logits/bias")):
-        run(model_dir=averaged, mode="export", export_dir=tmp_path / str(flag), export_moving_average=flag)
+        values = {"export_dir": tmp_path / str(flag), "export_formats": "keras", "export_moving_average": flag}
+        run(model_dir=averaged, mode="export", **values)
         assert ("pass --export_moving_average" in capsys.readouterr().err) != flag
-        exported = tf.train.load_checkpoint(str(tmp_path / str(flag) / "1" / "variables" / "variables"))
-        [key] = [key for key, shape in exported.get_variable_to_shape_map().items() if shape == [3]]
-        np.testing.assert_array_equal(exported.get_tensor(key), stored.arrays[name])
+        with h5py.File(tmp_path / str(flag) / "1" / "weights.h5") as file:
+            np.testing.assert_array_equal(file["logits/logits/bias:0"], stored.arrays[name])
     loss(plain, moving_average_decay=0.9)
     assert "trained without a moving average" in capsys.readouterr().err
 

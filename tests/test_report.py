@@ -15,6 +15,8 @@ from resnet.records import Layout, Shard, Split
 from resnet.tools import report as report_tool
 from tests import browser, helpers
 
+pytestmark = pytest.mark.isolated
+
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=1, max_size=40))
 def test_each_classs_figures_equal_a_plain_count(pairs):

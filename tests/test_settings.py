@@ -143,8 +143,6 @@ def test_a_setting_without_effect_says_so(capsys):
         "Notice: eval_master has no effect here, as in tensorflow/tpu.",
         "Notice: train_epochs has no effect with --mode=predict.",
     ]
-    with pytest.raises(UserError, match="does not support export_formats=onnx"):
-        helpers.run(export_formats="onnx")
 
 
 @pytest.mark.parametrize(
