@@ -85,7 +85,8 @@ def _frozen(model: tf_keras.Model, flips: bool) -> Frozen:
         return [tf.add_n(tf.split(logits, 2)) / 2, tf.split(embeddings, 2)[0]]
 
     spec = tf.TensorSpec(model.input_shape, tf.float32)
-    constant = convert_variables_to_constants_v2(tf.function(forward, autograph=False).get_concrete_function(spec))
+    with runtime.hidden_stderr():  # TensorFlow 2.20 announces its graph optimizer.
+        constant = convert_variables_to_constants_v2(tf.function(forward, autograph=False).get_concrete_function(spec))
     return lambda pixels: list(constant(pixels))
 
 

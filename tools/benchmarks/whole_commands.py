@@ -19,7 +19,7 @@ from resnet.tools.benchmarks import turns
 
 _LIGHT = ("--resnet_depth=10", "--width_multiplier=0.125", "--image_size=32", "--train_batch_size=64")
 _HEAVY = ("--resnet_depth=50", "--image_size=224", "--train_batch_size=16")
-_SCALE_IMAGES, _SCALE_CLASSES, _SCALE_SHARDS = 10_000, 100, 100
+_SCALE_IMAGES, _SCALE_CLASSES, _SCALE_SHARDS = 3000, 100, 100
 
 
 @dataclasses.dataclass(frozen=True)
