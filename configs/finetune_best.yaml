@@ -1,6 +1,6 @@
 # python resnet/resnet_main.py --config_file=configs/finetune_best.yaml --data_dir=PHOTOS --model_dir=run
 # Stages 3 and 4 of ResNet-50 on growing crops, evaluated larger and mirrored.
-# Expect about 95% on 3,000 flower photographs in 13 minutes on two cores.
+# Expect about 95% on 3,000 flower photographs in 17 minutes on two cores.
 resnet_checkpoint: timm/resnet50.a1_in1k
 freeze: stage2
 image_size: 256
