@@ -14,7 +14,7 @@ Points = Sequence[tuple[float, float]]
 
 @dataclasses.dataclass(frozen=True)
 class Series:
-    """`colour` is an index into the page's palette. `style` is solid, faint, dashed or dotted (with a dot a point)."""
+    """`colour` is an index into the page's palette. `style` is solid, dashed or dotted (with a dot a point)."""
 
     name: str
     points: Points
@@ -27,7 +27,6 @@ class Chart:
     """The points of `series` and the ticks' positions are in the picture's own units."""
 
     title: str
-    x_title: str
     series: Sequence[Series]
     x_ticks: Sequence[tuple[float, str]]
     y_ticks: Sequence[tuple[float, str]]
@@ -60,15 +59,13 @@ def percent(value: float) -> str:
     return f"{value * 100:.4g}%"
 
 
-def line_chart(
-    title: str, series: Sequence[Series], label: Callable[[float], str] = number, x_title: str = "step"
-) -> Chart | None:
+def line_chart(title: str, series: Sequence[Series], label: Callable[[float], str] = number) -> Chart | None:
     shown = [dataclasses.replace(one, points=points) for one in series if (points := _thinned(one.points))]
     if not shown:
         return None
     xs, ys = zip(*(point for one in shown for point in one.points), strict=True)
     low, high = min(ys), max(ys)
-    across = ticks(0, max(xs), 1 if x_title == "step" else 0)
+    across = ticks(0, max(xs), 1)
     up = ticks(low if high > low else min(low, 0), high)
 
     def x_at(value: float) -> float:
@@ -83,4 +80,4 @@ def line_chart(
         return Series(one.name, [(x_at(x), y_at(y)) for x, y in one.points], one.colour, style)
 
     x_ticks = [(x_at(value), number(value)) for value in across if value <= max(xs) * (1 + 1e-9)]
-    return Chart(title, x_title, list(map(placed, shown)), x_ticks, [(y_at(value), label(value)) for value in up])
+    return Chart(title, list(map(placed, shown)), x_ticks, [(y_at(value), label(value)) for value in up])

@@ -11,7 +11,7 @@ import tensorflow as tf
 from resnet.common import console
 from resnet.common.checkpoints import Arrays, Checkpoint
 from resnet.common.errors import UserError, some
-from resnet.common.specs import EstimatorSpec, Features, Forward, InputFn, RunConfig, distributed_input
+from resnet.common.specs import EstimatorSpec, Features, Forward, InputFn, RunConfig, distributed_input, until_the_end
 from resnet.common.stopwatch import Pace
 from resnet.common.training import Hook, Training
 
@@ -26,12 +26,6 @@ class Evaluated:
     metrics: dict[str, float]
     examples: np.ndarray
     pace: Pace
-
-
-def _until_the_end(dataset: Any) -> Iterator[Any]:
-    batches = iter(dataset)
-    while (batch := batches.get_next_as_optional()).has_value():  # On a remote worker, the end is an error.
-        yield batch.get_value()
 
 
 class Estimator(Generic[P]):
@@ -97,9 +91,8 @@ class Estimator(Generic[P]):
         names, found, pace = list(self.spec.eval_metrics), [], Pace()
         step = self._on_replicas("eval", self.eval_step, lambda rows: self.config.strategy.gather(rows, 0))
         with console.Progress("Evaluating", expected, "images") as progress:
-            for batch in pace.watch(
-                _until_the_end(distributed_input(self.config, input_fn, self.config.eval_batch_size))
-            ):
+            batches = distributed_input(self.config, input_fn, self.config.eval_batch_size)
+            for batch in pace.watch(until_the_end(batches)):
                 rows = step(*batch).numpy()
                 found.append(rows[rows[:, 0] > 0, 1:])
                 pace.count(len(found[-1]))

@@ -1,7 +1,7 @@
 """What an Estimator is told: the model, the devices, and what its input functions must deliver."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -84,6 +84,13 @@ def untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
     options = tf.data.Options()
     options.autotune.enabled = False
     return dataset.with_options(options)
+
+
+def until_the_end(dataset: Any) -> Iterator[Any]:
+    """In place of a for loop: beside a remote worker, TensorFlow prints the end of each dataset as an error."""
+    elements = iter(untuned(dataset) if isinstance(dataset, tf.data.Dataset) else dataset)
+    while (element := elements.get_next_as_optional()).has_value():
+        yield element.get_value()
 
 
 def distributed_input(config: RunConfig, input_fn: InputFn, batch_size: int, **position: Any) -> Any:

@@ -1,31 +1,27 @@
 """Which example comes when, and on which host: a function of the seed and the position, and of nothing else."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import tensorflow as tf
 
 from resnet.common.specs import InputContext
-from resnet.records import Shard, Split
+from resnet.records import Split
 
 # These decide the order, so a change to one changes the batches of every resumed run.
 _SHARDS_AT_ONCE = 16
 _SHUFFLE_BYTES, _MOST_SHUFFLED = 128 * 2**20, 10_000
 MOST_BYTES_READ_BY_EVERY_HOST = 2**30
 
-Reader = Callable[[Shard], tf.data.Dataset]
-
-
-def _concatenated(sources: Sequence[tf.data.Dataset]) -> tf.data.Dataset:
-    return tf.data.Dataset.from_tensor_slices(list(sources))
+Reader = Callable[[Split], tf.data.Dataset]  # Gives a dataset for each shard, as Split.sources does.
 
 
 def in_file_order(split: Split) -> tf.data.Dataset:
-    return _concatenated([shard.read() for shard in split.shards]).flat_map(lambda source: source)
+    return split.sources().flat_map(lambda source: source)
 
 
 def _epochs(split: Split, read: Reader, seed: int, start: int, parallel: bool) -> tf.data.Dataset:
     """Yields the records from the `start`-th on, without end. Each epoch has every record once."""
-    sources = _concatenated([read(shard) for shard in split.shards])
+    sources = read(split)
     buffer = max(min(_SHUFFLE_BYTES * split.count // max(split.size, 1), _MOST_SHUFFLED), 16)
 
     def epoch(number: tf.Tensor) -> tf.data.Dataset:
@@ -46,7 +42,7 @@ def _epochs(split: Split, read: Reader, seed: int, start: int, parallel: bool) -
 
 
 def first_epoch(split: Split, seed: int) -> tf.data.Dataset:
-    return _epochs(split, Shard.read, seed, 0, parallel=False).take(split.count)
+    return _epochs(split, Split.sources, seed, 0, parallel=False).take(split.count)
 
 
 def _stream(split: Split, read: Reader, seed: int, start: int, parallel: bool, repeats: int) -> tf.data.Dataset:

@@ -89,19 +89,12 @@ def _portable(config: Any) -> Any:
 
 
 def require_stock_layers(model: tf_keras.Model) -> None:
-    def kinds(model: tf_keras.Model) -> Iterator[str]:
-        for layer in model.layers:
-            if isinstance(layer, tf_keras.Model):
-                yield from kinds(layer)
-            elif type(layer).__name__ == "TFOpLambda":
-                yield from [] if layer.symbol in export_runners.ARITHMETIC else [layer.symbol]
-            elif (
-                getattr(tf_keras.layers, type(layer).__name__, None) is not type(layer)
-                or type(layer).__name__ == "Lambda"
-            ):
-                yield type(layer).__name__
-
-    if foreign := sorted(set(kinds(model))):
+    """By the rule that opening the file applies."""
+    try:
+        foreign = export_runners.foreign_layers(json.loads(model.to_json()))
+    except (NotImplementedError, TypeError):
+        foreign = ["a layer that cannot describe itself"]
+    if foreign:
         raise UserError(
             f"A Keras file of this network would not open without code for {some(foreign)}. "
             "Leave keras out of --export_formats."

@@ -15,7 +15,7 @@ from resnet.common.errors import UserError, some
 from resnet.exports import Export
 from resnet.image_files import BadImageError
 
-ARITHMETIC = ("math.multiply", "math.truediv", "math.subtract", "__operators__.add")
+_ARITHMETIC = ("math.multiply", "math.truediv", "math.subtract", "__operators__.add")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,12 +51,6 @@ class Runner:
         raise NotImplementedError
 
 
-def _as_bmp(image: Image.Image) -> bytes:
-    output = io.BytesIO()
-    image_files.upright_rgb(image).save(output, "BMP")
-    return output.getvalue()
-
-
 class _SavedModel(Runner):
     """Sends encoded images, as a client of TF Serving would."""
 
@@ -68,9 +62,9 @@ class _SavedModel(Runner):
 
     def prepare(self, image: bytes | Image.Image) -> bytes:
         if not isinstance(image, bytes):
-            return _as_bmp(image)
+            return image_files.as_bmp(image)
         opened = image_files.open_header(image)
-        return image if opened.format in ("JPEG", "MPO", "PNG") else _as_bmp(opened)
+        return image if opened.format in ("JPEG", "MPO", "PNG") else image_files.as_bmp(opened)
 
     def _answers(self, images: Sequence[bytes], embeddings: bool) -> list[Answer]:
         with runtime.on_this_cpu():
@@ -87,7 +81,7 @@ class _SavedModel(Runner):
                 half = len(prepared) // 2
                 return [*self.run(prepared[:half], embeddings), *self.run(prepared[half:], embeddings)]
         try:
-            return self._answers([_as_bmp(image_files.open_header(prepared[0]))], embeddings)
+            return self._answers([image_files.as_bmp(image_files.open_header(prepared[0]))], embeddings)
         except BadImageError as error:
             return [error]
         except self._tf.errors.InvalidArgumentError:
@@ -132,7 +126,7 @@ class _Onnx(Runner):
         return list(self._session.run(["logits", "embeddings"], {"pixels": pixels}))
 
 
-def _foreign_layers(model_config: dict[str, Any]) -> list[str]:
+def foreign_layers(model_config: dict[str, Any]) -> list[str]:
     """The kinds of layer that stock Keras lacks, or that hold code."""
     import tf_keras
 
@@ -140,9 +134,9 @@ def _foreign_layers(model_config: dict[str, Any]) -> list[str]:
     for layer in model_config["config"]["layers"]:
         kind = layer["class_name"]
         if kind in ("Functional", "Sequential"):
-            found += _foreign_layers(layer)
+            found += foreign_layers(layer)
         elif kind == "TFOpLambda":
-            found += [] if layer["config"]["function"] in ARITHMETIC else [layer["config"]["function"]]
+            found += [] if layer["config"]["function"] in _ARITHMETIC else [layer["config"]["function"]]
         elif (
             kind == "Lambda"
             or layer.get("registered_name")
@@ -163,7 +157,7 @@ class _Keras(Runner):
         with h5py.File(io.BytesIO(files.read_bytes(export.path))) as file, runtime.on_this_cpu():
             if "model_config" not in file.attrs:
                 raise UserError(f"{export.path} has only weights. Give {exports.FILES['keras']}.")
-            if foreign := _foreign_layers(json.loads(file.attrs["model_config"])):
+            if foreign := foreign_layers(json.loads(file.attrs["model_config"])):
                 raise UserError(f"{export.path} has layers that no export has, and is not opened: {some(foreign)}.")
             model = tf_keras.models.load_model(file, compile=False)
         inner = tf_keras.Model(model.input, [model.get_layer(name).output for name in ("logits", "embeddings")])

@@ -73,18 +73,16 @@ def versions(export_dir: str) -> list[int]:
 def in_version(folder: str) -> dict[str, Export]:
     """By format. On a bucket, saved_model.pb is uploaded last; or the description, where there is no SavedModel."""
     present = set(files.list_dir(folder))
-    if (
-        FILES["saved_model"] if "assets.extra" in present or FILES["saved_model"] in present else DESCRIPTION
-    ) not in present:
+    has_saved_model = bool(present & {"assets.extra", FILES["saved_model"]})
+    if (FILES["saved_model"] if has_saved_model else DESCRIPTION) not in present:
         return {}
-    return {
-        name: Export(
-            folder if name == "saved_model" else files.join(folder, file),
-            name.partition("_")[0] if name != "saved_model" else name,
-        )
-        for name, file in FILES.items()
-        if file in present
-    }
+
+    def export(name: str) -> Export:
+        if name == "saved_model":
+            return Export(folder, name)
+        return Export(files.join(folder, FILES[name]), name.partition("_")[0])
+
+    return {name: export(name) for name in FILES if FILES[name] in present}
 
 
 def newest_first(path: str) -> Iterator[tuple[str, dict[str, Export]]]:

@@ -149,3 +149,10 @@ def as_jpeg(path: str, max_short_side: int | None = None) -> Jpeg:
     except OSError:
         raise BadImageError(f"{image.width} x {image.height} is longer than a JPEG can be") from None
     return Jpeg(output.getvalue(), *image.size)
+
+
+def as_bmp(image: Image.Image) -> bytes:
+    """For an image that TensorFlow's decoders refuse. Raises BadImageError."""
+    output = io.BytesIO()
+    upright_rgb(image).save(output, "BMP")
+    return output.getvalue()

@@ -10,7 +10,7 @@ from resnet import augmentation, data_order, resnet_preprocessing
 from resnet.common.machine import MemoryBudget
 from resnet.common.specs import InputContext, untuned
 from resnet.model_fn import IMAGES, POSITION, TRANSPOSED_IMAGES
-from resnet.records import Shard, Split
+from resnet.records import Split
 from resnet.resnet_params import Params
 
 _PREFETCHED_BATCHES = 2
@@ -31,14 +31,18 @@ class ImageNetInput:
         self._optimized = params.input_pipeline == "optimized"
         self._budget = budget if self._optimized else MemoryBudget(0)
         self._parallel_calls = parallel_calls if self._optimized else None
-        self._sources: dict[tuple[int, Shard], tf.data.Dataset] = {}
+        self._sources: dict[tuple[int, int], tf.data.Dataset] = {}
         self._eval_sets: dict[InputContext, tf.data.Dataset] = {}
 
-    def _source(self, shard: Shard, host: int) -> tf.data.Dataset:
+    def _cached_sources(self, split: Split, context: InputContext) -> tf.data.Dataset:
         """Caching shard by shard lets part of a large data set be cached, and leaves the order untouched."""
-        if (host, shard) not in self._sources:
-            self._sources[host, shard] = shard.read().cache() if self._budget.take(shard.size) else shard.read()
-        return self._sources[host, shard]
+        if (host := (context.host, context.hosts)) not in self._sources:
+            granted = tf.data.Dataset.from_tensor_slices([self._budget.take(shard.size) for shard in split.shards])
+            sources = tf.data.Dataset.zip(granted, split.sources()).map(
+                lambda is_granted, source: tf.cond(is_granted, source.cache, lambda: source)
+            )
+            self._sources[host] = sources.cache()  # Every epoch must get the same caches.
+        return self._sources[host]
 
     def _parse(self, record: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         layout = self.split.layout
@@ -95,7 +99,7 @@ class ImageNetInput:
 
         records = data_order.training_stream(
             self.split,
-            lambda shard: self._source(shard, context.host),
+            lambda split: self._cached_sources(split, context),
             params.seed,
             context,
             self._optimized,

@@ -48,16 +48,10 @@ class KeptFeatures:
 
     def training(self, context: InputContext, seed: int) -> tf.data.Dataset:
         """The batches that the records would give: row numbers go through the same shuffles in their place."""
-        shards = self._split.shards
-        starts = dict(
-            zip(shards, itertools.accumulate((shard.count or 0 for shard in shards), initial=0), strict=False)
-        )
+        ends = list(itertools.accumulate((shard.count or 0 for shard in self._split.shards), initial=0))
+        spans = tf.data.Dataset.from_tensor_slices((np.array(ends[:-1], np.int64), np.array(ends[1:], np.int64)))
         rows = data_order.training_stream(
-            self._split,
-            lambda shard: tf.data.Dataset.range(starts[shard], starts[shard] + (shard.count or 0)),
-            seed,
-            context,
-            parallel=False,
+            self._split, lambda _: spans.map(tf.data.Dataset.range), seed, context, parallel=False
         )
 
         def batch(positions: tf.Tensor, rows: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:

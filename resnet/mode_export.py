@@ -25,10 +25,10 @@ from resnet.common import checkpoints, console, files, runtime, versions
 from resnet.common.checkpoints import Arrays
 from resnet.common.errors import UserError
 from resnet.common.estimator import Estimator
-from resnet.common.specs import RunConfig, untuned
+from resnet.common.specs import RunConfig, until_the_end
 from resnet.export_saved_model import Frozen
 from resnet.job import Job
-from resnet.model_fn import IMAGES, Classifier
+from resnet.model_fn import IMAGES, Classifier, with_mirror_image
 from resnet.resnet_params import Params
 
 _CHECKED_IMAGES = 4
@@ -79,10 +79,7 @@ def _frozen(model: tf_keras.Model, flips: bool) -> Frozen:
     """Weights become constants: only then does oneDNN keep them rearranged, and avoid its slow kernel at batch 1."""
 
     def forward(pixels: tf.Tensor) -> list[tf.Tensor]:
-        if not flips:
-            return list(model(pixels, training=False))
-        logits, embeddings = model(tf.concat([pixels, tf.reverse(pixels, [2])], 0), training=False)
-        return [tf.add_n(tf.split(logits, 2)) / 2, tf.split(embeddings, 2)[0]]
+        return with_mirror_image(lambda images: model(images, training=False), pixels, flips)
 
     spec = tf.TensorSpec(model.input_shape, tf.float32)
     with runtime.hidden_stderr():  # TensorFlow 2.20 announces its graph optimizer.
@@ -95,9 +92,8 @@ def _calibration_images(job: Job) -> Iterator[bytes]:
     data = job.require_data()
     split = data.splits.get("train") or next(iter(data.splits.values()))
     records = data_order.first_epoch(split, job.params.seed).take(job.params.calibration_images)
-    iterator = iter(untuned(records))
-    while (record := iterator.get_next_as_optional()).has_value():
-        found = tf.train.Example.FromString(record.get_value().numpy()).features.feature
+    for record in until_the_end(records):
+        found = tf.train.Example.FromString(record.numpy()).features.feature
         yield found[split.layout.image].bytes_list.value[0]
 
 

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import tensorflow as tf
 import tf_keras
@@ -43,6 +44,14 @@ def in_inference(model: tf_keras.Model, inputs: tf.Tensor | list[tf.Tensor]) -> 
     count = first.shape[0] or tf.shape(first)[0]
     doubled = tf.nest.map_structure(lambda x: tf.concat([x, x[: tf.maximum(2 - count, 0)]], 0), inputs)
     return tf.nest.map_structure(lambda x: x[:count], model(doubled, training=False))
+
+
+def with_mirror_image(forward: Callable[[tf.Tensor], Any], images: tf.Tensor, flips: bool) -> list[tf.Tensor]:
+    """The outputs of `forward`. With `flips`, the first, the logits, is averaged with that of the mirrored images."""
+    if not flips:
+        return list(tf.nest.flatten(forward(images)))
+    logits, *others = tf.nest.flatten(forward(tf.concat([images, tf.reverse(images, [2])], 0)))
+    return [tf.add_n(tf.split(logits, 2)) / 2, *(tf.split(other, 2)[0] for other in others)]
 
 
 def as_rows(tensors: tf.Tensor | list[tf.Tensor]) -> tf.Tensor:
@@ -119,11 +128,11 @@ class Classifier:
     def infer(self, features: Features) -> tf.Tensor:
         if KEPT in features:
             return in_inference(self._halves[1], self._from_rows(features[KEPT]))
-        images = self.normalized(features)
-        if not self._params.eval_flip:
-            return in_inference(self.network.model, images)
-        both = in_inference(self.network.model, tf.concat([images, tf.reverse(images, [2])], 0))
-        return tf.add_n(tf.split(both, 2)) / 2
+        return self._evaluated(self.network.model, features)[0]
+
+    def _evaluated(self, model: tf_keras.Model, features: Features) -> list[tf.Tensor]:
+        forward = functools.partial(in_inference, model)
+        return with_mirror_image(forward, self.normalized(features), self._params.eval_flip)
 
     @functools.cached_property
     def _with_features(self) -> tf_keras.Model:
@@ -131,11 +140,7 @@ class Classifier:
 
     def with_embeddings(self, features: Features) -> tf.Tensor:
         """Each image's logits, followed by its pooled features."""
-        images = self.normalized(features)
-        if not self._params.eval_flip:
-            return as_rows([tf.cast(x, tf.float32) for x in in_inference(self._with_features, images)])
-        logits, pooled = in_inference(self._with_features, tf.concat([images, tf.reverse(images, [2])], 0))
-        return as_rows([tf.add_n(tf.split(logits, 2)) / 2, tf.cast(tf.split(pooled, 2)[0], tf.float32)])
+        return as_rows([tf.cast(x, tf.float32) for x in self._evaluated(self._with_features, features)])
 
     def _frozen_pass(self, features: Features) -> tf.Tensor:
         frozen, top = self._halves

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import io
 import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -166,9 +165,7 @@ class Preprocessor:
             try:
                 return item, self._run(data)
             except tf.errors.OpError:
-                image, plain = image_files.upright_rgb(image), io.BytesIO()
-                image.save(plain, "BMP")
-                return item, self._run(plain.getvalue())
+                return item, self._run(image_files.as_bmp(image))
         except image_files.BadImageError as error:
             return item, error
 

@@ -13,6 +13,7 @@ _NUMBERED = re.compile(r"(.*?)-?\d+-of-(\d+)(\.tfrec(ords?)?)?")
 _RECORD_NAME = re.compile(r".*(\d-of-\d+|\.tfrec(ords?)?(-\d+)?)|(train|validation|test)-\d+", re.IGNORECASE)
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)})(?![a-z])")
 UNSPLIT = ""
+REQUESTS_AT_ONCE = 16  # On a bucket, each look at a file is a request.
 
 
 def looks_like_records(path: str) -> bool:
@@ -51,8 +52,7 @@ def _warn_of_gaps(paths: Sequence[str]) -> None:
 
 
 def sizes(paths: Sequence[str]) -> list[int | None]:
-    """Asks many at once: on a bucket each is a request."""
-    return list(parallel.ordered_map(files.size_if_there, paths, workers=16))
+    return list(parallel.ordered_map(files.size_if_there, paths, REQUESTS_AT_ONCE))
 
 
 def by_split(paths: Sequence[str]) -> dict[str, dict[str, int]]:

@@ -61,9 +61,11 @@ class Shard:
         return held if self.held else self.records - held
 
     def read(self) -> tf.data.Dataset:
-        records = tf.data.TFRecordDataset(
-            self.path, buffer_size=_REMOTE_READ_BYTES if files.is_remote(self.path) else None
-        )
+        return self.read_alike(self.path)
+
+    def read_alike(self, path: str | tf.Tensor) -> tf.data.Dataset:
+        """Reads another file of the same split."""
+        records = tf.data.TFRecordDataset(path, buffer_size=_REMOTE_READ_BYTES if files.is_remote(self.path) else None)
         if not self.held_share:
             return records
 
@@ -91,6 +93,10 @@ class Split:
     @property
     def size(self) -> int:
         return sum(shard.size for shard in self.shards)
+
+    def sources(self) -> tf.data.Dataset:
+        """A dataset for each shard. They are made inside the graph, whose size then does not grow with the shards."""
+        return tf.data.Dataset.from_tensor_slices([shard.path for shard in self.shards]).map(self.shards[0].read_alike)
 
 
 def damaged(path: str, error: tf.errors.OpError) -> Exception:

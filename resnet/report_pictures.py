@@ -9,7 +9,7 @@ from PIL import Image
 from resnet import image_files
 from resnet.common import files, report_data, runtime
 from resnet.common.machine import MemoryBudget
-from resnet.common.specs import InputContext, untuned
+from resnet.common.specs import InputContext, until_the_end
 from resnet.imagenet_input import ImageNetInput
 from resnet.job import Job
 from resnet.model_fn import IMAGES
@@ -62,9 +62,8 @@ def _records_at(split: Split, places: Collection[int]) -> Iterator[tuple[int, st
         inside = [place for place in places if place >= first and (shard.count is None or place < first + shard.count)]
         seen = 0
         if inside:
-            batches = iter(untuned(shard.read().take(max(inside) - first + 1).batch(64)))
-            while (batch := batches.get_next_as_optional()).has_value():
-                records = batch.get_value().numpy()
+            for batch in until_the_end(shard.read().take(max(inside) - first + 1).batch(64)):
+                records = batch.numpy()
                 for place in (place for place in inside if 0 <= place - first - seen < len(records)):
                     yield place, f"{files.basename(shard.path)}#{place - first}", records[place - first - seen]
                 seen += len(records)

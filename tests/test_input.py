@@ -26,8 +26,9 @@ def numbered_stream(sizes, context, count, seed=0, parallel=False, shard_bytes=1
     """The (position, example) pairs of one host, with each example standing as its own number."""
     shards = [Shard(str(sum(sizes[:index])), shard_bytes, size) for index, size in enumerate(sizes)]
 
-    def read(shard):
-        return tf.data.Dataset.range(int(shard.path), int(shard.path) + shard.records)
+    def read(split):
+        spans = np.array([(int(shard.path), int(shard.path) + shard.records) for shard in split.shards])
+        return tf.data.Dataset.from_tensor_slices(spans).map(lambda span: tf.data.Dataset.range(span[0], span[1]))
 
     split = Split("train", shards, LAYOUT, sum(sizes))
     stream = data_order.training_stream(split, read, seed, context, parallel, repeats)

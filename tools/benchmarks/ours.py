@@ -1,7 +1,6 @@
 """Measures the trainer once for each line of input, a step count: `ours.py WORK WARMUP [the trainer's flags]`."""
 
 import itertools
-import resource
 import sys
 import tempfile
 import time
@@ -15,6 +14,7 @@ from resnet.hardware import Hardware
 runtime.tensorflow()
 
 from resnet import job  # noqa: E402 - TensorFlow is tuned first
+from resnet.common import peaks  # noqa: E402
 from resnet.common.specs import distributed_input  # noqa: E402
 from resnet.common.train_loop import TrainLoop  # noqa: E402
 from resnet.job_input import JobInput  # noqa: E402
@@ -30,7 +30,7 @@ def _peak_gigabytes(flags: list[str]) -> float:
     """Of the whole command: training, checkpoints and evaluation."""
     with tempfile.TemporaryDirectory() as folder:
         resnet_main.run([*flags, f"--model_dir={folder}"])
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return peaks.host_memory() / 1e9
 
 
 def main() -> None:

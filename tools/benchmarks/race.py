@@ -10,10 +10,10 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 
-import resnet
 from resnet import image_folders
 from resnet.common import console
 from resnet.common.errors import UserError
+from resnet.tools.benchmarks import turns
 
 PEER_TARGET = 0.9
 
@@ -29,8 +29,7 @@ def _timed(command: Sequence[str], environment: Mapping[str, str]) -> tuple[floa
 def _ours(images: str, recipe: str, seed: int, environment: Mapping[str, str]) -> tuple[float, float]:
     """The cache is empty, so the time includes converting the images."""
     with tempfile.TemporaryDirectory() as folder:
-        root = os.path.dirname(os.path.dirname(resnet.__file__))
-        environment = {**environment, "RESNET_CACHE_DIR": os.path.join(folder, "cache"), "PYTHONPATH": root}
+        environment = {**environment, "RESNET_CACHE_DIR": os.path.join(folder, "cache"), "PYTHONPATH": turns.ROOT}
         flags = [f"--config_file={recipe}", f"--data_dir={images}", f"--model_dir={folder}/run", f"--seed={seed}"]
         seconds, _ = _timed([sys.executable, "-m", "resnet.resnet_main", *flags], environment)
         with open(os.path.join(folder, "run", "eval_results.json")) as file:

@@ -10,7 +10,7 @@ from resnet import precedence, resnet_main, setting_checks
 from resnet.common import console, runtime
 from resnet.common.errors import UserError
 from resnet.common.settings import Values
-from resnet.resnet_params import FAKE_DATA, SCHEMA, Params
+from resnet.resnet_params import AUGMENTATIONS, FAKE_DATA, SCHEMA, Params
 from resnet.tools.cloud_tools import estimate, output, tpu_compiler, tpu_types
 from resnet.tools.cloud_tools.output import Facts, add_parser
 from resnet.tools.cloud_tools.prices import Prices
@@ -48,7 +48,9 @@ def _job(given: Values, tpu: TpuType) -> "Job":
 
     strategy = types.SimpleNamespace(num_replicas_in_sync=tpu.replicas)
     devices = Devices("TPU", strategy, tpu.chip.memory_per_device, "bfloat16", generation=tpu.generation)
-    return job.prepare(given, precedence.over_saved(given, None), None, devices)
+    # These belong to the run that is planned, so the plan's fake data and missing export deserve no notice.
+    meant = {name: value for name, value in given.items() if name not in AUGMENTATIONS and "export" not in name}
+    return job.prepare(meant, precedence.over_saved(given, None), None, devices)
 
 
 def _fits(needs: Needs, tpu: TpuType) -> bool:
@@ -149,7 +151,7 @@ def _remarks(plan: dict[str, Any]) -> list[str]:
         remarks.append(f"{name}: the evaluation step: {outcome}.")
     if found and (published := plan["published_images_per_sec"]):
         off = found["images_per_sec"] / published - 1
-        remarks.append(f"{name}: the published rate is {published:,} images/s; this is {off:+.0%}.")
+        remarks.append(f"{name}: the published rate is {published:,} images/s; this is {round(off * 100):+}%.")
     return remarks
 
 
