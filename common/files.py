@@ -163,6 +163,9 @@ def open_binary(path: str, mode: str = "rb") -> Iterator[IO[bytes]]:
 
 def read_bytes(path: str, limit: int = -1) -> bytes:
     with open_binary(path) as file:
+        if limit < 0 and is_remote(path):
+            # GFile.read() asks for the size first, and so cuts short an object that is replaced by a longer one.
+            return b"".join(iter(lambda: file.read(2**24), b""))
         return file.read(limit)
 
 

@@ -117,6 +117,13 @@ def test_an_interrupted_upload_is_refused_as_data_and_carries_on(gcs, bucket, ph
     assert {name: data for name, data in gcs.under(f"{bucket}/data/").items() if name} == expected
 
 
+def test_an_object_that_is_replaced_meanwhile_is_read_whole(gcs, bucket):
+    versions = [b"[" + b"1," * count + b"1]" for count in range(20)]
+    upcoming = iter(versions)
+    gcs.fault = lambda method, name: gcs.put(f"{bucket}/growing.json", next(upcoming))
+    assert files.read_bytes(f"gs://{bucket}/growing.json") in versions
+
+
 def test_a_live_claim_refuses_and_a_dead_one_does_not(gcs, bucket, monkeypatch):
     monkeypatch.setattr(claim, "RENEW_SECONDS", 0.2)
     folder = f"gs://{bucket}/model"
