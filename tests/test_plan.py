@@ -1,5 +1,8 @@
 import importlib.util
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
@@ -24,7 +27,8 @@ def plan(capsys, *more, **values):
 
 def test_a_small_network_goes_through_the_real_tpu_compiler_once(capsys, monkeypatch):
     if not importlib.util.find_spec("libtpu"):
-        helpers.unavailable("libtpu is not installed")
+        stop = pytest.skip if os.environ.get("RESNET_TESTS_WITHOUT_LIBTPU") else helpers.unavailable
+        stop("libtpu is not installed")
     values = SMALL | {"tpu_type": "v2-8", "train_batch_size": 64, "dropout_rate": 0.1, "moving_average_decay": 0.9}
     found = plan(capsys, "--eval_step", eval_batch_size=64, **values)
     assert (found["compiled"], found["fits"], found["compile_error"], found["evaluation"]["fits"]) == (
@@ -38,6 +42,28 @@ def test_a_small_network_goes_through_the_real_tpu_compiler_once(capsys, monkeyp
     monkeypatch.setattr(tpu_compiler.Compiler, "_run", None)
     larger = plan(capsys, **values | {"tpu_type": "v2-32", "train_batch_size": 256})
     assert larger["estimate"]["images_per_sec"] == pytest.approx(4 * found["estimate"]["images_per_sec"], rel=1e-3)
+
+
+def test_the_steps_that_are_written_for_a_tpu_compile_for_a_cpu(capsys, monkeypatch):
+    """It needs no libtpu, and catches an op or a dynamic shape that XLA refuses on any device."""
+    script = (
+        "import sys; from resnet.tools import stablehlo; function, inputs = stablehlo.as_function(sys.stdin.read());"
+        "print(function.lower(*inputs).compile().cost_analysis()['flops'])"
+    )
+    counted = []
+
+    def on_the_cpu(self, text, tpu):
+        assert "xbf16>" in text
+        options = {"env": os.environ | {"JAX_PLATFORMS": "cpu"}, "stdout": subprocess.PIPE, "text": True}
+        counted.append(float(subprocess.run([sys.executable, "-c", script], input=text, check=True, **options).stdout))
+        return Needs(True, 1, counted[-1], 1)
+
+    monkeypatch.setattr(tpu_compiler, "_VERSIONS", "print('cpu')")
+    monkeypatch.setattr(tpu_compiler.Compiler, "_run", on_the_cpu)
+    values = SMALL | {"tpu_type": "v2-8", "train_batch_size": 64, "dropout_rate": 0.1, "moving_average_decay": 0.9}
+    plan(capsys, "--eval_step", eval_batch_size=64, **values)
+    training, evaluation = counted
+    assert 2 < training / evaluation < 5
 
 
 def test_a_batch_that_does_not_fit_gets_parts_that_the_compiler_has_passed(capsys, monkeypatch):
