@@ -131,6 +131,9 @@ def _write(folder: str, job: Job, classifier: Classifier, description: str) -> N
                 export_files.keras(folder, model, description)
             elif name == "onnx":
                 export_files.onnx(path, network, params.image_size, description)
+            elif name == "litert_int8":
+                suited = _frozen(folding.for_inference(classifier.network, params, int8=True), params.eval_flip)
+                export_files.litert(path, name, suited, crops, description)
             else:
                 export_files.litert(path, name, network, crops, description)
         except (UserError, OSError):

@@ -14,7 +14,7 @@ from PIL import Image
 from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import prediction_log_pb2
 
-from resnet import exports, folding, layer_graph, portable_preprocessing, resnet_preprocessing
+from resnet import exports, folding, layer_graph, mode_export, portable_preprocessing, resnet_preprocessing
 from resnet.common.errors import UserError
 from resnet.model_fn import IMAGES, Classifier
 from resnet.predictor import BadImageError, Predictor
@@ -50,19 +50,45 @@ def test_pillows_centre_crop_equals_tensorflows(width, height, resize, fraction)
         ({"backbone": "MobileNet"}, 0),
     ],
 )
-def test_folding_keeps_the_logits(values, norms_left):
+@pytest.mark.parametrize("int8", [False, True])
+def test_folding_keeps_the_logits(values, norms_left, int8):
     params = Params(resnet_depth=10, width_multiplier=0.125, image_size=32, precision="float32", **values)
     classifier, random = Classifier(params), np.random.default_rng(0)
     for name, variable in layer_graph.named_variables(classifier.network.model.layers).items():
         if not name.endswith("kernel"):
             variable.assign(random.uniform(0.5, 1.5, variable.shape) - name.endswith(("mean", "beta")))
     images = random.integers(0, 256, (2, 32, 32, 3), np.uint8)
-    expected, model = classifier.with_embeddings({IMAGES: images}), folding.for_inference(classifier.network, params)
+    expected = classifier.with_embeddings({IMAGES: images})
+    model = folding.for_inference(classifier.network, params, int8)
     np.testing.assert_allclose(
         tf.concat(model(images.astype(np.float32)), 1), expected, atol=1e-4 * np.abs(expected).max()
     )
     kinds = [type(layer).__name__ for layer in model.layers]
-    assert (kinds.count("BatchNormalization"), "Dropout" in kinds, "DropBlock" in kinds) == (norms_left, False, False)
+    assert kinds.count("BatchNormalization") == (0 if int8 else norms_left)
+    assert not {"Dropout", "DropBlock"} & set(kinds)
+
+
+def test_a_feature_that_never_fires_does_not_spoil_int8(photos, tmp_path, monkeypatch):
+    """The head's batch norm multiplies it by thousands. The export's own check compares with the checkpoint."""
+    chosen = mode_export._chosen_weights
+
+    def with_a_dead_feature(params, arrays):
+        weights = {name: array.copy() for name, array in chosen(params, arrays).items()}
+        for norm in ("stage4_block1_bn2", "stage4_block1_shortcut_bn"):
+            weights[f"{norm}/gamma"][0] = weights[f"{norm}/beta"][0] = 0
+        weights["head1/moving_mean"][0], weights["head1/moving_variance"][0], weights["head1/gamma"][0] = 0, 0, 100
+        return weights
+
+    helpers.train_tiniest(photos, tmp_path, mode="train", train_steps=20, head_layers="batch_norm")
+    monkeypatch.setattr(mode_export, "_chosen_weights", with_a_dead_feature)
+    helpers.run(mode="export", model_dir=tmp_path, export_dir=tmp_path / "export", export_formats="litert,litert_int8")
+    images = sorted(photos.glob("train/*/0.jpg"))
+    exact, rounded = (
+        [one.probabilities for one in Predictor(tmp_path / "export", name).predict_many(images)]
+        for name in ("litert", "litert_int8")
+    )
+    assert np.ptp(exact) > 0.3
+    np.testing.assert_allclose(rounded, exact, atol=0.1)
 
 
 @pytest.mark.parametrize("name", exports.FILES)
