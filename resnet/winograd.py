@@ -87,6 +87,11 @@ def convolve(images: tf.Tensor, kernel: tf.Tensor, tile: int, stride: int) -> tf
     with flops.counted_as(2 * (batch or 0) * outputs**2 * 9 * inputs * filters):
         x = tf.matmul(x, kernel)
     with flops.counted_as(0):
+        if tiles * tile == outputs:  # With no overhang to cut off, one small product serves every tile.
+            one_back = _for_one_tile(tile, stride)[1].astype(np.float32)
+            x = tf.matmul(np.kron(one_back, one_back), tf.reshape(x, [points**2, -1]))
+            x = tf.transpose(tf.reshape(x, [tile, tile, -1, tiles, filters]), [2, 0, 3, 1, 4])
+            return tf.reshape(x, [-1, outputs, outputs, filters])
         x = tf.transpose(tf.reshape(x, [points, points, -1, tiles, tiles * filters]), [2, 0, 3, 1, 4])
         x = tf.matmul(back, tf.reshape(x, [-1, points * tiles, filters]))
         x = tf.matmul(back, tf.reshape(x, [-1, points * tiles, outputs * filters]))

@@ -25,6 +25,7 @@ def with_gradients(convolve, images, kernel):
         (3, 3, 1),
         (5, 2, 1),
         (7, 4, 1),
+        (12, 4, 1),
         (14, 4, 1),
         (6, 2, 2),
         (9, 3, 2),
@@ -51,11 +52,14 @@ def test_outputs_gradients_and_counted_work_equal_the_direct_convolutions(side, 
     )
 
 
-def test_wide_batch_norm_has_the_stock_layers_outputs_gradients_and_statistics():
-    random, found = np.random.default_rng(0), []
-    images, weights = tf.constant(random.normal(30, 2, (3, 2, 2, 256)), tf.float32), random.uniform(0.5, 2, (4, 256))
+@pytest.mark.parametrize(("side", "channels", "is_folded"), [(2, 256, False), (2, 8, False), (16, 8, True)])
+def test_wide_batch_norm_has_the_stock_layers_outputs_gradients_and_statistics(side, channels, is_folded):
+    random, found, work = np.random.default_rng(0), [], []
+    images = tf.constant(random.normal(30, 2, (3, side, side, channels)), tf.float32)
+    weights = [random.normal(0, 0.3, (1, 1, channels, 256)), *random.uniform(0.5, 2, (4, 256))]
     for is_on in (False, True):
-        model = tf_keras.Sequential([tf_keras.Input((2, 2, 256)), tf_keras.layers.BatchNormalization(momentum=0.7)])
+        layers = [tf_keras.layers.Conv2D(256, 1, use_bias=False), tf_keras.layers.BatchNormalization(momentum=0.7)]
+        model = tf_keras.Sequential([tf_keras.Input(images.shape[1:]), *layers])
         model.set_weights(weights)
         if is_on:
             wide_batch_norm.speed_up(model)
@@ -69,9 +73,14 @@ def test_wide_batch_norm_has_the_stock_layers_outputs_gradients_and_statistics()
 
         traced = tf.function(step, autograph=False).get_concrete_function(images)
         assert any(op.type == "FusedBatchNormV3" for op in traced.graph.get_operations()) != is_on
+        assert any(op.type == "Conv2DBackpropInput" for op in traced.graph.get_operations()) != (is_on and is_folded)
         found.append([*traced(images), *model.get_weights(), model(images)])
+        work.append(flops.behind(traced.outputs, ""))
+    assert work[0] == work[1]
     for ours, theirs in zip(*found, strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=1e-4 * np.abs(theirs).max())
+        # On inputs this far from zero, the stock layers' own gradient of the kernel is right to three digits only.
+        tolerance = 3e-3 if ours.shape == weights[0].shape else 1e-4
+        np.testing.assert_allclose(ours, theirs, atol=tolerance * np.abs(theirs).max())
 
 
 def test_a_network_gives_the_same_logits_at_any_batch():
