@@ -4,7 +4,7 @@
 resnet_checkpoint: timm/resnet50.a1_in1k
 freeze: stage2
 image_size: 256
-train_image_sizes: [160, 160, 192, 224]
+train_image_sizes: [192, 192, 224, 224]
 eval_flip: true
 head_stages: [2, 3, 4]
 head_pooling: avg_max
@@ -16,6 +16,6 @@ train_batch_size: 32
 optimizer: adamw
 base_learning_rate: 0.004
 # These weights are ten times as large as fresh ones, so Adam needs a higher rate to move them.
-backbone_lr_factor: 8
+backbone_lr_factor: 3
 weight_decay: 0.1
 steps_per_eval: 1000
