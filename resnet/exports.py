@@ -95,17 +95,24 @@ def newest_first(path: str) -> Iterator[tuple[str, dict[str, Export]]]:
             yield str(version), found
 
 
+def _can_run(export: Export) -> bool:
+    return importlib.util.find_spec(_PACKAGES.get(export.kind, ("tensorflow",))[0]) is not None
+
+
 def find(path: str, wanted: str | None = None) -> Export | None:
-    """An export's file, a version or a folder of versions. Without `wanted`, the first format in FILES is taken."""
+    """An export's file, a version or a folder of versions. Without `wanted`, the first format in FILES that can run."""
     if not files.is_dir(path):
-        if files.basename(path) == FILES["saved_model"] and files.exists(path):
+        if files.basename(path) in FILES.values() and not files.exists(path):
+            there = ", ".join(FILES[name] for name in in_version(files.dirname(path)))
+            raise UserError(f"There is no {path}." + (f" That version has only {there}." if there else ""))
+        if files.basename(path) == FILES["saved_model"]:
             return Export(files.dirname(path), "saved_model")
         kind = next((kind for ending, kind in _BY_ENDING.items() if path.lower().endswith(ending)), None)
         return Export(path, kind) if kind and files.exists(path) else None
     for _, found in newest_first(path):
         if wanted and wanted not in found:
             raise UserError(f"The newest export in {path} has no {wanted}, only {', '.join(found)}.")
-        return found[wanted or next(iter(found))]
+        return found[wanted] if wanted else max(found.values(), key=_can_run)
     return None
 
 

@@ -182,12 +182,11 @@ def test_keras_files_open_in_keras_3_and_tf_keras_with_none_of_our_code(exported
     np.testing.assert_allclose(answers, [expected] * 4, atol=1e-4)
 
 
-def test_the_predictor_needs_no_tensorflow_on_litert(exported, photos):
+@pytest.mark.parametrize("path", ["1/model_int8.tflite", "."])
+def test_the_predictor_needs_no_tensorflow_on_litert(path, exported, photos):
     script = "import sys; sys.modules['tensorflow'] = None; from resnet.predictor import Predictor\n"
     script += "print(Predictor(sys.argv[1]).predict(sys.argv[2]).class_name)"
-    result = helpers.python(
-        "-c", script, exported / "1/model_int8.tflite", photos / "test/green/0.jpg", cwd=helpers.ROOT
-    )
+    result = helpers.python("-c", script, exported / path, photos / "test/green/0.jpg", cwd=helpers.ROOT)
     assert (result.stdout, result.stderr) == ("green\n", "")
 
 
@@ -241,6 +240,13 @@ def test_foreign_and_damaged_files_are_named(exported, photos, tmp_path):
         Predictor(tmp_path / "model.h5")
     with pytest.raises(UserError, match="is an export, which only eval and predict take"):
         helpers.train(photos, exported)
+
+
+def test_a_format_that_the_version_lacks_is_named(exported, photos, tmp_path):
+    for file in ("model.json", "model.onnx"):
+        shutil.copy(exported / "1" / file, tmp_path)
+    with pytest.raises(UserError, match=r"no .*model_int8\.tflite\. That version has only model\.onnx"):
+        helpers.run(mode="eval", model_dir=tmp_path / "model_int8.tflite", data_dir=photos)
 
 
 def test_one_command_compares_every_export(exported, trained, capsys):
