@@ -102,13 +102,15 @@ def _can_run(export: Export) -> bool:
 def find(path: str, wanted: str | None = None) -> Export | None:
     """An export's file, a version or a folder of versions. Without `wanted`, the first format in FILES that can run."""
     if not files.is_dir(path):
-        if files.basename(path) in FILES.values() and not files.exists(path):
-            there = ", ".join(FILES[name] for name in in_version(files.dirname(path)))
-            raise UserError(f"There is no {path}." + (f" That version has only {there}." if there else ""))
+        if not files.exists(path):
+            if files.basename(path) in FILES.values() and (there := in_version(files.dirname(path))):
+                present = ", ".join(FILES[name] for name in there)
+                raise UserError(f"There is no {path}. That version has only {present}.")
+            return None
         if files.basename(path) == FILES["saved_model"]:
             return Export(files.dirname(path), "saved_model")
         kind = next((kind for ending, kind in _BY_ENDING.items() if path.lower().endswith(ending)), None)
-        return Export(path, kind) if kind and files.exists(path) else None
+        return Export(path, kind) if kind else None
     for _, found in newest_first(path):
         if wanted and wanted not in found:
             raise UserError(f"The newest export in {path} has no {wanted}, only {', '.join(found)}.")

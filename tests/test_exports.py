@@ -249,6 +249,11 @@ def test_a_format_that_the_version_lacks_is_named(exported, photos, tmp_path):
         helpers.run(mode="eval", model_dir=tmp_path / "model_int8.tflite", data_dir=photos)
 
 
+def test_a_new_model_folder_may_have_the_name_of_an_exports_file(photos, tmp_path):
+    helpers.train_tiniest(photos, tmp_path / "model.h5", mode="train", train_steps=1)
+    assert (tmp_path / "model.h5/report.html").exists()
+
+
 def test_one_command_compares_every_export(exported, trained, capsys):
     compare_exports.run(helpers.flags(export_dir=exported, model_dir=trained))
     rows = {line.split()[1]: line.split()[2:] for line in capsys.readouterr().out.splitlines() if line.startswith("1 ")}
