@@ -1,6 +1,7 @@
 """--mode=export: the next numbered version, with every format asked for."""
 
 import dataclasses
+import functools
 import json
 import os
 from collections.abc import Iterator
@@ -111,10 +112,10 @@ def refuse_before_training(job: Job) -> None:
 
 def _write(folder: str, job: Job, classifier: Classifier, description: str) -> None:
     params, formats = _plain(job.params), dict.fromkeys(job.params.export_formats)
-    model = folding.for_inference(classifier.network, params)
+    model = functools.cache(lambda int8: folding.for_inference(classifier.network, params, int8))
+    network = functools.cache(lambda int8: _frozen(model(int8), params.eval_flip))
     if "keras" in formats:
-        export_files.require_stock_layers(model)
-    network = _frozen(model, params.eval_flip)
+        export_files.require_stock_layers(model(False))
     calibration = list(_calibration_images(job)) if "litert_int8" in formats else []
     images = calibration[: 4 * _CHECKED_IMAGES] or export_checks.drawn_images(params.image_size, _CHECKED_IMAGES)
     crops = _crops(calibration or images, params)
@@ -122,20 +123,17 @@ def _write(folder: str, job: Job, classifier: Classifier, description: str) -> N
     reference = export_checks.Reference(images, crops[: len(images)], *np.split(outputs, [len(params.class_names)], 1))
     files.write_text(os.path.join(folder, exports.DESCRIPTION), description)
     for name in formats:
-        path = os.path.join(folder, exports.FILES[name])
+        path, int8 = os.path.join(folder, exports.FILES[name]), name == "litert_int8"
         try:
             if name == "saved_model":
-                export_saved_model.write(folder, params, network)
+                export_saved_model.write(folder, params, network(int8))
                 files.write_text(os.path.join(folder, "assets.extra", exports.DESCRIPTION), description)
             elif name == "keras":
-                export_files.keras(folder, model, description)
+                export_files.keras(folder, model(int8), description)
             elif name == "onnx":
-                export_files.onnx(path, network, params.image_size, description)
-            elif name == "litert_int8":
-                suited = _frozen(folding.for_inference(classifier.network, params, int8=True), params.eval_flip)
-                export_files.litert(path, name, suited, crops, description)
+                export_files.onnx(path, network(int8), params.image_size, description)
             else:
-                export_files.litert(path, name, network, crops, description)
+                export_files.litert(path, name, network(int8), crops, description)
         except (UserError, OSError):
             raise
         except Exception as error:  # The converters' errors have no common base.

@@ -20,16 +20,21 @@ def _track(layer: Any, mean: tf.Tensor, variance: tf.Tensor, count: int) -> None
         moving.assign_sub((moving - value) * (1 - layer.momentum))
 
 
+def _mean_of(rows: tf.Tensor) -> tf.Tensor:
+    """A product with a row of ones is the fastest sum of rows that TensorFlow has."""
+    with flops.counted_as(0):
+        return tf.matmul(tf.ones([1, rows.shape[0]]), rows)[0] / rows.shape[0]
+
+
 @tf.custom_gradient
 def _mean_and_covariance(rows: tf.Tensor) -> tuple[tuple[tf.Tensor, tf.Tensor], Callable[..., tf.Tensor]]:
-    count = rows.shape[0]
-    mean = tf.matmul(tf.ones([1, count]), rows) / count
-    centred = tf.nn.bias_add(rows, -mean[0])
+    count, mean = rows.shape[0], _mean_of(rows)
+    centred = tf.nn.bias_add(rows, -mean)
 
     def gradient(of_mean: tf.Tensor, of_covariance: tf.Tensor) -> tf.Tensor:
         with flops.counted_as(0):
             spread = tf.matmul(centred, (of_covariance + tf.transpose(of_covariance)) / count)
-        return tf.nn.bias_add(spread, of_mean[0] / count)
+        return tf.nn.bias_add(spread, of_mean / count)
 
     return (mean, tf.matmul(centred, centred, transpose_a=True) / count), gradient
 
@@ -51,7 +56,7 @@ def _with_its_convolution(layer: Any, outputs: tf.Tensor) -> tf.Tensor:
     rows, kernel = tf.reshape(images, [-1, images.shape[-1]]), tf.reshape(kernel, kernel.shape[2:])
     with flops.counted_as(0):
         mean, covariance = _mean_and_covariance(rows)
-        mean = tf.matmul(mean, kernel)[0]
+        mean = tf.matmul(mean[None], kernel)[0]
         variance = tf.nn.relu(tf.reduce_sum(kernel * tf.matmul(covariance, kernel), 0))
     _track(layer, mean, variance, rows.shape[0])
     scale = layer.gamma * tf.math.rsqrt(variance + layer.epsilon)
@@ -60,13 +65,10 @@ def _with_its_convolution(layer: Any, outputs: tf.Tensor) -> tf.Tensor:
 
 def _in_training(layer: Any, inputs: tf.Tensor) -> tf.Tensor:
     rows = tf.reshape(tf.stop_gradient(inputs), [-1, inputs.shape[-1]])
-    count = rows.shape[0]
-    with flops.counted_as(0):  # A product with a row of ones is the fastest sum of rows that TensorFlow has.
-        ones = tf.ones([1, count])
-        mean = tf.matmul(ones, rows)[0] / count
-        centred = tf.nn.bias_add(rows, -mean)
-        variance = tf.matmul(ones, tf.square(centred))[0] / count
-    _track(layer, mean, variance, count)
+    mean = _mean_of(rows)
+    centred = tf.nn.bias_add(rows, -mean)
+    variance = _mean_of(tf.square(centred))
+    _track(layer, mean, variance, rows.shape[0])
 
     @tf.custom_gradient
     def normalized(inputs: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
