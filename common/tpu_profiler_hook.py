@@ -7,14 +7,14 @@ import re
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import tensorflow as tf
 
-from resnet.common import console, files
-from resnet.common.device_faults import first_line
-from resnet.common.hooks import next_multiple
-from resnet.common.training import Hook, Stretch, Training
+from resnet.common.base import console
+from resnet.common.devices.faults import first_line
+from resnet.common.estimator.training import Hook, LoopResult, Training, next_multiple
+from resnet.common.storage import files
 
 MOST_BYTES_KEPT = 2**30
 _MOST_FAILURES = 3
@@ -42,11 +42,8 @@ class TraceFolder:
     def take(self, staging: str, step: int) -> str:
         """Moves in the trace that the profiler wrote under `staging`."""
         root, target = files.join(staging, "plugins", "profile"), files.join(self._path, f"step-{step:09d}")
-        found = [
-            files.join(root, run, name)
-            for run in files.list_dir(root)
-            for name in files.list_dir(files.join(root, run))
-        ]
+        runs = [files.join(root, run) for run in files.list_dir(root)]
+        found = [files.join(run, name) for run in runs for name in files.list_dir(run)]
         if not any(path.endswith(".xplane.pb") for path in found):
             raise OSError(f"no trace arrived in {staging}; a remote worker must be able to write there")
         files.remove(target)
@@ -78,7 +75,7 @@ class TPUProfilerHook(Hook):
         self._failures = self._attempts = 0
         self._due_step = self._due_time = math.inf
         self._seconds_per_step = math.inf
-        self._local: tuple[int, float, tempfile.TemporaryDirectory[str]] | None = None  # First step, end, folder.
+        self._local: tuple[Callable[[], None], float] | None = None  # What ends the trace, and when.
         self._remote: threading.Thread | None = None
         self._stop_at: int | None = None
 
@@ -109,24 +106,32 @@ class TPUProfilerHook(Hook):
             more = " No more will be tried." if self._failures == _MOST_FAILURES else ""
             console.warning(f"A profiler trace failed, and training goes on: {cause.rstrip('.')}.{more}")
 
-    def before_stretch(self, training: Training, compiles: bool) -> None:
+    def before_loop(self, training: Training, compiles: bool) -> None:
         is_due = training.step >= self._due_step or time.monotonic() >= self._due_time
         is_busy = self._local is not None or (self._remote is not None and self._remote.is_alive())
         if self._writes and is_due and not (compiles or is_busy) and self._failures < _MOST_FAILURES:
             self._attempts += 1
             self._schedule(training.step)
             with self._harmless():
-                (self._start_remote if self._options.service else self._start_local)(training.step)
+                (self._start_remote if self._options.service else self._start_local)(training)
         steps = math.ceil(max(self._local[1] - time.monotonic(), 1e-3) / self._seconds_per_step) if self._local else 0
-        steps = int(training.agree(steps))  # Every worker must make the same stretches.
+        steps = int(training.agree(steps))  # Every worker must make the same loops.
         self._stop_at = training.step + steps if steps else None
 
-    def _start_local(self, step: int) -> None:
-        staging = tempfile.TemporaryDirectory()
-        tf.profiler.experimental.start(staging.name)
-        self._local = step, time.monotonic() + self._options.duration_ms / 1000, staging
+    def _start_local(self, training: Training) -> None:
+        staging, step = tempfile.TemporaryDirectory(), training.step
+        stop = training.engine.start_trace(staging.name)
 
-    def _start_remote(self, step: int) -> None:
+        def end() -> None:
+            with self._harmless(), staging:
+                stop()
+                self._announce(self._traces.take(staging.name, step))
+
+        self._local = end, time.monotonic() + self._options.duration_ms / 1000
+
+    def _start_remote(self, training: Training) -> None:
+        step = training.step
+
         def capture() -> None:
             staging = files.join(files.absolute(self._model_dir), ".profiling")  # Each worker writes its own file.
             with self._harmless():
@@ -146,13 +151,11 @@ class TPUProfilerHook(Hook):
 
     def _stop_local(self) -> None:
         if self._local is not None:
-            (step, _, staging), self._local = self._local, None
-            with self._harmless(), staging:
-                tf.profiler.experimental.stop()
-                self._announce(self._traces.take(staging.name, step))
+            (end, _), self._local = self._local, None
+            end()
 
-    def after_stretch(self, training: Training, stretch: Stretch) -> None:
-        self._seconds_per_step = stretch.seconds / stretch.steps
+    def after_loop(self, training: Training, loop: LoopResult) -> None:
+        self._seconds_per_step = loop.seconds / loop.steps
         if self._local is not None and (training.finished or time.monotonic() >= self._local[1]):
             self._stop_local()
         if training.finished and self._writes and self._options.every_seconds and not self._attempts:

@@ -2,13 +2,14 @@
 
 import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from resnet import resnet_main
-from resnet.backbones import register_backbone
-from resnet.common import runtime, tpu_detection
-from resnet.common.errors import UserError, run_command
-from resnet.modes import ModelFn
+from resnet.catalog.backbones import register_backbone
+from resnet.common.base import runtime
+from resnet.common.base.errors import UserError, run_command
+from resnet.common.devices import tpu_detection
 
 __all__ = ["main", "register_backbone"]
 
@@ -16,10 +17,11 @@ __all__ = ["main", "register_backbone"]
 with contextlib.suppress(UserError):  # The run itself reports a TPU that cannot be used.
     if attached := tpu_detection.find("", search=True):
         tpu_detection.prepare_environment(attached)
+runtime.use_tf_keras()
 runtime.tensorflow()
 
 
-def main(arguments: Sequence[str] | None = None, model_fn: ModelFn | None = None) -> None:
+def main(arguments: Sequence[str] | None = None, model_fn: Callable[[Any], Any] | None = None) -> None:
     """Runs the trainer's command line. `model_fn` takes the trainer's own spec, and returns the one to use."""
     flags = sys.argv[1:] if arguments is None else arguments
     run_command(lambda: resnet_main.run(flags, reconnect=arguments is None, model_fn=model_fn))

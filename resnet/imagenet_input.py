@@ -1,40 +1,34 @@
 """The input pipelines, `basic` and `optimized`. Both give the same examples in the same order."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from resnet import augmentation, data_order, resnet_preprocessing
-from resnet.common.machine import MemoryBudget
-from resnet.common.specs import InputContext, untuned
-from resnet.model_fn import IMAGES, POSITION, TRANSPOSED_IMAGES
-from resnet.records import Split
-from resnet.resnet_params import Params
+from resnet.common.base.machine import MemoryBudget
+from resnet.common.estimator.specs import InputContext, untuned
+from resnet.datasets.records import Split
+from resnet.pipeline import augmentation, data_order, preprocessing
+from resnet.pipeline.features import IMAGES, POSITION, TRANSPOSED_IMAGES
+from resnet.settings.params import Params
 
 _PREFETCHED_BATCHES = 2
 
 
 class ImageNetInput:
-    """Makes the datasets of one split. `label_map` gives the model's class for each label, counted from 0."""
+    """Makes the datasets of one split. Without a `budget`, nothing is cached."""
 
-    def __init__(
-        self,
-        split: Split,
-        label_map: Sequence[int],
-        params: Params,
-        budget: MemoryBudget,
-        parallel_calls: int = 2,
-    ) -> None:
-        self.split, self._label_map, self._params = split, label_map, params
+    def __init__(self, split: Split, params: Params, budget: MemoryBudget | None = None) -> None:
+        self.split, self._params = split, params
         self._optimized = params.input_pipeline == "optimized"
-        self._budget = budget if self._optimized else MemoryBudget(0)
-        self._parallel_calls = parallel_calls if self._optimized else None
+        self._budget = budget if budget and self._optimized else MemoryBudget(0)
+        self._parallel_calls = params.num_parallel_calls if self._optimized else None
         self._sources: dict[tuple[int, int], tf.data.Dataset] = {}
         self._eval_sets: dict[InputContext, tf.data.Dataset] = {}
 
-    def _cached_sources(self, split: Split, context: InputContext) -> tf.data.Dataset:
+    def _cached_sources(self, context: InputContext, split: Split) -> tf.data.Dataset:
         """Caching shard by shard lets part of a large data set be cached, and leaves the order untouched."""
         if (host := (context.host, context.hosts)) not in self._sources:
             granted = tf.data.Dataset.from_tensor_slices([self._budget.take(shard.size) for shard in split.shards])
@@ -45,13 +39,13 @@ class ImageNetInput:
         return self._sources[host]
 
     def _parse(self, record: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        layout = self.split.layout
-        parsed = tf.io.parse_single_example(record, layout.features())
-        return parsed[layout.image], parsed[layout.label]
+        keys = self.split.keys
+        parsed = tf.io.parse_single_example(record, keys.features())
+        return parsed[keys.image], parsed[keys.label]
 
     def _classes(self, labels: tf.Tensor) -> tf.Tensor:
         # On the host, gather fails on a label out of range, which one_hot would turn into a target of zeros.
-        return tf.gather(tf.constant(list(self._label_map), tf.int32), labels - self.split.layout.first_label)
+        return tf.gather(tf.constant(list(self.split.classes), tf.int32), labels - self.split.keys.first_label)
 
     def _features(self, images: tf.Tensor, context: InputContext) -> dict[str, tf.Tensor]:
         if not self._optimized:
@@ -87,8 +81,8 @@ class ImageNetInput:
         def example(position: tf.Tensor, record: tf.Tensor) -> tuple[tf.Tensor, ...]:
             encoded, label = self._parse(record)
             if not augment:
-                return resnet_preprocessing.for_evaluation(encoded, params), label, position
-            image = resnet_preprocessing.for_training(encoded, position, params, self.split.all_jpeg)
+                return preprocessing.for_evaluation(encoded, params), label, position
+            image = preprocessing.for_training(encoded, position, params, self.split.all_jpeg)
             return augmentation.for_image(image, position, params), label, position
 
         def batch(images: tf.Tensor, labels: tf.Tensor, positions: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
@@ -97,14 +91,8 @@ class ImageNetInput:
                 images, labels = augmentation.mixed(images, labels, positions[0], params)
             return self._features(images, context) | {POSITION: positions[0]}, labels
 
-        records = data_order.training_stream(
-            self.split,
-            lambda split: self._cached_sources(split, context),
-            params.seed,
-            context,
-            self._optimized,
-            params.repeated_augmentation if augment else 1,
-        )
+        read, repeats = functools.partial(self._cached_sources, context), params.repeated_augmentation if augment else 1
+        records = data_order.training_stream(self.split, read, params.seed, context, self._optimized, repeats)
         batches = self._map(records, example).batch(context.batch_size, drop_remainder=True)
         if augment and (params.mixup_alpha or params.cutmix_alpha) and self._optimized:
             # Mixing a batch is slow enough to hold back a host that feeds several replicas.
@@ -129,7 +117,7 @@ class ImageNetInput:
 
         def example(record: tf.Tensor, weight: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
             encoded, label = self._parse(record)
-            return resnet_preprocessing.for_evaluation(encoded, self._params), label, weight
+            return preprocessing.for_evaluation(encoded, self._params), label, weight
 
         records = data_order.in_file_order(self.split).take(-1 if limit is None else limit)
         examples = self._map(data_order.evaluation_stream(records, context), example)

@@ -7,7 +7,6 @@ print(predictor.predict("rose.jpg").class_name)
 """
 
 import dataclasses
-import itertools
 import os
 import threading
 from collections.abc import Iterable, Iterator
@@ -16,10 +15,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from resnet import export_runners, exports, image_files
-from resnet.common import files, machine, parallel
-from resnet.common.errors import UserError
-from resnet.image_files import BadImageError
+from resnet.common.base import machine
+from resnet.common.base.errors import UserError
+from resnet.common.storage import files
+from resnet.images import reading
+from resnet.images.reading import BadImageError
+from resnet.inference import answers, exports, runners
 
 __all__ = ["BadImageError", "Prediction", "Predictor", "UserError"]
 ImageLike = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
@@ -43,7 +44,7 @@ class Predictor:
         export = exports.find(files.absolute(os.fspath(path)), format)
         if export is None:
             raise UserError(f"{os.fspath(path)} is not an export. Make one with --mode=export.")
-        self._runner, self._lock = export_runners.load(export), threading.Lock()
+        self._runner, self._lock = runners.load(export), threading.Lock()
         self.class_names = self._runner.description.class_names
 
     def _prepared(self, image: ImageLike) -> Any:
@@ -53,16 +54,14 @@ class Predictor:
                     raise BadImageError(f"an array must be uint8 [height, width, 3], not {image.dtype} {image.shape}")
                 image = Image.fromarray(image)
             is_path = isinstance(image, str | os.PathLike)
-            return self._runner.prepare(image_files.read(os.fspath(image)) if is_path else image)  # type: ignore[arg-type]
+            return self._runner.prepare(reading.read(os.fspath(image)) if is_path else image)  # type: ignore[arg-type]
         except BadImageError as error:
-            return BadImageError(f"{image}: {error}") if isinstance(image, str | os.PathLike) else error
+            raise BadImageError(f"{image}: {error}" if isinstance(image, str | os.PathLike) else str(error)) from None
 
-    def _run(self, batch: list[Any], embeddings: bool) -> Iterator[Prediction | BadImageError]:
-        good = [one for one in batch if not isinstance(one, BadImageError)]
+    def _run(self, batch: list[tuple[Any, Any]], embeddings: bool) -> Iterator[Prediction | BadImageError]:
         with self._lock:
-            answers = iter(self._runner.run(good, embeddings) if good else ())
-        for one in batch:
-            answer = one if isinstance(one, BadImageError) else next(answers)
+            found = self._runner.answers(batch, embeddings)
+        for _, answer in found:
             if isinstance(answer, BadImageError):
                 yield answer
             else:
@@ -71,7 +70,7 @@ class Predictor:
 
     def predict(self, image: ImageLike, embedding: bool = False) -> Prediction:
         """Takes a path, encoded bytes, a Pillow image or an RGB uint8 array. Raises BadImageError."""
-        [result] = self._run([self._prepared(image)], embedding)
+        [result] = self._run([(image, self._prepared(image))], embedding)
         if isinstance(result, BadImageError):
             raise result
         return result
@@ -80,6 +79,5 @@ class Predictor:
         self, images: Iterable[ImageLike], embedding: bool = False, batch_size: int = 32
     ) -> Iterator[Prediction | BadImageError]:
         """Yields one result for each image, in order, and holds only a batch. An unreadable image yields its error."""
-        prepared = parallel.ordered_map(self._prepared, images, machine.cores())
-        while batch := list(itertools.islice(prepared, max(batch_size, 1))):
+        for batch in answers.batches(self._prepared, images, max(batch_size, 1), machine.cores()):
             yield from self._run(batch, embedding)

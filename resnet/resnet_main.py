@@ -16,22 +16,18 @@ from typing import Any
 if not __package__:  # Run as a script.
     sys.path[0] = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 
-from resnet import precedence
-from resnet.common import command_line
-from resnet.common.errors import run_command
-from resnet.common.settings import Values
-from resnet.resnet_params import SCHEMA
+from resnet.common.base.errors import run_command
+from resnet.common.config import command_line
+from resnet.common.config.schema import Values
+from resnet.settings import precedence
+from resnet.settings.params import SCHEMA
 
 SOURCES = {
     "config_file": "A YAML or JSON file of settings, or a model folder's params.yaml. May be repeated.",
     "params_override": "Settings as a=1,b=2, as YAML or JSON, or the path of a file. May be repeated.",
 }
-OLDER_SPELLINGS = {
-    "param_overrides": "params_override",
-    "hparams": "params_override",
-    "hparams_file": "config_file",
-    "default_hparams_file": "config_file",
-}
+OLDER_SPELLINGS = dict.fromkeys(("param_overrides", "hparams"), "params_override")
+OLDER_SPELLINGS |= dict.fromkeys(("hparams_file", "default_hparams_file"), "config_file")
 
 
 def read_flags(arguments: Sequence[str]) -> Values:
@@ -43,9 +39,9 @@ def read_flags(arguments: Sequence[str]) -> Values:
 def run(arguments: Sequence[str], reconnect: bool = False, model_fn: Callable[[Any], Any] | None = None) -> None:
     """Runs one command. `reconnect` allows replacing the whole process after a remote TPU's passing fault."""
     given = read_flags(arguments)
-    from resnet import modes  # After the flags, so that --help need not wait for it.
+    from resnet.modes import command
 
-    (modes.run_and_reconnect if reconnect else modes.run)(given, model_fn)
+    (command.run_and_reconnect if reconnect else command.run)(given, model_fn)
 
 
 def main() -> None:

@@ -5,10 +5,10 @@ from typing import Any
 
 import tf_keras
 
-from resnet import layer_graph
-from resnet.architecture import Architecture, Block
-from resnet.network import Backbone
-from resnet.resnet_layers import Layers
+from resnet.catalog.architecture import Architecture, Block
+from resnet.models import layer_graph
+from resnet.models.layers import Layers
+from resnet.models.network import Backbone
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Regularizers:
 
     drop_connect_rate: float = 0.0
     dropblock_groups: tuple[int, ...] = ()
-    dropblock_keep_prob: float = 1.0
+    dropblock_keep_prob: float = 0.9
     dropblock_size: int = 7
 
     def skip_rate(self, stage: int) -> float:

@@ -5,8 +5,8 @@ import tempfile
 import hypothesis
 import pytest
 
-from resnet import exports
-from resnet.common import runtime
+from resnet.common.base import runtime
+from resnet.inference.formats import FORMATS
 from tests import fake_gcs, helpers
 
 # No library may look for a cloud's metadata server or a real device, and no test may touch the user's cache.
@@ -17,6 +17,7 @@ os.environ["RESNET_CACHE_DIR"] = tempfile.mkdtemp(prefix="resnet-tests-")
 
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # Tiny networks gain nothing from more, and idle threads spin.
 
+runtime.use_tf_keras()
 runtime.tensorflow()
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -63,7 +64,7 @@ def exported(trained, tmp_path_factory):
         "model_name": "colours",
         "export_to_tpu": True,
     }
-    helpers.run(mode="export", model_dir=trained, export_dir=folder, export_formats=",".join(exports.FILES), **values)
+    helpers.run(mode="export", model_dir=trained, export_dir=folder, export_formats=",".join(FORMATS), **values)
     return folder
 
 

@@ -13,8 +13,12 @@ import pytest
 from PIL import Image
 
 from resnet import resnet_main
-from resnet.common import runtime
-from resnet.common.checkpoints import CheckpointFolder
+from resnet.common.base import runtime
+from resnet.common.storage.checkpoints import CheckpointFolder
+from resnet.settings import model_folder
+from resnet.settings.draft import Facts
+from resnet.settings.params import SCHEMA
+from resnet.settings.resolution import resolve
 from resnet.tools.datasets import imagenet_to_gcs
 
 ROOT = Path(__file__).parent.parent
@@ -132,3 +136,19 @@ def changed(before, after):
     """The names of the model's variables that differ."""
     names = (name for name in before if name in after and not name.startswith(("optimizer/", "average/")))
     return {name for name in names if not np.array_equal(before[name], after[name])}
+
+
+def resolved(given=None, devices=None, **facts):
+    return resolve(given or {}, Facts(devices=devices, **facts))
+
+
+def estimator_of(model_fn, train_batch_size=2, eval_batch_size=2, **config):
+    from resnet.common.engines.tf_distribute import TensorFlowEngine
+    from resnet.common.estimator.estimator import Estimator
+    from resnet.common.estimator.specs import RunConfig
+
+    return Estimator(model_fn, RunConfig(train_batch_size, eval_batch_size, **config), TensorFlowEngine())
+
+
+def saved_params(model_dir):
+    return SCHEMA.build(model_folder.read(str(model_dir)).in_force)

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 
-from resnet.common import run_log
+from resnet.common.storage import run_log
 from tests import helpers
 
 

@@ -6,10 +6,10 @@ import shutil
 import numpy as np
 import pytest
 
-from resnet import report_page
-from resnet.common.checkpoints import Checkpoint, CheckpointFolder
-from resnet.common.errors import UserError
+from resnet.common.base.errors import UserError
+from resnet.common.storage.checkpoints import Checkpoint, CheckpointFolder
 from resnet.predictor import Predictor
+from resnet.report import page as report_page
 from tests import helpers
 
 VERSION_1 = helpers.ROOT / "tests" / "formats" / "1"

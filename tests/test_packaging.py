@@ -9,7 +9,7 @@ from tests import helpers
 
 
 def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
-    junk = shutil.ignore_patterns(".*", "__pycache__", "build", "dist", "run", "runs", "*.egg-info")
+    junk = shutil.ignore_patterns(".*", "__pycache__", "build", "dist", "runs", "*.egg-info")
     source = shutil.copytree(helpers.ROOT, tmp_path / "source", symlinks=True, ignore=junk)
     built = helpers.python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, source)
     assert built.returncode == 0, built.stderr
@@ -37,9 +37,8 @@ def test_requirements_cover_the_wheels_dependencies():
 
 def test_a_checkout_without_symlinks_works(tmp_path):
     for name in ("resnet", "common", "tools", "configs"):
-        shutil.copytree(
-            helpers.ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("common", "tools", "configs")
-        )
+        links = shutil.ignore_patterns("common", "tools", "configs")
+        shutil.copytree(helpers.ROOT / name, tmp_path / name, ignore=links)
     for script in (
         "resnet/resnet_main.py",
         "tools/datasets/imagenet_to_gcs.py",

@@ -8,9 +8,10 @@ import json
 import sys
 import types
 
-from resnet import precedence, resnet_main
-from resnet.common import runtime
+from resnet import resnet_main
+from resnet.common.base import runtime
 
+runtime.use_tf_keras()
 tf = runtime.tensorflow()
 
 
@@ -38,26 +39,30 @@ def op_counts(function, *arguments):
 
 
 def main():
-    from resnet import job
-    from resnet.common.distribution import Devices
-    from resnet.common.specs import distributed_input
-    from resnet.common.training import Training
-    from resnet.job_input import JobInput
+    from resnet.common.base.stopwatch import Stopwatch
+    from resnet.common.devices.facts import Devices
+    from resnet.common.engines.tf_distribute import TensorFlowEngine
+    from resnet.common.estimator.training import Training
+    from resnet.datasets import class_weights
+    from resnet.run import settling
+    from resnet.run.inputs import Inputs
+    from resnet.run.origin import estimator_for
+    from resnet.settings.draft import Facts
+    from resnet.training.model_fn import Classifier
 
-    given = resnet_main.read_flags(sys.argv[1:])
-    devices = Devices("TPU", tpu_strategy_on_cpus(), 8 * 2**30, "bfloat16")
-    prepared = job.prepare(given, precedence.over_saved(given, None), None, devices)
-    estimator, inputs, steps = prepared.estimator, JobInput(prepared), [tf.constant(n, tf.int64) for n in (0, 1)]
-    training = Training(estimator.spec, estimator.config, inputs.training, 1, None)
+    engine = TensorFlowEngine(Devices("TPU", 2, 8 * 2**30, "bfloat16"), tpu_strategy_on_cpus())
+    settings, data, origin = settling.settle(resnet_main.read_flags(sys.argv[1:]), Facts(), engine.devices)
+    classifier = Classifier(settings.params, class_weights.resolve(settings.params, data.split("train")))
+    estimator, steps = estimator_for(classifier, origin, engine, None), [tf.constant(n, tf.int64) for n in (0, 1)]
+    model, inputs = estimator.model, Inputs(settings, data, classifier, estimator, Stopwatch())
+    training = Training(engine, model, estimator.config, inputs.training, 1, None)
     estimator.load_weights(training.snapshot().arrays)
-    features, labels, weights = next(iter(distributed_input(estimator.config, inputs.evaluation(False), 8)))
-    evaluate = estimator._on_replicas("eval", estimator.eval_step, lambda rows: devices.strategy.gather(rows, 0))
-    predict = estimator._on_replicas("predict", estimator.spec.infer, lambda logits: devices.strategy.gather(logits, 0))
+    features, labels, weights = next(model.batches(inputs.evaluation(False), 8, endless=False))
     counts = {
-        "training": op_counts(training._loop._compiled, training._batches(), *steps),
-        "refresh": op_counts(training._forward_only, *next(training._batches())),
-        "evaluation": op_counts(evaluate, features, labels, weights),
-        "prediction": op_counts(predict, features),
+        "training": op_counts(model.loop.steps, training._batches(), *steps),
+        "refresh": op_counts(model.loop.forward, *next(training._batches())),
+        "evaluation": op_counts(model.on_replicas(model.spec.infer), features, labels, weights),
+        "prediction": op_counts(model.on_replicas(model.spec.infer), features),
     }
     print(json.dumps(counts))
 

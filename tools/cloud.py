@@ -10,8 +10,8 @@ from collections.abc import Sequence
 if not __package__:  # Run as a script.
     sys.path[0] = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 
-from resnet.common import console
-from resnet.common.errors import run_command
+from resnet.common.base import console
+from resnet.common.base.errors import run_command
 from resnet.tools.cloud_tools import disk, doctor, jobs, plan, vm
 
 

@@ -17,24 +17,26 @@ from collections.abc import Sequence
 if not __package__:  # Run as a script.
     sys.path[0] = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 
-from resnet import export_runners, export_settings, exports, model_folder, precedence, setting_checks
-from resnet.common import command_line, console, files
-from resnet.common.errors import UserError, run_command
-from resnet.common.settings import Schema, Scope, Values, setting
-from resnet.exports import Export
-from resnet.hardware import Hardware
+from resnet.common.base import console
+from resnet.common.base.errors import UserError, run_command
+from resnet.common.config import command_line
+from resnet.common.config.schema import Group, Schema, Values, setting
+from resnet.common.storage import files
+from resnet.inference import exports, runners
+from resnet.inference.exports import Export
+from resnet.run import start
+from resnet.settings import model_folder, precedence
 
-_ANY = Scope.COMMAND
 _TIMED_RUNS = 15
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags:
-    export_dir: str = setting("", _ANY, "A folder of versions, or one version.", auto="MODEL_DIR/export")
-    model_dir: str = setting("", _ANY, "The model folder, for its data.")
-    data_dir: str = setting("", _ANY, "The data to evaluate on.", auto="the model folder's")
-    eval_split: str = setting("validation", _ANY, "The split to evaluate.", choices=("validation", "test"))
-    num_eval_images: int | None = setting(None, _ANY, "Evaluate only the first so many images.", auto="all", at_least=1)
+class Flags(Group):
+    export_dir: str = setting("", "A folder of versions, or one version.", auto="MODEL_DIR/export")
+    model_dir: str = setting("", "The model folder, for its data.")
+    data_dir: str = setting("", "The data to evaluate on.", auto="the model folder's")
+    eval_split: str = setting("validation", "The split to evaluate.", choices=("validation", "test"))
+    num_eval_images: int | None = setting(None, "Evaluate only the first so many images.", auto="all", at_least=1)
 
 
 def _sizes(export: Export) -> tuple[int, int]:
@@ -47,18 +49,18 @@ def _sizes(export: Export) -> tuple[int, int]:
 
 
 def _measure(export: Export, given: Values) -> str:
-    given, settings = export_settings.for_export(given, export)
-    setting_checks.check_data_dir(settings.params)
-    devices = Hardware(settings.params).connect()
-    from resnet import export_input, job, predict_input
+    with start.started(given | {"resnet_checkpoint": export.path}) as (settings, data, _, _):
+        from resnet.pipeline import predict_input
+        from resnet.run import answering
 
-    prepared, runner = job.prepare(given, settings, None, devices, export), export_runners.load(export)
-    metrics = export_input.evaluate(prepared, runner).metrics
-    image = next(predict_input.record_items(prepared.require_data().split(prepared.params.eval_split), ())).encoded
+        assert data is not None
+        runner, split = runners.load(export), data.split(settings.params.eval_split)
+        metrics = answering.evaluate(runner, split, settings.params).metrics
+        image = next(predict_input.record_items(split)).read()
     seconds = []
     for _ in range(_TIMED_RUNS):
         started = time.perf_counter()
-        runner.run([runner.prepare(image or b"")])
+        runner.run([runner.prepare(image)])
         seconds.append(time.perf_counter() - started)
     plain, zipped = _sizes(export)
     accuracy = f"{metrics['top_1_accuracy']:>9.2%}{metrics['loss']:>9.4f}"

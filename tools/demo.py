@@ -9,9 +9,10 @@ if not __package__:  # Run as a script.
     sys.path[0] = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 
 from resnet import resnet_main
-from resnet.common import command_line, console
-from resnet.common.errors import run_command
-from resnet.common.settings import Schema, Scope, setting
+from resnet.common.base import console
+from resnet.common.base.errors import run_command
+from resnet.common.config import command_line
+from resnet.common.config.schema import Group, Schema, setting
 
 _ENDING = """
 The demo is done. Its outputs are in {folder}:
@@ -27,8 +28,8 @@ Next, fine-tune on your own photographs, in one folder per class (or try --data_
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags:
-    model_dir: str = setting(os.path.join("runs", "demo"), Scope.COMMAND, "Where the outputs go.")
+class Flags(Group):
+    model_dir: str = setting(os.path.join("runs", "demo"), "Where the outputs go.")
 
 
 def _demo() -> None:

@@ -12,9 +12,9 @@ from collections.abc import Sequence
 if not __package__:  # Run as a script.
     sys.path[0] = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 
-from resnet import report_page
-from resnet.common import console
-from resnet.common.errors import run_command
+from resnet.common.base import console
+from resnet.common.base.errors import run_command
+from resnet.report import page
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -26,7 +26,7 @@ def run(arguments: Sequence[str]) -> None:
     if not (folders := flags.folders + flags.model_dir):
         parser.error("give a model folder")
     output = flags.output or ("comparison.html" if len(folders) > 1 else "")
-    console.info(f"Wrote {report_page.write(folders, output)}.")
+    console.info(f"Wrote {page.write(folders, output)}.")
 
 
 def main() -> None:

@@ -17,29 +17,27 @@ from collections.abc import Sequence
 if not __package__:  # Run as a script.
     sys.path[0] = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 
-from resnet import exports
-from resnet.common import command_line, console, files
-from resnet.common.errors import UserError, run_command
-from resnet.common.settings import Schema, Scope, setting
-
-_ANY = Scope.COMMAND
+from resnet.common.base import console
+from resnet.common.base.errors import UserError, run_command
+from resnet.common.config import command_line
+from resnet.common.config.schema import Group, Schema, setting
+from resnet.common.storage import files
+from resnet.inference.formats import FORMATS
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags:
-    export_dir: str = setting("", _ANY, "A folder of versions, which is watched; or one version, or one of its files.")
-    format: str | None = setting(
-        None, _ANY, "Which of a version's formats.", auto="its first", choices=tuple(exports.FILES)
-    )
-    model_name: str = setting("resnet", _ANY, "The model's name in the routes.")
-    host: str = setting("127.0.0.1", _ANY, "The address to listen on.")
-    port: int = setting(8501, _ANY, "The port. 0 takes a free one.", at_least=0, at_most=65535)
-    max_batch_size: int = setting(32, _ANY, "Most images run at once.", at_least=1)
-    max_body_mb: float = setting(32.0, _ANY, "Most MiB in a request.", above=0)
-    max_pixels: int = setting(64_000_000, _ANY, "Most pixels in a request's images together.", at_least=1)
-    max_images: int = setting(256, _ANY, "Most images in a request.", at_least=1)
-    max_connections: int = setting(128, _ANY, "Beyond so many, a request gets the status 503.", at_least=2)
-    poll_seconds: float = setting(1.0, _ANY, "Time between looks for a new version.", above=0)
+class Flags(Group):
+    export_dir: str = setting("", "A folder of versions, which is watched; or one version, or one of its files.")
+    format: str | None = setting(None, "Which of a version's formats.", auto="its first", choices=tuple(FORMATS))
+    model_name: str = setting("resnet", "The model's name in the routes.")
+    host: str = setting("127.0.0.1", "The address to listen on.")
+    port: int = setting(8501, "The port. 0 takes a free one.", at_least=0, at_most=65535)
+    max_batch_size: int = setting(32, "Most images run at once.", at_least=1)
+    max_body_mb: float = setting(32.0, "Most MiB in a request.", above=0)
+    max_pixels: int = setting(64_000_000, "Most pixels in a request's images together.", at_least=1)
+    max_images: int = setting(256, "Most images in a request.", at_least=1)
+    max_connections: int = setting(128, "Beyond so many, a request gets the status 503.", at_least=2)
+    poll_seconds: float = setting(1.0, "Time between looks for a new version.", above=0)
 
 
 def _listen(flags: Flags) -> socket.socket:

@@ -16,14 +16,18 @@ from collections.abc import Sequence
 if not __package__:  # Run as a script.
     sys.path[0] = os.path.dirname(os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
 
-from resnet import conversion, exports, image_folders
-from resnet.common import command_line, console, machine
-from resnet.common.errors import UserError, run_command
-from resnet.common.settings import Schema, Scope, setting
-from resnet.tools.benchmarks import race, turns, whole_commands
+from resnet.common.base import console, machine
+from resnet.common.base.errors import UserError, run_command
+from resnet.common.config import command_line
+from resnet.common.config.schema import Group, Schema, setting
+from resnet.datasets import conversion, layouts
+from resnet.datasets.splitting import SplitRule
+from resnet.inference import exports
+from resnet.tools.benchmarks import turns, whole_commands
 from resnet.tools.benchmarks.turns import Contender
 
-_ANY = Scope.COMMAND
+_OURS = (sys.executable, "-m", "resnet.tools.benchmarks.ours")
+_TIMED_FORMATS = "saved_model,litert,litert_float16,litert_int8,onnx"
 _AUGMENTATIONS = (
     *("augment_name=randaugment", "augment_name=autoaugment", "augment_name=randaugment_timm", "color_jitter=0.4"),
     *("random_erasing=1", "random_shift=8", "mixup_alpha=0.2", "cutmix_alpha=1"),
@@ -31,32 +35,31 @@ _AUGMENTATIONS = (
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags:
+class Flags(Group):
     work: str = setting(
         "train",
-        _ANY,
         "Training against timm; the input pipeline against torchvision; what each augmentation costs it; peak memory "
         "at three data sizes; the race of a recipe and timm's fine-tuning loop to an accurate model; the lesson of the "
         "two pipelines; the time to the first step; growth with ten times the images, shards and classes; "
         "each export's latency against ONNX Runtime; or predict on a folder against timm.",
         choices=("train", "input", "augment", "memory", "race", "lesson", "startup", "scale", "latency", "predict"),
     )
-    images: str = setting("", _ANY, "JPEG files in class folders, or with a labels.csv.")
-    resnet_depth: int = setting(50, _ANY, "Layers.", choices=(18, 34, 50, 101, 152))
-    image_size: int = setting(224, _ANY, "Side of the network's input.", at_least=8)
-    batch_size: int = setting(16, _ANY, "Images per step.", at_least=2)
-    steps: int | None = setting(None, _ANY, "Measured steps or batches in each turn.", auto="from the work", at_least=1)
+    images: str = setting("", "JPEG files in class folders, or with a labels.csv.")
+    resnet_depth: int = setting(50, "Layers.", choices=(18, 34, 50, 101, 152))
+    image_size: int = setting(224, "Side of the network's input.", at_least=8)
+    batch_size: int = setting(16, "Images per step.", at_least=2)
+    steps: int | None = setting(None, "Measured steps or batches in each turn.", auto="from the work", at_least=1)
     rounds: int | None = setting(
-        None, _ANY, "Turns of each contender.", auto="15; 3 for start-up; 1 for memory and the race", at_least=1
+        None, "Turns of each contender.", auto="15; 3 for start-up; 1 for memory and the race", at_least=1
     )
-    max_short_side: int | None = setting(None, _ANY, "Shrink our records, as the converter can.", at_least=8)
-    recipe: str = setting("", _ANY, "Our side of the race.", auto="configs/finetune_fast.yaml")
-    peers: bool = setting(True, _ANY, "Run the peers too.")
-    peer_python: str = setting("", _ANY, "The Python that has the peers.", auto="this one")
+    max_short_side: int | None = setting(None, "Shrink our records, as the converter can.", at_least=8)
+    recipe: str = setting("", "Our side of the race.", auto="configs/finetune_fast.yaml")
+    peers: bool = setting(True, "Run the peers too.")
+    peer_python: str = setting("", "The Python that has the peers.", auto="this one")
 
 
 def _ours(flags: Flags, warmup: int, steps: int, data_dir: str, *more: str) -> Contender:
-    command = [sys.executable, "-m", "resnet.tools.benchmarks.ours", flags.work, str(warmup)]
+    command = [*_OURS, flags.work, str(warmup)]
     command += [f"--data_dir={data_dir}", f"--resnet_depth={flags.resnet_depth}", f"--image_size={flags.image_size}"]
     command += [f"--train_batch_size={flags.batch_size}", "--min_crop_area=0.08", *more]
     return Contender(command, steps, {"PYTHONPATH": turns.ROOT})
@@ -65,9 +68,8 @@ def _ours(flags: Flags, warmup: int, steps: int, data_dir: str, *more: str) -> C
 def _peer(flags: Flags, mode: str, warmup: int, steps: int, **environment: str) -> Contender:
     values = {"depth": flags.resnet_depth, "size": flags.image_size, "batch": flags.batch_size}
     values |= {"warmup": warmup, "workers": machine.cores()}
-    script = os.path.join(os.path.dirname(__file__), "peers.py")
     arguments = [mode, f"--images={flags.images}", *(f"--{name}={value}" for name, value in values.items())]
-    return Contender([flags.peer_python or sys.executable, script, *arguments], steps, environment)
+    return Contender([flags.peer_python or sys.executable, turns.PEERS, *arguments], steps, environment)
 
 
 def _linked_copies(records: str, folder: str, copies: int) -> str:
@@ -106,24 +108,20 @@ def _contenders(flags: Flags, records: str, scratch: str) -> dict[str, Contender
 
 
 def _inference_contenders(flags: Flags, scratch: str) -> dict[str, Contender]:
-    name, cores = f"resnet{flags.resnet_depth}.a1_in1k", str(machine.cores())
-    ours, path = [sys.executable, "-m", "resnet.tools.benchmarks.inference"], {"PYTHONPATH": turns.ROOT}
-    peer = [flags.peer_python or sys.executable, os.path.join(os.path.dirname(__file__), "peer_inference.py")]
+    weights, count = f"timm/resnet{flags.resnet_depth}.a1_in1k", flags.steps or (96 if flags.work == "predict" else 8)
+    peer = _peer(dataclasses.replace(flags, batch_size=1), flags.work, 0, count)
+
+    def ours(source: str, **environment: str) -> Contender:
+        command = [*_OURS, flags.work, "0", "--mode=predict", f"--resnet_checkpoint={source}"]
+        return Contender([*command, f"--predict_input={flags.images}"], count, {"PYTHONPATH": turns.ROOT} | environment)
+
     if flags.work == "predict":
-        count = flags.steps or 96
-        timm = {"timm": Contender([*peer, "folder", name, cores, flags.images], count)} if flags.peers else {}
-        return {"ours": Contender([*ours, "folder", f"timm/{name}", flags.images], count, path)} | timm
-    count, formats = flags.steps or 8, ("saved_model", "litert", "litert_float16", "litert_int8", "onnx")
-    export = [f"--resnet_checkpoint=timm/{name}", f"--export_dir={scratch}/export", f"--data_dir={flags.images}"]
-    whole_commands.timed("resnet_main", ["--mode=export", f"--export_formats={','.join(formats)}", *export], scratch)
-    found = {"ONNX Runtime": Contender([*peer, "onnx", name, cores], count)} if flags.peers else {}
-    for kind, one in exports.in_version(f"{scratch}/export/1").items():
-        for switch in ("1", "0") if kind == "saved_model" else ("",):
-            title = {"1": f"{kind}, oneDNN on", "0": f"{kind}, oneDNN off", "": kind}[switch]
-            found[title] = Contender(
-                [*ours, "export", one.path], count, path | {"TF_ENABLE_ONEDNN_OPTS": switch or "1"}
-            )
-    return found
+        return {"ours": ours(weights)} | ({"timm": peer} if flags.peers else {})
+    export = [f"--resnet_checkpoint={weights}", f"--export_dir={scratch}/export", f"--data_dir={flags.images}"]
+    whole_commands.timed("resnet_main", ["--mode=export", f"--export_formats={_TIMED_FORMATS}", *export], scratch)
+    found = {name: ours(one.path) for name, one in exports.in_version(f"{scratch}/export/1").items()}
+    found["saved_model, oneDNN off"] = ours(f"{scratch}/export/1", TF_ENABLE_ONEDNN_OPTS="0")
+    return ({"ONNX Runtime": peer} if flags.peers else {}) | found
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -135,7 +133,7 @@ def run(arguments: Sequence[str]) -> None:
         raise UserError("--images is required. See --help.")
     if flags.work == "race":
         peer_python = (flags.peer_python or sys.executable) if flags.peers else None
-        console.info(race.run(flags.images, flags.recipe, peer_python, flags.rounds or 1, turns.ENVIRONMENT))
+        console.info(whole_commands.race(flags.images, flags.recipe, peer_python, flags.rounds or 1))
         return
     with tempfile.TemporaryDirectory() as scratch:
         if flags.work in ("latency", "predict"):
@@ -144,9 +142,9 @@ def run(arguments: Sequence[str]) -> None:
             )
             return
         records = os.path.join(scratch, "records")
-        rule = image_folders.SplitRule(0.1 if flags.work == "memory" else 0, 0)
+        rule = SplitRule(0.1 if flags.work == "memory" else 0, 0)
         options = conversion.Options(max_short_side=flags.max_short_side)
-        conversion.convert(image_folders.list_images(flags.images, rule), records, options)
+        conversion.convert(layouts.list_images(flags.images, rule), records, options)
         if flags.work == "lesson":
             console.info(whole_commands.lesson(records, flags.steps))
             return

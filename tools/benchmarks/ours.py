@@ -1,56 +1,70 @@
-"""Measures the trainer once for each line of input, a step count: `ours.py WORK WARMUP [the trainer's flags]`."""
+"""Our side of the benchmarks: `ours.py WORK WARMUP [the trainer's flags]` takes a turn for each line of input."""
 
 import itertools
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
 
-from resnet import precedence, resnet_main
-from resnet.common import runtime
-from resnet.hardware import Hardware
+import numpy as np
 
-runtime.tensorflow()
+from resnet import resnet_main
+from resnet.common.base import machine, runtime
+from resnet.common.base.stopwatch import Stopwatch
+from resnet.inference import runners
+from resnet.run import start
 
-from resnet import job  # noqa: E402 - TensorFlow is tuned first
-from resnet.common import peaks  # noqa: E402
-from resnet.common.specs import distributed_input  # noqa: E402
-from resnet.common.train_loop import TrainLoop  # noqa: E402
-from resnet.job_input import JobInput  # noqa: E402
+Work = Callable[[int], object]
 
 
-def _training(prepared: job.Job, batches: Iterator[Any]) -> Callable[[int], object]:
-    spec, config = prepared.estimator.spec, prepared.estimator.config
-    loop = TrainLoop(spec, spec.phases[0], config)
-    return lambda steps: loop.run(batches, 1, steps)
+def _training(run: start.Started, steps_too: bool) -> Work:
+    from resnet.run.inputs import Inputs  # After the start, which tunes TensorFlow.
+    from resnet.run.origin import estimator_for
+    from resnet.training.model_fn import Classifier
+
+    assert run.data is not None
+    estimator = estimator_for(classifier := Classifier(run.settings.params), run.origin, run.engine, None)
+    model, inputs = estimator.model, Inputs(run.settings, run.data, classifier, estimator, Stopwatch())
+    model.enter(0, None)
+    batches = model.batches(inputs.training, estimator.config.train_batch_size, endless=True)
+    return lambda n: model.train(batches, 1, n) if steps_too else sum(1 for _ in itertools.islice(batches, n))
 
 
-def _peak_gigabytes(flags: list[str]) -> float:
-    """Of the whole command: training, checkpoints and evaluation."""
-    with tempfile.TemporaryDirectory() as folder:
-        resnet_main.run([*flags, f"--model_dir={folder}"])
-    return peaks.host_memory() / 1e9
+def _inference(run: start.Started) -> Work:
+    """An export's network alone, as the peer's figure is; a SavedModel crops and resizes too. Else predict's work."""
+    from resnet.modes import predict
+    from resnet.pipeline import predict_input
+
+    params, export = run.settings.params, run.origin.export
+    if export is None:
+        answers = predict.Answers(predict.runner_for(params, run.origin, run.engine, None), params)
+        items = list(predict_input.find(run.settings, run.data).items)
+        return lambda count: sum(1 for _ in answers.of(itertools.islice(itertools.cycle(items), count)))
+    pixels = np.random.default_rng(0).integers(0, 256, (1, params.image_size, params.image_size, 3), np.uint8)
+    if export.format.is_folder:
+        model = runtime.tf.saved_model.load(export.path)
+        return lambda count: [model.signatures["classify_pixels"](pixels=pixels) for _ in range(count)]
+    runner = runners.load(export)
+    return lambda count: [runner.run(list(pixels)) for _ in range(count)]
 
 
-def main() -> None:
-    work, warmup, *flags = sys.argv[1:]
-    if work == "memory":
-        for line in sys.stdin:
-            print(f"result {_peak_gigabytes([*flags, f'--train_steps={int(line)}'])}", flush=True)
+def main(folder: str, work: str, warmup: str, *flags: str) -> None:
+    if work == "memory":  # Of the whole command: training, checkpoints and evaluation.
+        for number, line in enumerate(sys.stdin):
+            resnet_main.run([*flags, f"--model_dir={folder}/{number}", f"--train_steps={int(line)}"])
+            print(f"result {machine.peak_memory() / 1e9}", flush=True)
         return
-    given = resnet_main.read_flags(flags)
-    settings = precedence.over_saved(given, None)
-    prepared = job.prepare(given, settings, None, Hardware(settings.params).connect())
-    size = prepared.params.train_batch_size
-    batches = iter(distributed_input(prepared.estimator.config, JobInput(prepared).training, size))
-    run = _training(prepared, batches) if work == "train" else lambda n: sum(1 for _ in itertools.islice(batches, n))
-    for line in sys.stdin:
-        run(int(warmup))
-        started = time.perf_counter()
-        run(int(line))
-        print(f"result {int(line) * size / (time.perf_counter() - started)}", flush=True)
+    with start.started(resnet_main.read_flags([*flags, f"--model_dir={folder}"])) as run:
+        params = run.settings.params
+        make = _training(run, work == "train") if params.trains else _inference(run)
+        size = params.train_batch_size if params.trains else 1
+        for line in sys.stdin:
+            make(int(warmup))
+            started = time.perf_counter()
+            make(int(line))
+            print(f"result {int(line) * size / (time.perf_counter() - started)}", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as scratch:
+        main(scratch, *sys.argv[1:])

@@ -74,7 +74,7 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         contenders = {"ours": lambda: runner.turn(flags.steps)}
         if not flags.nopeer:
-            command = [sys.executable, os.path.join(os.path.dirname(__file__), "peers.py"), "compiled", "--warmup=0"]
+            command = [sys.executable, turns.PEERS, "compiled"]
             command += [f"--{name}={value}" for name, value in description["peer"].items()]
             command += ["--device=cuda"] * (device.platform == "gpu")
             contenders["timm compiled"] = stack.enter_context(turns.Contender(command, flags.steps).started())

@@ -11,6 +11,7 @@ import resnet
 
 ENVIRONMENT = dict(os.environ)  # Before this process tunes TensorFlow for itself.
 ROOT = os.path.dirname(os.path.dirname(resnet.__file__))
+PEERS = os.path.join(os.path.dirname(__file__), "peers.py")
 Turn = Callable[[], float]
 
 
@@ -56,12 +57,15 @@ def measure(contenders: Mapping[str, Contender], rounds: int, warm_up: bool = Tr
         )
 
 
+def spread(values: Sequence[float]) -> str:
+    return f"{statistics.median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
+
+
 def table(figures: Mapping[str, Sequence[float]], unit: str) -> str:
     """Each ratio is the first contender's figure over this one's in the same round, since machines drift."""
     first = next(iter(figures))
     lines = [f"{'':<34}{unit:>10}   {first} / this (least to most)"]
     for name, values in figures.items():
         ratios = [ours / theirs for ours, theirs in zip(figures[first], values, strict=True)]
-        spread = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-        lines.append(f"{name:<34}{statistics.median(values):>10,.2f}   {'' if name == first else spread}")
+        lines.append(f"{name:<34}{statistics.median(values):>10,.2f}   {'' if name == first else spread(ratios)}")
     return "\n".join(lines)

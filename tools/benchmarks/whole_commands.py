@@ -1,10 +1,9 @@
-"""Benchmarks that time whole commands from outside: the input lesson, start-up, and growth with the data."""
+"""Times whole commands from outside: the race to accuracy, the input lesson, start-up, and growth with the data."""
 
 import dataclasses
 import io
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,7 +13,11 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from resnet.common import console
+from resnet.common.base import console, runtime
+from resnet.common.storage import files
+from resnet.datasets import layouts
+from resnet.datasets.splitting import SplitRule
+from resnet.settings import precedence
 from resnet.tools.benchmarks import turns
 
 _LIGHT = ("--resnet_depth=10", "--width_multiplier=0.125", "--image_size=32", "--train_batch_size=64")
@@ -44,6 +47,35 @@ def timed(module: str, flags: Sequence[str], cache: str) -> Timed:
     )
 
 
+def _peers_race(images: str, python: str, seed: int, folder: str) -> tuple[float, float]:
+    listing = layouts.list_images(images, SplitRule())
+    splits = {
+        split: [(os.path.join(listing.root, path), listing.class_names.index(name)) for path, name in found.items()]
+        for split, found in listing.splits.items()
+    }
+    files.write_text(f"{folder}/splits.json", json.dumps(splits))
+    command = [python, turns.PEERS, "fine_tune", f"--images={folder}/splits.json", f"--seed={seed}"]
+    started = time.perf_counter()
+    console.info(output := subprocess.check_output(command, env=turns.ENVIRONMENT, text=True).strip())
+    return time.perf_counter() - started, float(output.split()[-1])
+
+
+def race(images: str, recipe: str, peer_python: str | None, rounds: int) -> str:
+    """A recipe against timm's loop to 90%, on one split. Our cache is empty, so our time includes the conversion."""
+    lines, ratios, recipe = [], [], recipe or precedence.recipe_path("finetune_fast")
+    for seed in range(rounds):
+        with tempfile.TemporaryDirectory() as folder:
+            flags = [f"--config_file={recipe}", f"--data_dir={images}", f"--model_dir={folder}/run", f"--seed={seed}"]
+            seconds = timed("resnet_main", flags, folder).seconds
+            accuracy = json.loads(files.read_bytes(f"{folder}/run/eval_results.json"))["top_1_accuracy"]
+            lines.append(f"ours: {accuracy:.1%} in {seconds:.0f} s")
+            if peer_python:
+                peer_seconds, accuracy = _peers_race(images, peer_python, seed, folder)
+                lines.append(f"timm: {accuracy:.1%} in {peer_seconds:.0f} s")
+                ratios.append(seconds / peer_seconds)
+    return "\n".join(lines + ([f"our time / timm's: {turns.spread(ratios)}"] if ratios else []))
+
+
 def lesson(records: str, steps: int | None) -> str:
     """What the trainer's verdict says of each pipeline, under a light network and a heavy one."""
     cases = (
@@ -56,16 +88,11 @@ def lesson(records: str, steps: int | None) -> str:
     for name, network, pipeline, own_steps in cases:
         with tempfile.TemporaryDirectory() as folder:
             flags = [*network, f"--input_pipeline={pipeline}", f"--train_steps={steps or own_steps}", "--mode=train"]
-            flags += [
-                f"--data_dir={records}",
-                f"--model_dir={folder}",
-                "--min_crop_area=0.08",
-                "--bn_refresh_batches=0",
-            ]
+            flags += [f"--data_dir={records}", f"--model_dir={folder}", "--min_crop_area=0.08"]
+            flags += ["--bn_refresh_batches=0"]
             console.info(f"Training {name} on the {pipeline} pipeline.")
             timed("resnet_main", flags, folder)
-            with open(os.path.join(folder, "verdict.json")) as file:
-                found = json.load(file)
+            found = json.loads(files.read_bytes(f"{folder}/verdict.json"))
         figures = f"{found['images_per_sec']:>9,.1f}{found['input_wait_fraction']:>8.2%}"
         lines.append(f"{f'{name}, {pipeline}':<28}{figures}   {found['advice']}")
     return "\n".join(lines)
@@ -78,10 +105,7 @@ def startup(rounds: int) -> str:
             for number, found in enumerate(seconds.values()):
                 flags = ["--data_dir=demo", f"--model_dir={folder}/{number}", "--mode=train", "--train_steps=1"]
                 found.append(timed("resnet_main", [*flags, "--bn_refresh_batches=0"], folder).to_first_step or 0)
-    return "\n".join(
-        f"{name}: the first step ends after {statistics.median(found):.1f} s ({min(found):.1f} to {max(found):.1f})"
-        for name, found in seconds.items()
-    )
+    return "\n".join(f"{name}: the first step ends after {turns.spread(found)} s" for name, found in seconds.items())
 
 
 def _write_images(root: str, count: int, classes: int) -> None:
@@ -96,8 +120,6 @@ def _write_images(root: str, count: int, classes: int) -> None:
 
 def _split_shards(records: str, folder: str, count: int) -> str:
     """The same training records in `count` files, with no manifest, as other converters leave them."""
-    from resnet.common import runtime
-
     tf, paths = runtime.tensorflow(), [os.path.join(records, name) for name in os.listdir(records) if "train-" in name]
     examples = list(tf.data.TFRecordDataset(paths).as_numpy_iterator())
     os.makedirs(folder)
@@ -123,15 +145,9 @@ def scale(images: int = _SCALE_IMAGES) -> str:
             source, records = f"{folder}/images{number}", f"{folder}/records{number}"
             _write_images(source, count, classes)
             flags = [f"--raw_data_dir={source}", f"--local_scratch_dir={records}"]
-            add(
-                f"{count:,} images, {classes:,} classes",
-                records,
-                timed("tools.datasets.imagenet_to_gcs", flags, folder).seconds,
-            )
+            conversion = timed("tools.datasets.imagenet_to_gcs", flags, folder)
+            add(f"{count:,} images, {classes:,} classes", records, conversion.seconds)
         for shards in (_SCALE_SHARDS, 10 * _SCALE_SHARDS):
-            add(
-                f"{shards:,} shards, not yet counted",
-                _split_shards(f"{folder}/records0", f"{folder}/in{shards}", shards),
-                None,
-            )
+            records = _split_shards(f"{folder}/records0", f"{folder}/in{shards}", shards)
+            add(f"{shards:,} shards, not yet counted", records, None)
     return "\n".join(lines)

@@ -17,9 +17,9 @@ if not __package__:  # Run as a script.
 import numpy as np
 
 from resnet import resnet_main
-from resnet.common import console, runtime
-from resnet.common.errors import UserError, run_command
-from resnet.resnet_params import SCHEMA
+from resnet.common.base import console, runtime
+from resnet.common.base.errors import UserError, run_command
+from resnet.settings.params import SCHEMA
 
 _DEFAULTS = {"train_batch_size": 256, "precision": "bfloat16", "transpose_input": False, "jit_compile": True}
 _CHECKED_STEPS = 3
@@ -31,10 +31,10 @@ def run(arguments: Sequence[str]) -> None:
     folder, flags = arguments[0], [flag for flag in arguments[1:] if flag != "--exact"]
     params = SCHEMA.build(_DEFAULTS | resnet_main.read_flags(flags))
     runtime.tensorflow()
-    from resnet import lowering
+    from resnet.training import lowering
 
     steps = lowering.Steps(params, 1)
-    step, total = steps.training(), steps.loop.totals[0]
+    step, total = steps.training(), steps.step.totals[0]
     values, losses = step.values(), list[float]()
     os.makedirs(folder, exist_ok=True)
     with open(os.path.join(folder, "step.mlir"), "w") as file:
@@ -47,7 +47,7 @@ def run(arguments: Sequence[str]) -> None:
     description = {
         "title": f"{params.describe_network()}, {params.precision}, {params.image_size} px",
         "peer": {"depth": params.resnet_depth, "size": params.image_size, "batch": params.train_batch_size},
-        "flops": steps.loop.flops_per_step,
+        "flops": steps.step.flops,
         "loss_argument": step.place_of(total),
         "losses": losses,
         "arguments": [[float(f(value)) for f in (np.mean, np.std, np.max)] for value in values],

@@ -1,6 +1,11 @@
-"""Commands that cost money or change a disk: shown first, and run only with --yes. No shell ever reads them."""
+"""What the subcommands share: parsers, facts that print as text or JSON, and commands that run only with --yes.
+
+Those cost money or change a disk, so they are shown first. No shell ever reads them.
+"""
 
 import argparse
+import dataclasses
+import itertools
 import re
 import shlex
 import shutil
@@ -9,13 +14,46 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from resnet.common import console
-from resnet.common.errors import UserError
-from resnet.tools.cloud_tools import output
-from resnet.tools.cloud_tools.output import Facts
+from resnet.common.base import console
+from resnet.common.base.errors import UserError
 
 Command = Sequence[str]
 _HOW_TO_GET = {"gcloud": "Install the Google Cloud CLI, and run: gcloud init", "kaggle": "Run: pip install kaggle"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Facts:
+    data: dict[str, Any]
+    text: str
+    failed: bool = False
+
+
+def add_parser(
+    commands: Any,
+    name: str,
+    description: str | None,
+    run: Callable[[argparse.Namespace], Facts | None],
+    takes_trainer_flags: bool = False,
+    prints_facts: bool = True,
+) -> argparse.ArgumentParser:
+    parser: argparse.ArgumentParser = commands.add_parser(
+        name, help=description, description=description, allow_abbrev=False
+    )
+    parser.set_defaults(run=run, takes_trainer_flags=takes_trainer_flags, json=False)
+    if prints_facts:
+        parser.add_argument("--json", action="store_true", help="print one JSON object, and messages to stderr")
+    return parser
+
+
+def add_group(commands: Any, name: str, description: str) -> Any:
+    return commands.add_parser(name, help=description, description=description).add_subparsers(
+        required=True, dest="action"
+    )
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in itertools.zip_longest(*rows, fillvalue="")]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def matching(pattern: str, what: str) -> Callable[[str], str]:
@@ -35,7 +73,7 @@ NAME = matching(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", "a name: small letters, digi
 def add_action(
     commands: Any, name: str, description: str, run: Callable[[argparse.Namespace], Facts]
 ) -> argparse.ArgumentParser:
-    parser = output.add_parser(commands, name, description, run)
+    parser = add_parser(commands, name, description, run)
     parser.add_argument("--yes", action="store_true", help="do it; without this, only show what would be run")
     return parser
 

@@ -7,17 +7,17 @@ import shutil
 import stat
 from typing import Any
 
-from resnet.common.errors import UserError, some
-from resnet.tools.cloud_tools import actions, kaggle, output
-from resnet.tools.cloud_tools.output import Facts
-from resnet.tools.cloud_tools.prices import Prices
+from resnet.common.base.errors import UserError, some
+from resnet.tools.cloud_tools import actions, kaggle
+from resnet.tools.cloud_tools.actions import Facts
+from resnet.tools.cloud_tools.estimate import Prices
 
 _BLANK_BYTES = 2**20
 _FREE = "This costs nothing."
 
 
 def add_to(commands: Any) -> None:
-    group = output.add_group(commands, "disk", __doc__)
+    group = actions.add_group(commands, "disk", __doc__)
     create = actions.add_action(group, "create", "Creates a disk.", _create)
     attach = actions.add_action(group, "attach", "Attaches a disk to a TPU VM.", _attach)
     formatting = actions.add_action(group, "format", "On the VM: makes a file system on a disk that is blank.", _format)
@@ -102,16 +102,9 @@ def _mount(flags: argparse.Namespace) -> Facts:
     _require_disk(flags.device)
     if os.path.ismount(flags.folder) or (os.path.lexists(flags.folder) and os.listdir(flags.folder)):
         raise UserError(f"{flags.folder} is in use, and a mount would hide what is there. Choose an empty folder.")
-    commands = [
-        [*_tool("mkdir", True), "-p", flags.folder],
-        [
-            *_tool("mount", True),
-            "-o",
-            "ro,noload" if flags.read_only else "discard,defaults",
-            flags.device,
-            flags.folder,
-        ],
-    ]
+    options = "ro,noload" if flags.read_only else "discard,defaults"
+    commands = [[*_tool("mkdir", True), "-p", flags.folder]]
+    commands.append([*_tool("mount", True), "-o", options, flags.device, flags.folder])
     if not flags.read_only:
         commands.append([*_tool("chown", True), f"{os.getuid()}:{os.getgid()}", flags.folder])
     return actions.offer(flags, commands, _FREE, "After a reboot, mount it again.")

@@ -10,14 +10,18 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from resnet import image_files, resnet_main, setting_checks
-from resnet.common import files, machine, tpu_detection
-from resnet.common.cloud_tpu import CloudTpu
-from resnet.common.errors import UserError
-from resnet.common.tpu_chips import CHIPS
-from resnet.resnet_params import BUILT_IN_DATA, SCHEMA, Params
-from resnet.tools.cloud_tools import output, tpu_types
-from resnet.tools.cloud_tools.output import Facts, add_parser
+from resnet import resnet_main
+from resnet.common.base import machine
+from resnet.common.base.errors import UserError
+from resnet.common.devices import tpu_detection
+from resnet.common.devices.cloud_tpu import CloudTpu
+from resnet.common.devices.facts import CHIPS
+from resnet.common.storage import files
+from resnet.images import reading
+from resnet.settings.checks import check_data_dir
+from resnet.settings.params import BUILT_IN_DATA, SCHEMA, Params
+from resnet.tools.cloud_tools import actions, tpu_types
+from resnet.tools.cloud_tools.actions import Facts, add_parser
 
 _TENSORFLOWS = ("tensorflow", "tensorflow-cpu", "tensorflow-tpu")
 _LIBTPU_FOR_TENSORFLOW = "0.0.14"
@@ -107,14 +111,9 @@ def package_problems(versions: Mapping[str, str], has_tpu: bool) -> Iterator[tup
 
 def _import_check(gpus: int) -> Check:
     quiet = {"TPU_SKIP_MDS_QUERY": "1", "NO_GCE_CHECK": "True", "TF_CPP_MIN_LOG_LEVEL": "2"}
+    command, environment = [sys.executable, "-c", _PROBE], os.environ | quiet
     try:
-        result = subprocess.run(
-            [sys.executable, "-c", _PROBE],
-            env=os.environ | quiet,
-            capture_output=True,
-            text=True,
-            timeout=_SECONDS_TO_IMPORT,
-        )
+        result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=_SECONDS_TO_IMPORT)
     except subprocess.TimeoutExpired:
         return Check("import", False, f"TensorFlow did not load in {_SECONDS_TO_IMPORT} s")
     if result.returncode:
@@ -130,17 +129,17 @@ def _import_check(gpus: int) -> Check:
 
 
 def _first_file(location: str) -> str | None:
-    from resnet import record_files
+    from resnet.datasets import record_files
 
     records = record_files.find(location)
-    image = None if records or not files.is_dir(location) else next(image_files.walk(location), None)
+    image = None if records or not files.is_dir(location) else next(reading.walk(location), None)
     return records[0] if records else image and files.join(location, image)
 
 
 def _data_check(params: Params) -> Check:
     if params.data_dir in BUILT_IN_DATA:
         return Check("data_dir", True, f"{params.data_dir} is built in")
-    setting_checks.check_data_dir(params)
+    check_data_dir(params)
     path = _first_file(params.data_dir)
     if not path:
         return Check("data_dir", False, f"{params.data_dir} holds no image and no TFRecord file")
@@ -183,4 +182,4 @@ def run(flags: argparse.Namespace) -> Facts:
     rows = [("ok" if c.ok else "FAIL", c.name, c.detail + f". To mend it: {c.fix}" * bool(c.fix)) for c in checks]
     ok = all(check.ok for check in checks)
     data = {"ok": ok, "tpu": tpu, "gpus": gpus, "cpu": cpu, "packages": versions, "checks": list(map(vars, checks))}
-    return Facts(data, output.table(rows), failed=not ok)
+    return Facts(data, actions.table(rows), failed=not ok)

@@ -1,10 +1,12 @@
-"""From one step's work to a run's time and price."""
+"""What TPUs and storage cost, and from one step's work to a run's time and price."""
 
 import math
+import os
 from typing import Any
 
-from resnet.resnet_params import Params
-from resnet.tools.cloud_tools.prices import HOURS_PER_MONTH, Prices
+from resnet.common.base.errors import UserError, did_you_mean
+from resnet.common.config import yaml_text
+from resnet.settings.params import Params
 from resnet.tools.cloud_tools.tpu_compiler import Needs
 from resnet.tools.cloud_tools.tpu_types import TpuType
 
@@ -14,6 +16,36 @@ PUBLISHED = {"v2-8": 3100, "v3-8": 8100}
 _SLOWDOWN = 1.32
 _INFERENCE_SHARE = 1 / 3
 _IMAGES_PER_HOST_CORE, _WITH_A_POLICY = 570, 0.6  # ImageNet's files at 224 px: docs/performance.md.
+HOURS_PER_MONTH = 730
+
+
+def _read(path: str) -> dict[str, float]:
+    prices = {}
+    for name, text in yaml_text.read_mapping(path).items():
+        try:
+            prices[name] = float(text)
+        except (TypeError, ValueError):
+            prices[name] = math.nan
+        if not 0 <= prices[name] < math.inf:
+            raise UserError(f"{path}: {name[:40]} must be a number of dollars, such as 1.25.")
+    return prices
+
+
+class Prices:
+    """`path` is a file with the user's own, which replace those of the same names."""
+
+    def __init__(self, path: str | None = None) -> None:
+        self._dollars = _read(os.path.join(os.path.dirname(__file__), "prices.yaml"))
+        for name, price in _read(path).items() if path else ():
+            if name not in self._dollars:
+                raise UserError(f"{path}: there is no price {name[:40]}.{did_you_mean(name[:40], self._dollars)}")
+            self._dollars[name] = price
+
+    def per_hour(self, tpu: TpuType, spot: bool) -> float:
+        return self._dollars[tpu.generation + "_spot" * spot] * tpu.chips
+
+    def per_month(self, storage: str, gigabytes: float) -> float:
+        return self._dollars[storage] * gigabytes
 
 
 def images_per_second(needs: Needs, params: Params, tpu: TpuType) -> float:
@@ -23,11 +55,8 @@ def images_per_second(needs: Needs, params: Params, tpu: TpuType) -> float:
 
 def published_rate(params: Params, tpu: TpuType) -> int | None:
     is_plain = params.describe_network() == "ResNet-50" and params.precision == "bfloat16" and params.freeze == "none"
-    return (
-        PUBLISHED.get(tpu.name)
-        if is_plain and (params.largest_image_size, params.train_batch_size) == (224, 1024)
-        else None
-    )
+    is_usual = (params.largest_image_size, params.train_batch_size) == (224, 1024)
+    return PUBLISHED.get(tpu.name) if is_plain and is_usual else None
 
 
 def of_run(rate: float, params: Params, tpu: TpuType, prices: Prices, gigabytes: float) -> dict[str, Any]:

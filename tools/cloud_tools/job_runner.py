@@ -9,8 +9,8 @@ from typing import IO
 
 import psutil
 
-from resnet.common import console, errors
-from resnet.common.signals import StopRequest
+from resnet.common.base import console, errors
+from resnet.common.base.waiting import StopRequest
 from resnet.tools.cloud_tools import job_store, notices
 from resnet.tools.cloud_tools.job_store import Record
 
@@ -47,11 +47,8 @@ class _Runner:
         } | record.environment
         command, locks = [*_TRAINER, *record.arguments], (self._lock, turn.fileno())
         with subprocess.Popen(command, cwd=record.folder, env=environment, pass_fds=locks) as process:
-            record.state, record.pid, record.process_started = (
-                "running",
-                process.pid,
-                psutil.Process(process.pid).create_time(),
-            )
+            record.state, record.pid = "running", process.pid
+            record.process_started = psutil.Process(process.pid).create_time()
             record.save()
             while process.poll() is None and not self._must_stop:
                 time.sleep(_POLL_SECONDS)

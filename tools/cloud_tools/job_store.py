@@ -7,8 +7,9 @@ import os
 from collections.abc import Iterator
 from typing import IO, Any
 
-from resnet.common import console, text_files
-from resnet.common.errors import UserError
+from resnet.common.base import console
+from resnet.common.base.errors import UserError
+from resnet.common.storage import text_files
 
 FORMAT_VERSION = 1
 ENDED = ("succeeded", "failed", "cancelled")
@@ -64,7 +65,7 @@ class Record:
         return os.path.join(root(), str(self.id), name)
 
     def save(self) -> None:
-        text_files.write_json(self.path("job.json"), FORMAT_VERSION, dataclasses.asdict(self))
+        text_files.write_json(self.path("job.json"), FORMAT_VERSION, self)
 
     @property
     def is_alive(self) -> bool:
@@ -87,11 +88,7 @@ def load(job_id: int) -> Record:
     path = os.path.join(root(), str(job_id), "job.json")
     if not os.path.exists(path):
         raise UserError(f"There is no job {job_id} in {root()}.")
-    content = text_files.read_json(path, FORMAT_VERSION)
-    try:
-        return Record(**{field.name: content[field.name] for field in dataclasses.fields(Record)})
-    except KeyError as error:
-        raise UserError(f"{path} is damaged: it has no {error}.") from None
+    return text_files.read_json(path, FORMAT_VERSION, Record)
 
 
 def records(warn: bool = True) -> Iterator[Record]:

@@ -11,49 +11,45 @@ from typing import IO, Any
 import psutil
 
 import resnet
-from resnet import resnet_main, setting_checks
-from resnet.common import console, files
-from resnet.common.errors import UserError
-from resnet.resnet_params import SCHEMA
-from resnet.tools.cloud_tools import actions, job_store, notices, output
+from resnet import resnet_main
+from resnet.common.base import console
+from resnet.common.base.errors import UserError
+from resnet.common.storage import files
+from resnet.settings import checks
+from resnet.settings.params import SCHEMA
+from resnet.tools.cloud_tools import actions, job_store, notices
+from resnet.tools.cloud_tools.actions import Facts
 from resnet.tools.cloud_tools.job_store import ENDED, Record
-from resnet.tools.cloud_tools.output import Facts
 
 # These choose the devices and the cache, so they are kept for after a reboot. Nothing else of the environment is.
-_KEPT = (
-    "TF_CONFIG",
-    "TPU_NAME",
-    "TPU_LOAD_LIBRARY",
-    "TPU_ACCELERATOR_TYPE",
-    "CUDA_VISIBLE_DEVICES",
-    "RESNET_CACHE_DIR",
-)
+_KEPT = ["TF_CONFIG", "TPU_NAME", "TPU_LOAD_LIBRARY", "TPU_ACCELERATOR_TYPE", "CUDA_VISIBLE_DEVICES"]
+_KEPT += ["RESNET_CACHE_DIR"]
 _SHOWN = ("id", "name", "restarts", "exit_status", "pid", "model_dir", "submitted", "ended", "arguments", "notices")
 _SECONDS_TO_CANCEL = 150
 
 
 def add_to(commands: Any) -> None:
-    group, count = output.add_group(commands, "job", __doc__), actions.matching(r"\d{1,9}", "a whole number")
-    submit = output.add_parser(group, "submit", "Starts a job. Any other flag is the trainer's.", _submit, True)
+    group, count = actions.add_group(commands, "job", __doc__), actions.matching(r"\d{1,9}", "a whole number")
+    submit = actions.add_parser(group, "submit", "Starts a job. Any other flag is the trainer's.", _submit, True)
     submit.add_argument("--name", help="default: the model folder's")
     submit.add_argument("--max_restarts", type=count, default="5", help="after crashes (default: 5)")
     notices.add_flags(submit)
-    output.add_parser(group, "list", "Lists this user's jobs on this machine.", _list)
-    logs = output.add_parser(group, "logs", "Prints a job's log.", _logs, prints_facts=False)
+    actions.add_parser(group, "list", "Lists this user's jobs on this machine.", _list)
+    logs = actions.add_parser(group, "logs", "Prints a job's log.", _logs, prints_facts=False)
     logs.add_argument("id", type=int, nargs="?", help="default: the newest")
     logs.add_argument("--follow", "-f", action="store_true", help="go on until the job ends")
-    output.add_parser(group, "cancel", "Stops a job, which saves a checkpoint first.", _cancel).add_argument(
+    actions.add_parser(group, "cancel", "Stops a job, which saves a checkpoint first.", _cancel).add_argument(
         "id", type=int
     )
-    resume = output.add_parser(group, "resume", "Picks up the jobs that a reboot interrupted, or those named.", _resume)
+    resume = actions.add_parser(
+        group, "resume", "Picks up the jobs that a reboot interrupted, or those named.", _resume
+    )
     resume.add_argument("ids", type=int, nargs="*", metavar="id")
 
 
 def _described(record: Record) -> dict[str, Any]:
-    return {name: getattr(record, name) for name in _SHOWN} | {
-        "state": job_store.state_of(record),
-        "log": record.path("log.txt"),
-    }
+    shown = {name: getattr(record, name) for name in _SHOWN}
+    return shown | {"state": job_store.state_of(record), "log": record.path("log.txt")}
 
 
 def _start(record: Record, lock: IO[bytes]) -> None:
@@ -62,36 +58,19 @@ def _start(record: Record, lock: IO[bytes]) -> None:
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths), "RESNET_JOBS_DIR": job_store.root()}
     command = [sys.executable, "-m", f"{__package__}.job_runner", str(record.id), str(lock.fileno())]
     with lock, open(record.path("log.txt"), "ab") as log:
-        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-        subprocess.run(
-            command,
-            cwd=job_store.root(),
-            env=environment,
-            pass_fds=[lock.fileno()],
-            start_new_session=True,
-            check=False,
-            **streams,
-        )
+        options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, "env": environment}
+        subprocess.run(command, cwd=job_store.root(), pass_fds=[lock.fileno()], start_new_session=True, **options)
 
 
 def _submit(flags: argparse.Namespace) -> Facts:
     params, notify = SCHEMA.build(resnet_main.read_flags(flags.trainer_flags)), notices.from_flags(flags)
-    setting_checks.check_command(params)
+    checks.check_command(params)
     kept = {name: os.environ[name] for name in _KEPT if name in os.environ}
     name = flags.name or files.basename(params.model_dir) or params.mode
     with job_store.changing():
-        job_id = max(job_store.ids(), default=0) + 1
-        record = Record(
-            job_id,
-            name,
-            flags.trainer_flags,
-            os.getcwd(),
-            params.model_dir,
-            kept,
-            int(flags.max_restarts),
-            notify,
-            time.time(),
-        )
+        job_id, restarts = max(job_store.ids(), default=0) + 1, int(flags.max_restarts)
+        command = (flags.trainer_flags, os.getcwd(), params.model_dir, kept)
+        record = Record(job_id, name, *command, restarts, notify, time.time())
         os.mkdir(record.path(""), 0o700)  # A webhook's address may be a secret.
         lock = job_store.try_lock(record.path("lock"))
         record.save()
@@ -109,7 +88,7 @@ def _list(flags: argparse.Namespace) -> Facts:
         when = time.strftime("%Y-%m-%d %H:%M", time.localtime(job["submitted"]))
         rows.append((str(job["id"]), job["state"], str(job["restarts"]), when, job["name"].replace("\n", " ")))
     hint = "\n`job resume` picks up the interrupted ones." * any(job["state"] == "interrupted" for job in found)
-    return Facts({"jobs": found}, output.table(rows) + hint if found else "There is no job.")
+    return Facts({"jobs": found}, actions.table(rows) + hint if found else "There is no job.")
 
 
 def _logs(flags: argparse.Namespace) -> None:

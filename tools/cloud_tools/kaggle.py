@@ -11,10 +11,11 @@ import tempfile
 import uuid
 from typing import Any
 
-from resnet.common import console, files, waiting
-from resnet.common.errors import UserError
+from resnet.common.base import console, waiting
+from resnet.common.base.errors import UserError
+from resnet.common.storage import files
 from resnet.tools.cloud_tools import actions
-from resnet.tools.cloud_tools.output import Facts
+from resnet.tools.cloud_tools.actions import Facts
 
 POLL_SECONDS = 10.0
 _SLUG = "resnet-trainer-bucket"
@@ -71,11 +72,8 @@ def _through_a_notebook(flags: argparse.Namespace, folder: str) -> str | None:
 def _run(flags: argparse.Namespace) -> Facts:
     if importlib.util.find_spec("kaggle_datasets"):  # This is one of Kaggle's notebooks.
         try:
-            bucket = (
-                importlib.import_module("kaggle_datasets")
-                .KaggleDatasets()
-                .get_gcs_path(flags.dataset.rpartition("/")[2])
-            )
+            client = importlib.import_module("kaggle_datasets").KaggleDatasets()
+            bucket = client.get_gcs_path(flags.dataset.rpartition("/")[2])
         except Exception as error:  # Its errors are its own.
             raise UserError(f"Kaggle gave no bucket ({error}). Add the data set to this notebook.") from None
     elif not flags.user:

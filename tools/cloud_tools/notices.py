@@ -17,8 +17,9 @@ import urllib.request
 from collections.abc import Callable
 from typing import Any
 
-from resnet.common import files, waiting
-from resnet.common.errors import UserError
+from resnet.common.base import waiting
+from resnet.common.base.errors import UserError
+from resnet.common.storage import files
 from resnet.tools.cloud_tools import actions, job_store
 from resnet.tools.cloud_tools.job_store import Record
 
@@ -106,11 +107,8 @@ def _mail(server: dict[str, Any], content: dict[str, Any]) -> None:
     message["Subject"] = content["text"].replace("=?", "= ?")
     message["From"], message["To"], message["Date"] = server["from"], ", ".join(server["to"]), email.utils.formatdate()
     message["Message-ID"] = email.utils.make_msgid(domain=server["from"].rpartition("@")[2])
-    lines = [
-        content["text"],
-        "",
-        *(f"{key}: {content[key]}" for key in ("host", "model_dir", "exit_status", "restarts")),
-    ]
+    lines = [content["text"], ""]
+    lines += [f"{key}: {content[key]}" for key in ("host", "model_dir", "exit_status", "restarts")]
     lines += [f"{key}: {value}" for key, value in content.get("result", {}).items() if key != "format_version"]
     lines += ["", content.get("verdict", {}).get("advice", ""), content.get("log_tail", "")]
     message.set_content("\n".join(lines).encode(errors="backslashreplace").decode(), cte="quoted-printable")
@@ -119,12 +117,8 @@ def _mail(server: dict[str, Any], content: dict[str, Any]) -> None:
     context, place = ssl.create_default_context(), (server["host"], server["port"], "localhost")
     if server["user"] and not os.environ.get(PASSWORD):
         raise UserError(f"{PASSWORD} is not set")
-    is_tls = server["security"] == "tls"
-    with (
-        smtplib.SMTP_SSL(*place, timeout=_SECONDS, context=context)
-        if is_tls
-        else smtplib.SMTP(*place, _SECONDS) as smtp
-    ):
+    with_tls = functools.partial(smtplib.SMTP_SSL, context=context)
+    with (with_tls if server["security"] == "tls" else smtplib.SMTP)(*place, timeout=_SECONDS) as smtp:
         if server["security"] == "starttls":
             smtp.starttls(context=context)
         if server["user"]:

@@ -2,23 +2,22 @@
 
 import argparse
 import dataclasses
-import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from resnet import precedence, resnet_main, setting_checks
-from resnet.common import console, runtime
-from resnet.common.errors import UserError
-from resnet.common.settings import Values
-from resnet.resnet_params import AUGMENTATIONS, FAKE_DATA, SCHEMA, Params
-from resnet.tools.cloud_tools import estimate, output, tpu_compiler, tpu_types
-from resnet.tools.cloud_tools.output import Facts, add_parser
-from resnet.tools.cloud_tools.prices import Prices
+from resnet import resnet_main
+from resnet.common.base import console, runtime
+from resnet.common.base.errors import UserError
+from resnet.common.config.schema import Values
+from resnet.common.devices.facts import Devices
+from resnet.settings import checks, draft
+from resnet.settings.params import FAKE_DATA, SCHEMA, Params
+from resnet.settings.resolution import Settings
+from resnet.tools.cloud_tools import actions, estimate, tpu_compiler, tpu_types
+from resnet.tools.cloud_tools.actions import Facts, add_parser
+from resnet.tools.cloud_tools.estimate import Prices
 from resnet.tools.cloud_tools.tpu_compiler import Compiler, Needs
 from resnet.tools.cloud_tools.tpu_types import TpuType
-
-if TYPE_CHECKING:
-    from resnet.job import Job
 
 _IMAGENET_GB, _USABLE_MEMORY, _MOST_TRIES = 150.0, 0.93, 4
 _ESTIMATES = (
@@ -40,17 +39,18 @@ def add_to(commands: Any) -> None:
     parser.add_argument("--jax_python", help="the Python that has jax and libtpu (default: this one)")
 
 
-def _job(given: Values, tpu: TpuType) -> "Job":
-    """The settings as the trainer would work them out on that TPU. Without data, they are ImageNet's."""
+def _settled(given: Values, tpu: TpuType) -> tuple[Settings, float]:
+    """As the trainer would work them out on that TPU, and the data's gigabytes. Without data, it is ImageNet."""
     runtime.tensorflow()
-    from resnet import job
-    from resnet.common.distribution import Devices
+    from resnet.run import settling
 
-    strategy = types.SimpleNamespace(num_replicas_in_sync=tpu.replicas)
-    devices = Devices("TPU", strategy, tpu.chip.memory_per_device, "bfloat16", generation=tpu.generation)
-    # These belong to the run that is planned, so the plan's fake data and missing export deserve no notice.
-    meant = {name: value for name, value in given.items() if name not in AUGMENTATIONS and "export" not in name}
-    return job.prepare(meant, precedence.over_saved(given, None), None, devices)
+    devices = Devices("TPU", tpu.replicas, tpu.chip.memory_per_device, "bfloat16", generation=tpu.generation)
+    settings, data, _ = settling.settle(given, draft.Facts(), devices)
+    for text in settings.notices:
+        if not text.endswith(("on fake data.", "without export_dir.")):  # Those are the plan's own doing.
+            console.notice(text)
+    size = sum(shard.size for shard in data.shards) if data else 0
+    return settings, size / 1e9 or _IMAGENET_GB * settings.params.num_train_images / 1281167
 
 
 def _fits(needs: Needs, tpu: TpuType) -> bool:
@@ -74,9 +74,10 @@ def _in_more_parts(
     return None
 
 
-def _plan(job: "Job", tpu: TpuType, compiler: Compiler | None, flags: argparse.Namespace) -> dict[str, Any]:
-    own, notes = job.params, list[str]()
-    params = dataclasses.replace(own, grad_accum_steps=job.settings.given.get("grad_accum_steps", 1))
+def _plan(given: Values, tpu: TpuType, compiler: Compiler | None, flags: argparse.Namespace) -> dict[str, Any]:
+    settings, gigabytes = _settled(given, tpu)
+    own, notes = settings.params, list[str]()
+    params = dataclasses.replace(own, grad_accum_steps=settings.given.get("grad_accum_steps", 1))
 
     def measure(params: Params) -> Needs:
         needs = compiler.needs(params, tpu) if compiler and not notes else Needs(False)
@@ -112,10 +113,6 @@ def _plan(job: "Job", tpu: TpuType, compiler: Compiler | None, flags: argparse.N
     }
     if runnable is not None:
         chosen, needs = runnable
-        shards = [shard for split in job.require_data().splits.values() for shard in split.shards]
-        gigabytes = (
-            sum(shard.size for shard in shards) / 1e9 if shards else _IMAGENET_GB * own.num_train_images / 1281167
-        )
         rate = estimate.images_per_second(needs, chosen, tpu)
         plan["estimate"] = estimate.of_run(rate, chosen, tpu, Prices(flags.prices), gigabytes)
         plan["estimate"] |= {"flops_per_replica": needs.flops, "memory_traffic_bytes": needs.traffic}
@@ -156,22 +153,8 @@ def _remarks(plan: dict[str, Any]) -> list[str]:
 
 
 def _text(plans: list[dict[str, Any]], notes: list[str]) -> str:
-    rows = [
-        (
-            "TPU",
-            "batch",
-            "verdict by",
-            "fits",
-            "GiB a replica",
-            "images/s",
-            "hours",
-            "$",
-            "$ spot",
-            "$ bucket",
-            "$ disk",
-            "host cores",
-        )
-    ]
+    rows = [["TPU", "batch", "verdict by", "fits", "GiB a replica", "images/s", "hours"]]
+    rows[0] += ["$", "$ spot", "$ bucket", "$ disk", "host cores"]
     for plan in plans:
         needed = f"{plan['memory_needed_bytes'] / 2**30:.1f}" if plan["memory_needed_bytes"] else "?"
         cells = [plan["tpu_type"], f"{plan['train_batch_size']:,}", "compiler" if plan["compiled"] else "arithmetic"]
@@ -179,8 +162,8 @@ def _text(plans: list[dict[str, Any]], notes: list[str]) -> str:
         if found := plan["estimate"]:
             cells += [f"{found['images_per_sec']:,.0f}", f"{found['hours']:,.2f}"]
             cells += [*(f"{price:,.2f}" for price in found["dollars"].values()), str(found["input_cores_per_host"])]
-        rows.append(tuple(cells))  # type: ignore[arg-type]
-    lines = [f"{plans[0]['network']}, {plans[0]['train_steps']:,} steps", output.table(rows)]
+        rows.append(cells)
+    lines = [f"{plans[0]['network']}, {plans[0]['train_steps']:,} steps", actions.table(rows)]
     lines += [remark for plan in plans for remark in _remarks(plan)]
     if found := next((plan["estimate"] for plan in plans if plan["estimate"]), None):
         monthly = found["storage_dollars_per_month"]
@@ -203,14 +186,14 @@ def run(flags: argparse.Namespace) -> Facts:
     params = SCHEMA.build(given)
     if not params.trains:
         raise UserError(f"plan is for training, not for --mode={params.mode}.")
-    setting_checks.refuse_unsupported(params)
-    setting_checks.check_data_dir(params)
+    checks.refuse_unsupported(params)
+    checks.check_data_dir(params)
     compiler = None if flags.nocompile else Compiler(flags.jax_python, flags.compile_timeout)
     notes = [_ESTIMATES]
     if compiler is None or not compiler.versions:
         compiler = None
         notes.append(_NO_COMPILER.partition(" For")[0] if flags.nocompile else _NO_COMPILER)
-    plans = [_plan(_job(dict(given), tpu), tpu, compiler, flags) for tpu in tpus]
+    plans = [_plan(given, tpu, compiler, flags) for tpu in tpus]
     text = _text(plans, notes)
     for plan in plans:
         plan["notes"] = [*_remarks(plan), *notes]

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import glob
 import hashlib
 import importlib.metadata
 import json
@@ -12,13 +11,17 @@ import re
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 from typing import Any
 
 import resnet
-from resnet.common import console, files, text_files
-from resnet.common.errors import UserError
-from resnet.common.settings import Scope
-from resnet.resnet_params import SCHEMA, Params
+import resnet.common
+from resnet.common.base import console
+from resnet.common.base.errors import UserError
+from resnet.common.config.schema import Scope
+from resnet.common.storage import files, text_files
+from resnet.settings import device_rules
+from resnet.settings.params import SCHEMA, Params
 from resnet.tools.cloud_tools.tpu_types import TpuType
 
 _CACHE_VERSION = 1
@@ -27,14 +30,8 @@ _VERSIONS = "import importlib.metadata as m; print(m.version('jax'), m.version('
 # In bfloat16, for each value that a convolution puts out. From compiling ResNet-50 for a v2.
 _MEMORY_PER_ACTIVATION, _TRAFFIC_PER_ACTIVATION = 3.3, 24.0
 _WEIGHT_COPIES = 3  # With their gradients and the optimizer's state.
-_NOT_IN_A_STEP: tuple[str, ...] = (
-    "train_batch_size",
-    "train_steps",
-    "train_epochs",
-    "steps_per_eval",
-    "log_step_count_steps",
-)
-_NOT_IN_A_STEP += ("base_learning_rate", "bn_refresh_batches")
+_NOT_IN_A_STEP = ["train_batch_size", "train_steps", "train_epochs", "steps_per_eval", "log_step_count_steps"]
+_NOT_IN_A_STEP += ["base_learning_rate", "bn_refresh_batches"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,16 +61,14 @@ def from_error(message: str) -> Needs:
 
 
 def _steps(params: Params, tpu: TpuType) -> Any:
-    from resnet import lowering
+    from resnet.training import lowering
 
     return lowering.Steps(params, tpu.replicas)
 
 
 def by_arithmetic(params: Params, tpu: TpuType) -> Needs:
-    from resnet import device_settings
-
     images = params.train_batch_size // tpu.replicas // params.grad_accum_steps
-    activations = images * device_settings.activations(params) * (2 if params.precision == "float32" else 1)
+    activations = images * device_rules.activations(params) * (2 if params.precision == "float32" else 1)
     one_image = _steps(dataclasses.replace(params, train_batch_size=2 * tpu.replicas, grad_accum_steps=1), tpu)
     memory = activations * _MEMORY_PER_ACTIVATION + _WEIGHT_COPIES * one_image.weight_bytes
     return Needs(False, memory, one_image.flops() / 2 * images, activations * _TRAFFIC_PER_ACTIVATION)
@@ -81,11 +76,11 @@ def by_arithmetic(params: Params, tpu: TpuType) -> Needs:
 
 @functools.cache
 def _source_digest() -> str:
-    root, digest = os.path.dirname(resnet.__file__), hashlib.sha256(importlib.metadata.version("tf-keras").encode())
-    for path in sorted(
-        glob.glob(f"{glob.escape(root)}/*.py") + glob.glob(f"{glob.escape(os.path.dirname(files.__file__))}/*.py")
-    ):
-        digest.update(files.read_bytes(path))
+    """Of every module of the trainer, at any depth. The checkout's link to common/ is not followed, so it is named."""
+    roots = (Path(resnet.__file__).parent, Path(resnet.common.__file__).parent)
+    digest = hashlib.sha256(importlib.metadata.version("tf-keras").encode())
+    for path in sorted({path.resolve() for root in roots for path in root.rglob("*.py")}):
+        digest.update(path.read_bytes())
     return digest.hexdigest()
 
 
@@ -98,7 +93,7 @@ class Compiler:
         self.versions = found.stdout.strip()
 
     def _cache_path(self, params: Params, tpu: TpuType, step: str) -> str:
-        values = SCHEMA.within(vars(params), Scope.MODEL, Scope.RECIPE)
+        values = SCHEMA.within({name: getattr(params, name) for name in SCHEMA.fields}, Scope.MODEL, Scope.RECIPE)
         values = {name: value for name, value in values.items() if name not in _NOT_IN_A_STEP}
         batch = params.train_batch_size // params.grad_accum_steps if step == "training" else params.eval_batch_size
         device = (params.precision, params.data_format, params.transpose_input, batch / tpu.replicas, tpu.topology)
@@ -129,8 +124,8 @@ class Compiler:
     def needs(self, params: Params, tpu: TpuType, step: str = "training") -> Needs:
         """`compiled` is false, with an `error`, where the compiler gave no verdict."""
         path = self._cache_path(params, tpu, step)
-        with contextlib.suppress(OSError, UserError, KeyError, TypeError):
-            return Needs(**text_files.read_json(path, _CACHE_VERSION)["needs"])
+        with contextlib.suppress(OSError, UserError):
+            return text_files.read_json(path, _CACHE_VERSION, Needs)
         batch = params.train_batch_size // params.grad_accum_steps if step == "training" else params.eval_batch_size
         console.notice(
             f"Compiling the {step} step for {tpu.generation}, at {-(-batch // tpu.replicas):,} images a replica."
@@ -139,5 +134,5 @@ class Compiler:
         if needs.compiled:
             with contextlib.suppress(OSError):
                 files.make_dirs(files.dirname(path))
-                text_files.write_json(path, _CACHE_VERSION, {"needs": dataclasses.asdict(needs)})
+                text_files.write_json(path, _CACHE_VERSION, needs)
         return needs

@@ -3,8 +3,8 @@
 import dataclasses
 import re
 
-from resnet.common.errors import UserError
-from resnet.common.tpu_chips import CHIPS, Chip
+from resnet.common.base.errors import UserError
+from resnet.common.devices.facts import CHIPS, Chip
 
 # For each generation: the units of its names in a chip, the compiler's name for one host, and the VM's software.
 _GENERATIONS = {

@@ -5,18 +5,20 @@ import contextlib
 import json
 from typing import Any
 
-from resnet.common.errors import UserError
-from resnet.tools.cloud_tools import actions, output, tpu_types
-from resnet.tools.cloud_tools.output import Facts
-from resnet.tools.cloud_tools.prices import Prices
+from resnet.common.base.errors import UserError
+from resnet.tools.cloud_tools import actions, tpu_types
+from resnet.tools.cloud_tools.actions import Facts
+from resnet.tools.cloud_tools.estimate import Prices
 
 _TPU_VM = ("compute", "tpus", "tpu-vm")
 
 
 def add_to(commands: Any) -> None:
-    group = output.add_group(commands, "vm", __doc__)
+    group = actions.add_group(commands, "vm", __doc__)
     create = actions.add_action(group, "create", "Creates a TPU VM.", _create)
-    listing = output.add_parser(group, "list", "Lists a zone's TPU VMs, and what they cost. It changes nothing.", _list)
+    listing = actions.add_parser(
+        group, "list", "Lists a zone's TPU VMs, and what they cost. It changes nothing.", _list
+    )
     delete = actions.add_action(group, "delete", "Deletes a TPU VM with its boot disk.", _delete)
     for parser in (create, delete):
         parser.add_argument("name", type=actions.NAME)
@@ -52,25 +54,17 @@ def _described(node: dict[str, Any], prices: Prices) -> dict[str, Any]:
 
 
 def _list(flags: argparse.Namespace) -> Facts:
-    prices, answer = (
-        Prices(flags.prices),
-        actions.execute(actions.gcloud(flags, *_TPU_VM, "list", "--format=json"), True),
-    )
+    prices = Prices(flags.prices)
+    answer = actions.execute(actions.gcloud(flags, *_TPU_VM, "list", "--format=json"), capture=True)
     try:
         found = [_described(node, prices) for node in json.loads(answer or "[]")]
     except (ValueError, KeyError, AttributeError, TypeError):
         raise UserError(f"gcloud's answer is not a list of TPUs: {answer[:200]!r}") from None
-    rows = [
-        (
-            vm["name"],
-            vm["tpu_type"],
-            vm["state"],
-            "spot" * vm["spot"],
-            f"{vm['dollars_per_hour']:,.2f}" if vm["dollars_per_hour"] else "?",
-        )
-        for vm in found
-    ]
-    text = output.table([("name", "type", "state", "", "$ an hour while it runs"), *rows])
+    rows = [("name", "type", "state", "", "$ an hour while it runs")]
+    for vm in found:
+        price = f"{vm['dollars_per_hour']:,.2f}" if vm["dollars_per_hour"] else "?"
+        rows.append((vm["name"], vm["tpu_type"], vm["state"], "spot" * vm["spot"], price))
+    text = actions.table(rows)
     return Facts({"vms": found}, text if found else f"There is no TPU VM in {flags.zone}.")
 
 

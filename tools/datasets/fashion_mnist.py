@@ -19,9 +19,11 @@ if not __package__:  # Run as a script.
 import numpy as np
 from PIL import Image
 
-from resnet.common import command_line, console, files, runtime
-from resnet.common.errors import UserError, run_command
-from resnet.common.settings import Schema, Scope, setting
+from resnet.common.base import console, runtime
+from resnet.common.base.errors import UserError, run_command
+from resnet.common.config import command_line
+from resnet.common.config.schema import Group, Schema, setting
+from resnet.common.storage import files
 
 CLASSES = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
 _RECORDS_PER_SHARD = 4000
@@ -29,11 +31,11 @@ _VALIDATION_SHARE = 1 / 30
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags:
+class Flags(Group):
     input_dir: str = setting(
-        "/usr/share/datasets/fashion-mnist", Scope.COMMAND, "The four *-ubyte.gz files. The default is Debian's place."
+        "/usr/share/datasets/fashion-mnist", "The four *-ubyte.gz files. The default is Debian's place."
     )
-    output_dir: str = setting("", Scope.COMMAND, "Where the records go.")
+    output_dir: str = setting("", "Where the records go.")
 
 
 def read_idx(path: str) -> np.ndarray:

@@ -14,35 +14,38 @@ from collections.abc import Sequence
 if not __package__:  # Run as a script.
     sys.path[0] = os.path.dirname(os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
 
-from resnet import conversion, image_folders, manifest, upload
-from resnet.common import command_line, console, files, runtime
-from resnet.common.errors import UserError, run_command
-from resnet.common.settings import Schema, Scope, setting
+from collections.abc import Collection
 
-_ANY = Scope.COMMAND
+from resnet.common.base import console, runtime
+from resnet.common.base.errors import UserError, run_command
+from resnet.common.config import command_line
+from resnet.common.config.schema import Group, Schema, setting
+from resnet.common.storage import files
+from resnet.datasets import conversion, layouts, manifest, upload
+from resnet.datasets.splitting import SplitRule
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags:
-    raw_data_dir: str = setting("", _ANY, "The folder of images.")
-    local_scratch_dir: str = setting("", _ANY, "The local folder that gets the shards and manifest.json.")
-    gcs_output_path: str = setting("", _ANY, "Where to upload them, as gs://BUCKET/FOLDER.")
-    gcs_upload: bool | None = setting(None, _ANY, "Upload the shards.", auto="true if gcs_output_path is given")
-    project: str = setting("", _ANY, "Has no effect: a bucket's name is enough to find it.")
+class Flags(Group):
+    raw_data_dir: str = setting("", "The folder of images.")
+    local_scratch_dir: str = setting("", "The local folder that gets the shards and manifest.json.")
+    gcs_output_path: str = setting("", "Where to upload them, as gs://BUCKET/FOLDER.")
+    gcs_upload: bool | None = setting(None, "Upload the shards.", auto="true if gcs_output_path is given")
+    project: str = setting("", "Has no effect: a bucket's name is enough to find it.")
     labels_csv: str = setting(
-        "", _ANY, "A table with the columns file, label and perhaps split.", auto="labels.csv in raw_data_dir, if any"
+        "", "A table with the columns file, label and perhaps split.", auto="labels.csv in raw_data_dir, if any"
     )
     label_list: str = setting(
-        "", _ANY, "The classes of a flat validation folder, one a line.", auto="synset_labels.txt in raw_data_dir"
+        "", "The classes of a flat validation folder, one a line.", auto="synset_labels.txt in raw_data_dir"
     )
-    validation_split: float = setting(0.1, _ANY, "The share held out, if no split is there.", at_least=0, below=1)
-    test_split: float = setting(0.1, _ANY, "The share of an unsplit folder held out for test.", at_least=0, below=1)
-    seed: int = setting(0, _ANY, "Decides the split and the order. The same seed gives the same bytes.", at_least=0)
-    max_short_side: int | None = setting(None, _ANY, "Shrink images whose short side is longer.", at_least=8)
-    strict: bool = setting(False, _ANY, "Stop at a bad image instead of skipping it.")
-    overwrite: bool = setting(False, _ANY, "Convert anew, and replace a data set that is already there.")
-    num_workers: int | None = setting(None, _ANY, "Images converted at once.", auto="the core count", at_least=1)
-    verbose: bool = setting(False, _ANY, "Show TensorFlow's own messages.")
+    validation_split: float = setting(0.1, "The share held out, if no split is there.", at_least=0, below=1)
+    test_split: float = setting(0.1, "The share of an unsplit folder held out for test.", at_least=0, below=1)
+    seed: int = setting(0, "Decides the split and the order. The same seed gives the same bytes.", at_least=0)
+    max_short_side: int | None = setting(None, "Shrink images whose short side is longer.", at_least=8)
+    strict: bool = setting(False, "Stop at a bad image instead of skipping it.")
+    overwrite: bool = setting(False, "Convert anew, and replace a data set that is already there.")
+    num_workers: int | None = setting(None, "Images converted at once.", auto="the core count", at_least=1)
+    verbose: bool = setting(False, "Show TensorFlow's own messages.")
 
 
 SCHEMA = Schema(Flags)
@@ -74,14 +77,12 @@ def _already_converted(folder: str, source: str, flags: Flags) -> manifest.Manif
     return None
 
 
-def run(arguments: Sequence[str]) -> None:
-    uses = command_line.read(arguments, __doc__, SCHEMA)
-    flags = SCHEMA.build(SCHEMA.parse({name: texts[-1] for name, texts in uses.items()}))
-    _check(flags)
-    runtime.show_tensorflow_messages(flags.verbose)
-    rule = image_folders.SplitRule(flags.validation_split, flags.test_split, flags.seed)
-    listing = image_folders.list_images(files.absolute(flags.raw_data_dir), rule, flags.labels_csv, flags.label_list)
-    for name in (name for name in listing.unused_settings if name in uses):
+def _convert(flags: Flags, given: Collection[str]) -> None:
+    rule = SplitRule(flags.validation_split, flags.test_split, flags.seed)
+    listing = layouts.list_images(
+        files.absolute(flags.raw_data_dir), rule, layouts.Hints(flags.labels_csv, flags.label_list)
+    )
+    for name in (name for name in listing.unused_settings if name in given):
         console.notice(f"--{name} has no effect: the images come split.")
     options = conversion.Options(flags.seed, flags.max_short_side, strict=flags.strict, workers=flags.num_workers)
     folder, source = files.absolute(flags.local_scratch_dir), conversion.fingerprint(listing, options)
@@ -96,6 +97,14 @@ def run(arguments: Sequence[str]) -> None:
     console.info(f"{folder}: {result.summary()}.")
     if uploads:
         upload.upload(folder, result, flags.gcs_output_path)
+
+
+def run(arguments: Sequence[str]) -> None:
+    uses = command_line.read(arguments, __doc__, SCHEMA)
+    flags = SCHEMA.build(SCHEMA.parse({name: texts[-1] for name, texts in uses.items()}))
+    _check(flags)
+    with runtime.as_a_command(flags.verbose):
+        _convert(flags, uses)
 
 
 def main() -> None:

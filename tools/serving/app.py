@@ -13,9 +13,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
-from resnet import image_files
-from resnet.common import console, machine
-from resnet.image_files import BadImageError
+from resnet.common.base import console, machine
+from resnet.images import reading
+from resnet.images.reading import BadImageError
 from resnet.tools.serving import protocol
 from resnet.tools.serving.batching import Batcher
 from resnet.tools.serving.models import Models, Version
@@ -74,7 +74,7 @@ class _Service:
         request, prepared, pixels = protocol.parse(body, self._limits.images), [], 0
         for index, image in enumerate(request.images):
             try:
-                width, height = (image_files.open_header(image) if isinstance(image, bytes) else image).size
+                width, height = (reading.open_header(image) if isinstance(image, bytes) else image).size
                 if (pixels := pixels + width * height) > self._limits.pixels:
                     raise BadImageError(f"with it the request is over the limit of {self._limits.pixels:,} pixels")
                 prepared.append(version.runner.prepare(image))

@@ -5,23 +5,25 @@ import threading
 
 from PIL import Image
 
-from resnet import export_runners, exports
-from resnet.common import console, files
-from resnet.common.errors import UserError
-from resnet.export_runners import Answer, Runner
-from resnet.exports import Export
+from resnet.common.base import console
+from resnet.common.base.errors import UserError
+from resnet.common.storage import files
+from resnet.inference import exports, runners
+from resnet.inference.answers import Answer
+from resnet.inference.exports import Export
+from resnet.inference.runners import ExportRunner
 
 
 @dataclasses.dataclass(frozen=True)
 class Version:
     number: str
-    runner: Runner
+    runner: ExportRunner
     embedding_size: int
 
 
 def _loaded(number: str, export: Export) -> Version:
     """Warmed up, so that the first request is no slower than the others."""
-    runner = export_runners.load(export)
+    runner = runners.load(export)
     [answer] = runner.run([runner.prepare(Image.new("RGB", (32, 32)))], embeddings=True)
     if not isinstance(answer, Answer) or answer.embedding is None:
         raise UserError(f"{export.path} does not answer: {answer}")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from resnet.export_runners import Answer
+from resnet.inference.answers import Answer
 
 INPUTS = {"serving_default": "input", "classify": "input", "classify_pixels": "pixels", "embed": "input"}
 

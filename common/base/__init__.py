@@ -1,0 +1,1 @@
+"""Errors, messages, clocks and the start of TensorFlow: what every other package stands on."""

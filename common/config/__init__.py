@@ -1,0 +1,1 @@
+"""Typed settings, read from flags, YAML and overrides."""

@@ -1,0 +1,1 @@
+"""Finding, reaching and measuring CPUs, GPUs and TPUs."""

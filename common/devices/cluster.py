@@ -1,0 +1,36 @@
+"""This process's place in the cluster that TF_CONFIG describes, read without TensorFlow."""
+
+import dataclasses
+import json
+import os
+
+from resnet.common.base.errors import UserError
+
+_EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
+
+
+@dataclasses.dataclass(frozen=True)
+class Cluster:
+    addresses: tuple[str, ...] = ()
+    is_chief: bool = True
+
+    @property
+    def has_peers(self) -> bool:
+        return len(self.addresses) > 1
+
+
+def from_environment() -> Cluster:
+    try:
+        config = json.loads(os.environ.get("TF_CONFIG") or "{}")
+        jobs = config.get("cluster")
+        if not jobs:
+            return Cluster()
+        role, index = config["task"]["type"], int(config["task"]["index"])
+        addresses = tuple(map(str, [*jobs.get("chief", []), *jobs.get("worker", [])]))
+        if role == "evaluator":  # It follows the checkpoints, and takes no part in training.
+            return Cluster()
+        if role not in ("chief", "worker") or not 0 <= index < len(jobs[role]):
+            raise ValueError(f"there is no {role} {index} among the chief and the workers")
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"TF_CONFIG cannot be used ({error!r}). It should look like {_EXAMPLE}.") from None
+    return Cluster(addresses, role == "chief" or (index == 0 and "chief" not in jobs))

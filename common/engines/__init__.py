@@ -1,0 +1,1 @@
+"""What runs compiled steps on devices. Each engine implements `estimator.engine`."""

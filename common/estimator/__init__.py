@@ -1,0 +1,1 @@
+"""The Estimator: it trains, evaluates and predicts on whatever engine it is given."""

@@ -1,0 +1,106 @@
+"""What an Estimator is told: the model, the batches, and what its input functions must deliver."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from resnet.common.base import runtime
+from resnet.common.optim.rules import Rule
+
+Features = Mapping[str, tf.Tensor]
+Forward = Callable[[Features], tf.Tensor]
+PerExample = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # (labels, outputs) to one value per example.
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingPass:
+    """What one phase of a run trains. Other trained variables than in the phase before mean a fresh optimizer."""
+
+    first_step: int
+    forward: Forward
+    trained: Sequence[str]
+    statistics: Mapping[str, float] = dataclasses.field(default_factory=dict)  # Updated by forward; their decay.
+
+
+@dataclasses.dataclass(frozen=True)
+class EstimatorSpec:
+    """What a `model_fn` returns. Variables are named everywhere by their keys in `variables`."""
+
+    variables: Mapping[str, tf.Variable]
+    infer: Forward
+    passes: Sequence[TrainingPass]
+    loss: PerExample
+    train_metric: PerExample
+    eval_metrics: Mapping[str, PerExample]
+    rule: Rule
+    decayed: Collection[str]
+    learning_rate: Callable[[tf.Tensor], tf.Tensor]
+    rate_factors: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    clip_norm: float = 0.0
+    average_decay: float = 0.0  # Above 0, the run keeps a moving average of what it trains.
+    constraints: Mapping[str, Callable[[tf.Tensor], tf.Tensor]] = dataclasses.field(default_factory=dict)
+    unsaved: Mapping[str, tf.Variable] = dataclasses.field(default_factory=dict)  # Set by hooks, read by the step.
+    describe: PerExample | None = None  # A row of numbers for each evaluated example, for the report.
+
+    def rate_at(self, step: int) -> float:
+        with runtime.on_this_cpu():
+            return float(self.learning_rate(tf.constant(step, tf.int64)))
+
+
+@dataclasses.dataclass(frozen=True)
+class RunConfig:
+    """How the work is laid on the devices. Batch sizes are global."""
+
+    train_batch_size: int
+    eval_batch_size: int
+    iterations_per_loop: int = 1000
+    accumulation_steps: int = 1
+    refresh_batches: int = 0
+    scales_loss: bool = False
+    jit_compile: bool = False
+    static_shapes: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class InputContext:
+    """One host's share of the input. `batch_size` is per replica; training input starts after `examples_seen`."""
+
+    batch_size: int
+    replicas: int = 1
+    host: int = 0
+    hosts: int = 1
+    examples_seen: int = 0
+    phase: int = 0
+    static_shapes: bool = False
+
+    @property
+    def host_batch_size(self) -> int:
+        return self.batch_size * self.replicas // self.hosts
+
+
+# Training input is an endless (features, labels). Evaluation input is (features, labels, weights), 0 for padding.
+InputFn = Callable[[InputContext], tf.data.Dataset]
+
+
+def untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """For any long-lived iterator. Releasing one waits for the autotuner's thread, which sleeps for up to a minute."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options)
+
+
+def until_the_end(dataset: Any) -> Iterator[Any]:
+    """In place of a for loop: beside a remote worker, TensorFlow prints the end of each dataset as an error."""
+    elements = iter(untuned(dataset) if isinstance(dataset, tf.data.Dataset) else dataset)
+    while (element := elements.get_next_as_optional()).has_value():
+        yield element.get_value()
+
+
+def host_input(input_fn: InputFn, config: RunConfig, batch_size: int, **place: int) -> tf.data.Dataset:
+    """One host's part of global batches of `batch_size`. `place` is the rest of its InputContext."""
+    replicas = place["replicas"]
+    context = InputContext(-(-batch_size // replicas), static_shapes=config.static_shapes or replicas > 1, **place)
+    # Converting every mapped function takes time, and none needs it.
+    return untuned(tf.autograph.experimental.do_not_convert(input_fn)(context))

@@ -1,0 +1,1 @@
+"""How weights follow their gradients: update rules, schedules and the weight average."""

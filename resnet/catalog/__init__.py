@@ -1,0 +1,1 @@
+"""What networks and classes exist, known without TensorFlow."""

@@ -1,0 +1,54 @@
+"""What follows the backbone: pooling, hidden layers and the logits. Known without TensorFlow."""
+
+import dataclasses
+import re
+
+from resnet.common.base.errors import UserError
+
+LOGITS_VARIABLES = ("logits/kernel", "logits/bias")
+ACTIVATIONS = ("relu", "gelu", "swish", "hard_swish", "tanh", "linear")
+_LAYER = re.compile(
+    rf"(?P<kind>dense):(?P<units>[1-9][0-9]{{0,4}})(?::(?P<activation>{'|'.join(ACTIVATIONS)}))?"
+    r"|dropout:(?P<rate>0|0?\.[0-9]+)|batch_norm|layer_norm"
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class HeadLayer:
+    kind: str
+    units: int = 0
+    activation: str = "relu"
+    rate: float = 0.0
+
+
+def parse_layer(text: str) -> HeadLayer:
+    match = _LAYER.fullmatch(text.strip().lower())
+    if match is None:
+        raise UserError(
+            f"head_layers has {text[:60]!r}. Each must be dense:UNITS, dense:UNITS:ACTIVATION, dropout:RATE with a "
+            f"rate below 1, batch_norm or layer_norm. The activations are {', '.join(ACTIVATIONS)}."
+        )
+    kind = match.group().partition(":")[0]
+    return HeadLayer(kind, int(match["units"] or 0), match["activation"] or "relu", float(match["rate"] or 0))
+
+
+@dataclasses.dataclass(frozen=True)
+class Head:
+    """The fields are the settings of the same names."""
+
+    head_stages: tuple[int, ...] = (4,)
+    head_pooling: str = "avg"
+    head_layers: tuple[str, ...] = ()
+
+    @property
+    def layers(self) -> dict[str, HeadLayer]:
+        """By the names that they have in the network."""
+        return {f"head{number}": parse_layer(text) for number, text in enumerate(self.head_layers, 1)}
+
+    def describe(self) -> str:
+        stages = "" if self.head_stages == (4,) else f" of stages {', '.join(map(str, self.head_stages))}"
+        return ", ".join([f"{self.head_pooling} pooling{stages}", *self.head_layers, "logits"])
+
+
+def is_head_variable(name: str) -> bool:
+    return bool(re.fullmatch(r"(logits|head[0-9]+)/\w+", name))

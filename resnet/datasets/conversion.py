@@ -1,0 +1,173 @@
+"""Writes a listing of images as TFRecord shards that tensorflow/tpu's reader accepts."""
+
+import contextlib
+import dataclasses
+import hashlib
+import itertools
+import os
+import re
+import zlib
+from collections.abc import Iterator
+
+from resnet.common.base import console, machine, parallel, runtime
+from resnet.common.base.errors import UserError
+from resnet.common.storage import claim, files
+from resnet.datasets import manifest, splitting
+from resnet.datasets.layouts import Listing
+from resnet.datasets.manifest import Manifest, ShardEntry, SplitEntry
+from resnet.images import reading
+
+SHARD_NAME = re.compile(r"(train|validation|test)-\d{5,}-of-\d{5,}")
+_SMALLEST_SHARD, _LARGEST_SHARD, _SHARDS_WANTED = 4 * 2**20, 128 * 2**20, 16
+_MOST_WARNINGS = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """`shrunk_splits` are those to which `max_short_side` applies."""
+
+    seed: int = 0
+    max_short_side: int | None = None
+    shrunk_splits: tuple[str, ...] = ("train", "validation", "test")
+    strict: bool = False
+    workers: int | None = None
+
+
+def _stat(listing: Listing, path: str) -> files.Stat:
+    try:
+        return files.stat(files.join(listing.root, path))
+    except OSError:  # Reported with the other bad images, when it is read.
+        return files.Stat(0, 0)
+
+
+def fingerprint(listing: Listing, options: Options, times: bool = False) -> str:
+    """Changes with any image's name, size, class or split, with the options, and perhaps with a file's time."""
+    digest = hashlib.sha256(ascii((options.seed, options.max_short_side, options.shrunk_splits)).encode())
+    for split, images in listing.splits.items():
+        for path in sorted(images):
+            digest.update(ascii((split, path, images[path], _stat(listing, path)[: 2 if times else 1])).encode())
+    return digest.hexdigest()
+
+
+def _record(jpeg: reading.Jpeg, path: str, class_name: str, class_id: int) -> bytes:
+    example = runtime.tensorflow().train.Example()
+    features = example.features.feature
+    features["image/encoded"].bytes_list.value.append(jpeg.data)
+    texts = {"format": "JPEG", "colorspace": "RGB", "filename": path}
+    texts |= {"class/text": class_name, "class/synset": class_name}
+    for key, text in texts.items():
+        features[f"image/{key}"].bytes_list.value.append(text.encode(errors="backslashreplace"))
+    for key, number in {"class/label": class_id + 1, "height": jpeg.height, "width": jpeg.width, "channels": 3}.items():
+        features[f"image/{key}"].int64_list.value.append(number)
+    return bytes(example.SerializeToString(deterministic=True))
+
+
+def _crc32(path: str) -> int:
+    value = 0
+    with open(path, "rb") as file:
+        while block := file.read(2**22):
+            value = zlib.crc32(block, value)
+    return value
+
+
+class _Conversion:
+    def __init__(self, listing: Listing, options: Options, staging: str, progress: console.Progress) -> None:
+        self._listing, self._options, self._staging, self._progress = listing, options, staging, progress
+        self._class_ids = {name: index for index, name in enumerate(listing.class_names)}
+        self.skipped: dict[str, str] = {}
+
+    def _records(self, split: str) -> Iterator[bytes]:
+        images, options = self._listing.splits[split], self._options
+        limit = options.max_short_side if split in options.shrunk_splits else None
+
+        def encode(path: str) -> tuple[str, bytes | reading.BadImageError]:
+            try:
+                jpeg = reading.as_jpeg(files.join(self._listing.root, path), limit)
+            except reading.BadImageError as error:
+                return path, error
+            return path, _record(jpeg, path, images[path], self._class_ids[images[path]])
+
+        paths = splitting.shuffled(images, f"order {options.seed}")
+        for path, result in parallel.ordered_map(encode, paths, options.workers or machine.cores()):
+            self._progress.advance(1)
+            if isinstance(result, bytes):
+                yield result
+                continue
+            where = files.join(self._listing.root, path)
+            if options.strict:
+                raise UserError(f"{where}: {result}. Mend or remove it, or leave out --strict to skip it.")
+            self.skipped[path] = str(result)
+            if len(self.skipped) <= _MOST_WARNINGS:
+                console.warning(f"Skipping {where}: {result}.")
+
+    def write_split(self, split: str) -> SplitEntry:
+        """Fills one shard after another, since the size of shrunk images is not known beforehand."""
+        source_bytes = sum(_stat(self._listing, path).size for path in self._listing.splits[split])
+        target = min(max(source_bytes // _SHARDS_WANTED, _SMALLEST_SHARD), _LARGEST_SHARD)
+        records, counts = self._records(split), list[int]()
+        for first in records:
+            count = size = 0
+            path = os.path.join(self._staging, str(len(counts)))
+            with files.as_os_errors(path), runtime.tensorflow().io.TFRecordWriter(path) as writer:
+                for record in itertools.chain([first], records):
+                    writer.write(record)
+                    count, size = count + 1, size + len(record)
+                    if size >= target:
+                        break
+            counts.append(count)
+        entries = []
+        for index, count in enumerate(counts):
+            name = f"{split}-{index:05d}-of-{len(counts):05d}"
+            path = os.path.join(self._staging, name)
+            os.rename(os.path.join(self._staging, str(index)), path)
+            files.sync(path)
+            entries.append(ShardEntry(name, count, os.path.getsize(path), _crc32(path)))
+        return SplitEntry(sum(counts), entries)
+
+
+@contextlib.contextmanager
+def publishing(folder: str, result: Manifest) -> Iterator[None]:
+    """Marks a folder as incomplete while its shards change, then removes those of an older set."""
+    marker = files.join(folder, manifest.INCOMPLETE)
+    files.write_text(marker, "The shards here are being written. If nothing is running, repeat the conversion.\n")
+    files.remove(files.join(folder, manifest.FILE_NAME))
+    yield
+    wanted = {shard.name for shard in result.shards}
+    for name in files.list_dir(folder):
+        if SHARD_NAME.fullmatch(name) and name not in wanted:
+            files.remove(files.join(folder, name))
+    result.write(folder)
+    files.remove(marker)
+
+
+def whole_manifest(folder: str) -> Manifest | None:
+    """Returns the folder's manifest if every shard that it lists is there, at its size."""
+    found = None if files.exists(files.join(folder, manifest.INCOMPLETE)) else manifest.read(folder)
+    for shard in found.shards if found else ():
+        path = files.join(folder, shard.name)
+        if files.size_if_there(path) != shard.bytes:
+            return None
+    return found
+
+
+def convert(listing: Listing, folder: str, options: Options) -> Manifest:
+    """Converts into a local folder. A set that is already there stays whole until the new one is ready."""
+    runtime.tensorflow()
+    staging = os.path.join(folder, ".converting")
+    files.make_dirs(folder)
+    with claim.claimed(folder, f"Another conversion is writing to {folder}."), contextlib.ExitStack() as stack:
+        stack.callback(files.remove, staging)
+        files.remove(staging)
+        files.make_dirs(staging)
+        with console.Progress("Converting", sum(map(len, listing.splits.values())), "images") as progress:
+            conversion = _Conversion(listing, options, staging, progress)
+            shards = {name: split for name in listing.splits if (split := conversion.write_split(name)).count}
+        if len(conversion.skipped) > _MOST_WARNINGS:
+            console.warning(f"{len(conversion.skipped):,} images were skipped; {manifest.FILE_NAME} lists them all.")
+        if not shards:
+            raise UserError(f"None of the images in {listing.root} could be read.")
+        result = Manifest(listing.class_names, shards, conversion.skipped, fingerprint(listing, options))
+        with publishing(folder, result):
+            for name in os.listdir(staging):
+                os.replace(os.path.join(staging, name), os.path.join(folder, name))
+        return result

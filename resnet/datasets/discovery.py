@@ -1,0 +1,191 @@
+"""Works out what `data_dir` holds: its splits, their sizes and the classes."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+
+from resnet.catalog import class_names
+from resnet.common.base.errors import UserError
+from resnet.common.storage import files, text_files
+from resnet.datasets import built_in, image_cache, manifest, record_files, record_scan, records
+from resnet.datasets.records import Keys, Shard, Split
+from resnet.settings.draft import DataFacts
+from resnet.settings.params import BUILT_IN_DATA
+from resnet.settings.resolution import Settings
+
+IMAGENET_COUNTS = {"train": 1281167, "validation": 50000}
+_OUR_KEYS = Keys("image/encoded", "image/class/label", 1, "image/class/text", "image/filename")
+_MOST_BYTES_TO_COUNT = 4 * 2**30  # Above this, counts that are known or given are trusted.
+_MOST_CLASSES = 1_000_000
+_FAKE_EVAL_IMAGES = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class DataSet:
+    """`class_names` is empty where the records carry none, and `num_classes` is 0 where they were not read."""
+
+    location: str
+    splits: Mapping[str, Split]
+    class_names: tuple[str, ...] = ()
+    num_classes: int = 0
+    unused_settings: tuple[str, ...] = ()
+
+    @property
+    def facts(self) -> DataFacts:
+        counts = {name: split.count for name, split in self.splits.items()}
+        return DataFacts(counts, self.class_names, self.num_classes, self.unused_settings)
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [shard for split in self.splits.values() for shard in split.shards]
+
+    def for_model(self, settings: Settings) -> "DataSet":
+        """With the model's class for each label."""
+        renamed = "class_names" in settings.given
+        classes = class_names.label_map(self.class_names, self.num_classes, settings.params.class_names, renamed)
+        splits = {name: dataclasses.replace(split, classes=classes) for name, split in self.splits.items()}
+        return dataclasses.replace(self, splits=splits)
+
+    def split(self, name: str, labelled: bool = True) -> Split:
+        if name not in self.splits:
+            hint = " Pass --validation_split=0.1 to hold some out, or use --mode=train." if name == "validation" else ""
+            raise UserError(f"{self.location} has no {name} split, only {' and '.join(self.splits)}.{hint}")
+        if labelled and self.splits[name].keys.label is None:
+            raise UserError(f"The {name} records in {self.location} have no labels, so they can only be predicted.")
+        return self.splits[name]
+
+
+def _fake(settings: Settings) -> DataSet:
+    params, held_out = settings.params, settings.given.get("num_eval_images", _FAKE_EVAL_IMAGES)
+    counts = {"train": params.num_train_images, "validation": held_out, "test": held_out}
+    splits = {name: Split(name, (), _OUR_KEYS, count) for name, count in counts.items()}
+    return DataSet(
+        params.data_dir, splits, unused_settings=("label_offset", "validation_split", "test_split", "split_seed")
+    )
+
+
+def _from_manifest(folder: str, found: manifest.Manifest, unused: tuple[str, ...]) -> DataSet:
+    splits = {}
+    for name, split in found.splits.items():
+        shards = [Shard(files.join(folder, entry.name), entry.bytes, entry.count) for entry in split.shards]
+        for shard, size in zip(shards, record_files.sizes([shard.path for shard in shards]), strict=True):
+            if size is None:
+                raise UserError(f"{shard.path} is missing, though {manifest.FILE_NAME} lists it. Copy it again.")
+            if size != shard.size:
+                raise UserError(f"{shard.path} is damaged: it has {size:,} bytes, not {shard.size:,}. Copy it again.")
+        splits[name] = Split(name, shards, _OUR_KEYS, split.count, all_jpeg=True)
+    is_imagenet = found.class_names == class_names.imagenet_synsets()
+    return DataSet(
+        folder, splits, class_names.imagenet() if is_imagenet else found.class_names, len(found.class_names), unused
+    )
+
+
+def _hold_out(split: Split, share: float) -> dict[str, Split]:
+    """Holds out the first files, as Google's flowers tutorial does; or records, where files are too few."""
+    whole_files = int(len(split.shards) * share + 1e-9)
+    if whole_files:
+        parts = {"train": split.shards[whole_files:], "validation": split.shards[:whole_files]}
+    else:
+        parts = {
+            name: [dataclasses.replace(shard, held_share=share, held=name == "validation") for shard in split.shards]
+            for name in ("train", "validation")
+        }
+    splits = {}
+    for name, shards in parts.items():
+        count = sum(shard.count or 0 for shard in shards)
+        if not split.counted:
+            count = round(split.count * (share if name == "validation" else 1 - share))
+        if count:
+            splits[name] = dataclasses.replace(
+                split, name=name, shards=[s for s in shards if s.count != 0], count=count
+            )
+    return splits
+
+
+def _trusted_count(name: str, sizes: Mapping[str, int], settings: Settings) -> int | None:
+    """Returns a count that spares a long read: the user's, or ImageNet's for files named as ImageNet's are."""
+    if sum(sizes.values()) <= _MOST_BYTES_TO_COUNT or name not in IMAGENET_COUNTS:
+        return None
+    shards = 1024 if name == "train" else 128
+    if len(sizes) == shards and all(re.search(rf"{name}-\d{{5}}-of-0*{shards}$", path) for path in sizes):
+        gigabytes = sum(sizes.values()) / 1e9
+        if (130 < gigabytes < 160) if name == "train" else (6 < gigabytes < 8):
+            return IMAGENET_COUNTS[name]
+    given = settings.given.get("num_train_images" if name == "train" else "num_eval_images")
+    return given if "num_label_classes" in settings.given | settings.derived else None
+
+
+def _names_by_label(labels: Mapping[int, str], folder: str) -> tuple[tuple[str, ...], int]:
+    """Returns the class names, if they are known, and the class count, from labels that start at 0."""
+    count, synsets = max(labels, default=-1) + 1, class_names.imagenet_synsets()
+    if files.exists(listed := files.join(folder, "label.labels.txt")):  # TensorFlow Datasets writes this.
+        names = tuple(text_files.read_lines(listed))
+        return (names, len(names)) if len(names) >= count else ((), count)
+    is_scattered = len(labels) < count < len(synsets)  # A sample of ImageNet that kept its labels.
+    if (is_scattered or count == len(synsets)) and all(synsets[label] == name for label, name in labels.items()):
+        return class_names.imagenet(), len(synsets)
+    names = tuple(labels.get(label, str(label)) for label in range(count))
+    return (names if all(names) and len(set(names)) == count else ()), count
+
+
+def from_record_files(location: str, paths: Sequence[str], settings: Settings, hold_out: bool = True) -> DataSet:
+    params, groups = settings.params, record_files.by_split(paths)
+    if record_files.UNSPLIT in groups and "train" in groups:
+        raise UserError(f"{location} has train shards and others of no split, as {next(iter(groups['']))}. Use a glob.")
+    splits, labels, classes_known = {}, dict[int, str](), True
+    limit = settings.given.get("num_label_classes", _MOST_CLASSES)
+    for group, sizes in groups.items():
+        name, keys = group or "train", records.detect_keys(next(iter(sizes)))
+        if params.label_offset is not None:
+            keys = dataclasses.replace(keys, first_label=params.label_offset)
+        if count := _trusted_count(name, sizes, settings):
+            splits[name] = Split(name, [Shard(path, size) for path, size in sizes.items()], keys, count)
+            classes_known = False
+            continue
+        scans = dict(zip(sizes, record_scan.scan(list(sizes), keys), strict=True))
+        if name == "test" and {label for scan in scans.values() for label in scan.labels} <= {-1}:
+            keys = dataclasses.replace(keys, label=None)  # How TensorFlow Datasets withholds test labels.
+        for path, scan in scans.items():
+            for label, text in scan.labels.items() if keys.label else ():
+                record_scan.check_label(path, label, keys, limit)
+                labels[label - keys.first_label] = text
+        shards = [Shard(path, sizes[path], scan.records) for path, scan in scans.items()]
+        splits[name] = Split(name, shards, keys, sum(scan.records for scan in scans.values()))
+    names, num_classes = _names_by_label(labels, files.dirname(paths[0])) if classes_known else ((), 0)
+    # tensorflow/tpu's train shards are all trained on unless a share is asked for; other layouts expect a split.
+    wanted = "train" in splits and (not splits["train"].keys.is_tpu or "validation_split" in settings.given)
+    holds_out = hold_out and "validation" not in splits and params.validation_split > 0
+    holds_out = holds_out and (wanted or record_files.UNSPLIT in groups)
+    if holds_out:
+        splits |= _hold_out(splits.pop("train"), params.validation_split)
+    unused = ("test_split", "split_seed", *(() if holds_out else ("validation_split",)))
+    return DataSet(location, splits, names, num_classes, unused)
+
+
+def _from_images(settings: Settings) -> DataSet:
+    folder, found, unused = image_cache.converted(settings.params)
+    data = _from_manifest(folder, found, ("label_offset", *unused))
+    return dataclasses.replace(data, location=settings.params.data_dir)
+
+
+def _converted(location: str, found: manifest.Manifest, settings: Settings) -> DataSet:
+    data = _from_manifest(location, found, ("label_offset", "test_split", "split_seed"))
+    if "validation" in data.splits or "validation_split" not in settings.given:
+        return dataclasses.replace(data, unused_settings=(*data.unused_settings, "validation_split"))
+    held_out = _hold_out(data.split("train"), settings.params.validation_split)
+    return dataclasses.replace(data, splits={**data.splits, **held_out})
+
+
+def discover(settings: Settings) -> DataSet:
+    location = settings.params.data_dir
+    if location in BUILT_IN_DATA:
+        return _from_images(settings) if location in built_in.SETS else _fake(settings)
+    is_folder = files.is_dir(location)
+    if is_folder and files.exists(files.join(location, manifest.INCOMPLETE)):
+        raise UserError(f"{location} is marked {manifest.INCOMPLETE}: its conversion or upload did not end. Repeat it.")
+    if paths := record_files.find(location):
+        found = manifest.read(location) if is_folder else None
+        return _converted(location, found, settings) if found else from_record_files(location, paths, settings)
+    if not is_folder:
+        raise UserError(f"data_dir {location} is not a folder, and names no TFRecord files.")
+    return _from_images(settings)

@@ -1,0 +1,125 @@
+"""Writes the SavedModel: encoded images in, with the preprocessing inside."""
+
+import functools
+import io
+import os
+import tempfile
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+from tensorflow.core.protobuf import saved_model_pb2
+
+from resnet.common.base import runtime
+from resnet.common.storage import files
+from resnet.export.source import Frozen, Source
+from resnet.inference import exports
+from resnet.pipeline import preprocessing
+from resnet.settings.params import Params
+
+_WARMUP_FILE = "tf_serving_warmup_requests"
+
+
+def _signatures(params: Params, network: Frozen) -> dict[str, Any]:
+    size = params.image_size
+    encoded_spec = tf.TensorSpec([None], tf.string, name="input")
+
+    def prepared(images: tf.Tensor, prepare: Any = preprocessing.for_serving) -> tf.Tensor:
+        one = tf.TensorSpec([size, size, 3], tf.uint8)
+        return tf.cast(tf.map_fn(lambda image: prepare(image, params), images, fn_output_signature=one), tf.float32)
+
+    def answers(crops: tf.Tensor) -> dict[str, tf.Tensor]:
+        logits = network(crops)[0]
+        classes = tf.argmax(logits, axis=1)
+        names = tf.constant([name.encode(errors="backslashreplace") for name in params.class_names])
+        return {"classes": classes, "probabilities": tf.nn.softmax(logits), "class_names": tf.gather(names, classes)}
+
+    def classify(input: tf.Tensor) -> dict[str, tf.Tensor]:
+        return answers(prepared(input))
+
+    def classify_pixels(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
+        return answers(prepared(pixels, preprocessing.center_crop))
+
+    def embed(input: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"embeddings": network(prepared(input))[1]}
+
+    def traced(function: Any, spec: tf.TensorSpec) -> Any:
+        return tf.function(function, autograph=False).get_concrete_function(spec)
+
+    default = traced(classify, encoded_spec)
+    return {
+        "serving_default": default,
+        "classify": default,
+        "classify_pixels": traced(classify_pixels, tf.TensorSpec([None, None, None, 3], tf.uint8, name="pixels")),
+        "embed": traced(embed, encoded_spec),
+    }
+
+
+def _save(folder: str, params: Params, network: Frozen) -> None:
+    options = tf.saved_model.SaveOptions(experimental_io_device=runtime.local_cpu())
+    tf.saved_model.save(tf.Module(), folder, signatures=_signatures(params, network), options=options)
+
+
+def _on_tpu(network: Frozen, size: int) -> Frozen:
+    """Images are decoded on the host; the server gives each call a core, and compiles once for each batch size."""
+
+    def replicated(crops: tf.Tensor) -> list[tf.Tensor]:
+        return list(tf.compat.v1.tpu.rewrite(network, [crops]))
+
+    spec = tf.TensorSpec([None, size, size, 3], tf.float32)
+    function = tf.function(replicated, autograph=False).get_concrete_function(spec)
+
+    def call(crops: tf.Tensor) -> list[tf.Tensor]:
+        shapes, core = function.output_shapes, tf.raw_ops.TPUOrdinalSelector()
+        outputs = tf.raw_ops.TPUPartitionedCall(args=[crops], device_ordinal=core, Tout=[tf.float32] * 2, f=function)
+        return [tf.ensure_shape(output, shape) for output, shape in zip(outputs, shapes, strict=True)]
+
+    return call
+
+
+def _add_tpu_graph(folder: str, params: Params, network: Frozen) -> None:
+    def read(parent: str) -> Any:
+        with open(os.path.join(parent, "saved_model.pb"), "rb") as file:
+            return saved_model_pb2.SavedModel.FromString(file.read())
+
+    with tempfile.TemporaryDirectory() as other:
+        _save(other, params, _on_tpu(network, params.image_size))
+        whole, [graph] = read(folder), read(other).meta_graphs
+    graph.meta_info_def.tags.append("tpu")
+    whole.meta_graphs.append(graph)
+    with open(os.path.join(folder, "saved_model.pb"), "wb") as file:
+        file.write(whole.SerializeToString())
+    os.remove(os.path.join(folder, "fingerprint.pb"))  # It was of the first graph alone.
+
+
+def _field(number: int, content: bytes) -> bytes:
+    """A protocol buffer's field of bytes, text or a message."""
+    size, length = len(content), bytearray()
+    while size > 127:
+        size, low = divmod(size, 128)
+        length.append(low | 128)
+    return bytes([number << 3 | 2, *length, size]) + content
+
+
+def _write_warmup(path: str, params: Params) -> None:
+    """PredictionLogs, encoded here: the package with their classes would install a TensorFlow of its own choice."""
+    picture, size = io.BytesIO(), params.image_size
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (size, size, 3), np.uint8)).save(picture, "JPEG")
+    model_spec = _field(1, params.model_name.encode()) + _field(3, b"serving_default")
+    with tf.io.TFRecordWriter(path) as writer:
+        for batch in params.inference_batch_sizes:
+            images = tf.make_tensor_proto([picture.getvalue()] * batch).SerializeToString()
+            request = _field(1, model_spec) + _field(2, _field(1, b"input") + _field(2, images))
+            writer.write(functools.reduce(lambda inner, number: _field(number, inner), (1, 6), request))
+
+
+def write(path: str, source: Source) -> None:
+    folder, params, network = os.path.dirname(path), source.params, source.frozen
+    _save(folder, params, network)
+    os.makedirs(os.path.join(folder, "assets.extra"), exist_ok=True)
+    files.write_text(os.path.join(folder, "assets.extra", exports.DESCRIPTION), source.description)
+    if params.export_to_tpu:
+        _add_tpu_graph(folder, params, network)
+    if params.add_warmup_requests:
+        _write_warmup(os.path.join(folder, "assets.extra", _WARMUP_FILE), params)

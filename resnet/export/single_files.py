@@ -1,0 +1,119 @@
+"""Writes the exports that are single files: LiteRT, ONNX and Keras. Each takes centre crops."""
+
+import contextlib
+import io
+import json
+import logging
+import os
+import warnings
+import zipfile
+from collections.abc import Iterator
+from typing import Any
+
+import h5py
+import numpy as np
+import tensorflow as tf
+import tf_keras
+
+from resnet.common.base import runtime
+from resnet.common.base.errors import UserError, some
+from resnet.export.source import Frozen, Source
+from resnet.inference import exports, runners
+
+_ONNX_OPSET = 17
+_OUTPUTS = ("probabilities", "logits", "embeddings")
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """The converters print their progress and their own deprecations."""
+    with runtime.hidden_stderr(), warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+        warnings.simplefilter("ignore")
+        yield
+
+
+def _with_outputs(network: Frozen) -> Any:
+    def serving_default(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
+        logits, embeddings = network(pixels)
+        return dict(zip(_OUTPUTS, (tf.nn.softmax(logits), logits, embeddings), strict=True))
+
+    return tf.function(serving_default, autograph=False)
+
+
+def _spec(size: int) -> tf.TensorSpec:
+    return tf.TensorSpec([None, size, size, 3], tf.float32, name="pixels")
+
+
+def litert(path: str, source: Source, weights: str = "float32") -> None:
+    root, crops = tf.Module(), source.crops
+    root.function = _with_outputs(source.frozen)
+    converter = tf.lite.TFLiteConverter.from_concrete_functions(
+        [root.function.get_concrete_function(_spec(crops.shape[1]))], root
+    )
+    if weights != "float32":
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    if weights == "float16":
+        converter.target_spec.supported_types = [tf.float16]
+    if weights == "int8":
+        converter.representative_dataset = lambda: ([crop[None].astype(np.float32)] for crop in crops)
+    with _quietly(), open(path, "wb") as file:
+        file.write(converter.convert())
+    with zipfile.ZipFile(path, "a") as archive:  # How LiteRT's own tools attach files to a model.
+        archive.writestr(zipfile.ZipInfo(exports.DESCRIPTION), source.description)
+
+
+def onnx(path: str, source: Source) -> None:
+    function, spec = _with_outputs(source.frozen), _spec(source.params.image_size)
+    with _quietly():
+        import tf2onnx
+
+        logging.getLogger("tf2onnx").setLevel(logging.ERROR)
+        model, _ = tf2onnx.convert.from_function(function, [spec], opset=_ONNX_OPSET)
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_param = "batch"
+    model.metadata_props.add(key=exports.DESCRIPTION, value=source.description)
+    with open(path, "wb") as file:
+        file.write(model.SerializeToString())
+
+
+def _portable(config: Any) -> Any:
+    """Without the names of tf-keras's modules, and with batch norm's axis as a number, Keras 3 reads it too."""
+    if isinstance(config, list):
+        return list(map(_portable, config))
+    if not isinstance(config, dict):
+        return config
+    config = {key: _portable(value) for key, value in config.items() if key not in ("module", "build_config")}
+    if config.get("class_name") == "BatchNormalization":
+        [config["config"]["axis"]] = config["config"]["axis"]
+    return config
+
+
+def require_stock_layers(model: tf_keras.Model) -> None:
+    """By the rule that opening the file applies."""
+    try:
+        foreign = runners.foreign_layers(json.loads(model.to_json()))
+    except (NotImplementedError, TypeError):
+        foreign = ["a layer that cannot describe itself"]
+    if foreign:
+        raise UserError(
+            f"A Keras file of this network would not open without code for {some(foreign)}. "
+            "Leave keras out of --export_formats."
+        )
+
+
+def keras(whole: str, source: Source) -> None:
+    folder, description = os.path.dirname(whole), source.description
+    probabilities = tf_keras.layers.Softmax(name="probabilities")(source.model.outputs[0])
+    model = tf_keras.Model(source.model.input, probabilities, name="classifier")
+    weights = os.path.join(folder, "weights.h5")
+    with _quietly():
+        model.save(whole, include_optimizer=False)
+        model.save_weights(weights)
+    with h5py.File(whole, "a") as file:
+        architecture = json.dumps(_portable(json.loads(file.attrs["model_config"])))
+        file.attrs["model_config"], file.attrs[exports.DESCRIPTION] = architecture, description
+    with h5py.File(weights, "a") as file:
+        file.attrs[exports.DESCRIPTION] = description
+    with open(os.path.join(folder, "architecture.json"), "w") as file:
+        # Keras 3 finds a model's class by these two names, and tf-keras accepts them.
+        json.dump(json.loads(architecture) | {"module": "keras", "class_name": "Model"}, file)

@@ -1,0 +1,38 @@
+"""What every format is written from."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+import tf_keras
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2  # It has no public name.
+
+from resnet.common.base import runtime
+from resnet.settings.params import Params
+from resnet.training.model_fn import with_mirror_image
+
+Frozen = Callable[[tf.Tensor], list[tf.Tensor]]  # From float32 centre crops to the logits and the embeddings.
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """`model` is the network rebuilt for inference. `crops` are centre crops, to calibrate ranges with."""
+
+    params: Params
+    model: tf_keras.Model
+    crops: np.ndarray
+    description: str
+
+    @functools.cached_property
+    def frozen(self) -> Frozen:
+        """Weights become constants: only then does oneDNN keep them rearranged, and avoid its slow batch-1 kernel."""
+
+        def forward(pixels: tf.Tensor) -> list[tf.Tensor]:
+            return with_mirror_image(lambda images: self.model(images, training=False), pixels, self.params.eval_flip)
+
+        traced = tf.function(forward, autograph=False).get_concrete_function(tf.TensorSpec(self.model.input_shape))
+        with runtime.hidden_stderr():  # TensorFlow 2.20 announces its graph optimizer.
+            constant = convert_variables_to_constants_v2(traced)
+        return lambda pixels: list(constant(pixels))

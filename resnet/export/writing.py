@@ -1,0 +1,132 @@
+"""Writes the next numbered version, with every format asked for."""
+
+import dataclasses
+import functools
+import json
+import os
+import pkgutil
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from resnet.common.base import console, runtime
+from resnet.common.base.errors import UserError
+from resnet.common.engines.tf_distribute import TensorFlowEngine
+from resnet.common.estimator.estimator import Estimator
+from resnet.common.estimator.specs import RunConfig
+from resnet.common.storage import checkpoints, files, versions
+from resnet.common.storage.checkpoints import Arrays
+from resnet.datasets import records
+from resnet.datasets.discovery import DataSet
+from resnet.export import checks
+from resnet.export.source import Source
+from resnet.inference import exports
+from resnet.inference.formats import FORMATS, SAVED_MODEL
+from resnet.models import folding
+from resnet.pipeline import data_order, preprocessing
+from resnet.pipeline.features import IMAGES
+from resnet.settings.params import Params
+from resnet.settings.resolution import Settings
+from resnet.training.model_fn import Classifier
+
+_CHECKED_IMAGES = 4
+_SPLIT_RULE = ("validation_split", "test_split", "split_seed", "label_offset")
+
+
+def _description(settings: Settings, step: int) -> str:
+    params = settings.params
+    content = {
+        "format_version": exports.FORMAT_VERSION,
+        "global_step": step,
+        "backbone": params.backbone,
+        "architecture": dataclasses.asdict(params.architecture) if params.is_resnet else {},
+        "head": dataclasses.asdict(params.head),
+        "class_names": params.class_names,
+        "preprocessing": {
+            "image_size": params.image_size,
+            "eval_crop_fraction": preprocessing.crop_fraction(params),
+            "eval_resize": params.eval_resize,
+            "mean_rgb": params.mean_rgb,
+            "stddev_rgb": params.stddev_rgb,
+            "channel_order": "bgr" if params.takes_bgr else "rgb",
+            "eval_flip": params.eval_flip,
+        },
+        "data": {name: getattr(params, name) for name in _SPLIT_RULE if name in settings.given},
+    }
+    return json.dumps(content, indent=1) + "\n"
+
+
+def _chosen_weights(params: Params, arrays: Arrays) -> Arrays:
+    if checkpoints.has_averages(arrays) and not params.export_moving_average:
+        console.notice("Eval and predict use the weights' moving average. To export it, pass --export_moving_average.")
+    return checkpoints.model_weights(arrays, params.export_moving_average)
+
+
+def _plain(params: Params) -> Params:
+    """Float32 and channels_last with stock operations, so that it runs anywhere."""
+    params = dataclasses.replace(params, precision="float32", data_format="channels_last", tuned_cpu_kernels=False)
+    return dataclasses.replace(params, mode="export", freeze="none", quantization_aware=False, sync_batch_norm=False)
+
+
+def _calibration_images(data: DataSet, params: Params) -> Iterator[bytes]:
+    """Shuffled as for training, in case the records are in the order of their classes."""
+    split = data.splits.get("train") or next(iter(data.splits.values()))
+    shuffled = records.one_by_one(lambda: data_order.first_epoch(split, params.seed).take(params.calibration_images))
+    return (split.keys.parse(record)[0] for record in shuffled)
+
+
+def _crops(images: Any, params: Params) -> np.ndarray:
+    prepare = tf.function(lambda image: preprocessing.for_serving(image, params), autograph=False)
+    return np.stack([prepare(tf.constant(image)) for image in images])
+
+
+def _named(code: str) -> Any:
+    return pkgutil.resolve_name(f"{__package__}.{code}")
+
+
+def precheck(params: Params) -> None:
+    """Refuses a network that one of the formats cannot hold. It needs no weights, so it can come before training."""
+    for code in filter(None, (FORMATS[name].precheck for name in params.export_formats)):
+        with runtime.on_this_cpu():
+            _named(code)(folding.for_inference(Classifier(plain := _plain(params)).network, plain))
+
+
+def _write(folder: str, params: Params, data: DataSet | None, classifier: Classifier, description: str) -> None:
+    calibration = list(_calibration_images(data, params)) if data and params.calibrates else []
+    images = calibration[: 4 * _CHECKED_IMAGES] or checks.drawn_images(params.image_size, _CHECKED_IMAGES)
+    crops = _crops(calibration or images, params)
+    outputs = classifier.with_embeddings({IMAGES: crops[: len(images)]}).numpy()
+    reference = checks.Reference(images, crops[: len(images)], *np.split(outputs, [len(params.class_names)], 1))
+    files.write_text(os.path.join(folder, exports.DESCRIPTION), description)
+
+    @functools.cache
+    def source(int8: bool) -> Source:
+        return Source(params, folding.for_inference(classifier.network, params, int8), crops, description)
+
+    for name, one in {name: FORMATS[name] for name in params.export_formats}.items():
+        try:
+            if one.precheck:
+                _named(one.precheck)(source(one.is_calibrated).model)
+            _named(one.writer)(os.path.join(folder, one.file), source(one.is_calibrated), **one.options)
+        except (UserError, OSError):
+            raise
+        except Exception as error:  # The converters' errors have no common base.
+            cause = " ".join(str(error).split())[:400]
+            raise UserError(f"The network could not be written as {name}, so nothing was exported: {cause}") from None
+        checks.check(name, exports.in_version(folder)[name], reference)
+
+
+def export(settings: Settings, data: DataSet | None, arrays: Arrays, step: int) -> str:
+    """Builds the network anew on this CPU, whatever the run's devices. Returns the version's path."""
+    params = _plain(settings.params)
+    classifier, export_dir, formats = Classifier(params), params.export_dir, dict.fromkeys(params.export_formats)
+    if "saved_model" not in formats and any("saved_model" in found for _, found in exports.newest_first(export_dir)):
+        console.warning(f"TF Serving takes the highest version in {export_dir}, and this one has no saved_model.")
+    with runtime.on_this_cpu(), versions.NextVersion(export_dir, (exports.DESCRIPTION, SAVED_MODEL.file)) as version:
+        estimator = Estimator(classifier.model_fn, RunConfig(1, 1), TensorFlowEngine())
+        estimator.load_weights(_chosen_weights(params, arrays))
+        _write(version.staging, params, data, classifier, _description(settings, step))
+    console.info(f"Exported step {step:,} to {version.path}, as {', '.join(formats)}.")
+    return version.path

@@ -1,0 +1,1 @@
+"""Finding and running exports. Only some formats need TensorFlow."""

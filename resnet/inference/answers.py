@@ -1,0 +1,58 @@
+"""The one loop from images to answers, for a model or an export: prepared on threads, and run in batches."""
+
+import abc
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from resnet.common.base import parallel
+from resnet.images.reading import BadImageError
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True)
+class Answer:
+    """`logits` are right up to a constant."""
+
+    logits: np.ndarray
+    embedding: np.ndarray | None = None
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        exponentials = np.exp(self.logits - self.logits.max(), dtype=np.float64)
+        return np.asarray(exponentials / exponentials.sum())
+
+
+class Runner(abc.ABC):
+    @abc.abstractmethod
+    def prepare(self, image: bytes) -> Any:
+        """May be called on many threads at once. Raises BadImageError."""
+
+    @abc.abstractmethod
+    def run(self, prepared: Sequence[Any], embeddings: bool = False) -> Sequence[Answer | BadImageError]:
+        """Is called on one thread at a time."""
+
+    def answers(
+        self, batch: Sequence[tuple[T, Any]], embeddings: bool = False
+    ) -> list[tuple[T, Answer | BadImageError]]:
+        """For one of `batches`. An image that could not be prepared keeps its error."""
+        good = [image for _, image in batch if not isinstance(image, BadImageError)]
+        results = iter(self.run(good, embeddings) if good else ())
+        return [(item, image if isinstance(image, BadImageError) else next(results)) for item, image in batch]
+
+
+def batches(prepare: Callable[[T], Any], items: Iterable[T], size: int, workers: int) -> Iterator[list[tuple[T, Any]]]:
+    """Each item with what `prepare` makes of it, or the BadImageError that it raises."""
+
+    def attempt(item: T) -> tuple[T, Any]:
+        try:
+            return item, prepare(item)
+        except BadImageError as error:
+            return item, error
+
+    prepared = parallel.ordered_map(attempt, items, workers)
+    return iter(lambda: list(itertools.islice(prepared, size)), [])

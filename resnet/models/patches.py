@@ -1,0 +1,25 @@
+"""The only code that reaches into Keras layers, to change how they compute while they stay stock ones.
+
+Variables, names and configurations are untouched, so checkpoints and exports do not know.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+
+def wrap(layer: Any, method: str, wrapper: Callable[..., Any]) -> None:
+    """`method` is `call` or `convolution_op`. The wrapper gets the method as it was, and then its arguments."""
+    vars(layer)[method] = functools.partial(wrapper, getattr(layer, method))
+
+
+@contextlib.contextmanager
+def standing_in(layer: Any, tensors: Mapping[str, Any]) -> Iterator[None]:
+    """Meanwhile the layer computes with these tensors in place of its variables of the same names."""
+    own = {name: getattr(layer, name) for name in tensors}
+    vars(layer).update(tensors)
+    try:
+        yield
+    finally:
+        vars(layer).update(own)

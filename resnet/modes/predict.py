@@ -1,0 +1,126 @@
+"""--mode=predict: writes predictions.csv, and gives the accuracy where labels are known."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+
+from resnet.common.base import console
+from resnet.common.base.errors import UserError
+from resnet.common.base.stopwatch import Pace
+from resnet.common.estimator.engine import Engine
+from resnet.common.storage import files, text_files
+from resnet.datasets.discovery import DataSet
+from resnet.inference import runners
+from resnet.inference.answers import Answer, Runner
+from resnet.pipeline import predict_input
+from resnet.pipeline.predict_input import Item
+from resnet.run import answering
+from resnet.run.origin import ModelFn, Origin, estimator_for
+from resnet.settings.params import Params
+from resnet.settings.resolution import Settings
+from resnet.training.model_fn import Classifier
+
+_ROWS_SHOWN = 10
+
+
+def runner_for(params: Params, origin: Origin, engine: Engine, model_fn: ModelFn | None) -> Runner:
+    if origin.export:
+        return runners.load(origin.export)
+    return answering.ModelRunner(one := Classifier(params), estimator_for(one, origin, engine, model_fn))
+
+
+class Answers:
+    """It reports each unreadable image and goes on."""
+
+    def __init__(self, runner: Runner, params: Params) -> None:
+        self._runner, self._params, self.skipped, self.pace = runner, params, 0, Pace()
+
+    def of(self, items: Iterator[Item]) -> Iterator[tuple[Item, Answer]]:
+        params = self._params
+        for batch in self.pace.watch(answering.batches(self._runner, items, params.predict_batch_size, params)):
+            for item, answer in self._runner.answers(batch, params.predict_embeddings):
+                if isinstance(answer, Answer):
+                    self.pace.count(1)
+                    yield item, answer
+                else:
+                    console.warning(f"Skipping {item.name}: {answer}.")
+                    self.skipped += 1
+
+
+class GrowingArray:
+    """A .npy file, written row by row. NumPy pads a header so that the count of rows can grow in place."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._shape = file, (0, 0)
+        self._write_header()
+
+    def _write_header(self) -> None:
+        np.lib.format.write_array_header_1_0(self._file, {"descr": "<f4", "fortran_order": False, "shape": self._shape})
+
+    def add(self, row: np.ndarray) -> None:
+        self._file.write(row.astype("<f4").tobytes())
+        self._shape = self._shape[0] + 1, row.size
+
+    def finish(self) -> None:
+        self._file.seek(0)
+        self._write_header()
+
+
+@contextlib.contextmanager
+def _embeddings_file(params: Params) -> Iterator[GrowingArray | None]:
+    path = files.join(params.model_dir, "embeddings.npy")
+    if not params.predict_embeddings:
+        yield None
+        if params.model_dir and files.exists(path):
+            console.notice(f"{path} is of an earlier command, and does not match these predictions.")
+        return
+    with files.replacing(path) as file:
+        yield (array := GrowingArray(file))
+        array.finish()
+
+
+def _header(top_k: int, labelled: bool) -> list[str]:
+    suffixes = ["", *(f"_{rank}" for rank in range(2, top_k + 1))]
+    ranked = [f"{column}{suffix}" for suffix in suffixes for column in ("class_name", "class_id", "probability")]
+    return ["file", *ranked, *(["true_label"] if labelled else [])]
+
+
+def run(settings: Settings, data: DataSet | None, origin: Origin, engine: Engine, model_fn: ModelFn | None) -> None:
+    params, source = settings.params, predict_input.find(settings, data)
+    answers = Answers(runner_for(params, origin, engine, model_fn), params)
+    names, top_k = params.class_names, min(params.predict_top_k, params.num_label_classes)
+    total = min(source.count, params.num_test_images or source.count)
+    path = files.join(params.model_dir, "predictions.csv") if params.model_dir else ""
+    done = known = right = 0
+    with (
+        files.replacing(path) if path else contextlib.nullcontext() as file,
+        _embeddings_file(params) as embeddings,
+        console.Progress("Predicting", total, "images") as progress,
+    ):
+        if file:
+            file.write(text_files.csv_line(_header(top_k, source.labelled)).encode())
+        for item, answer in answers.of(itertools.islice(source.items, params.num_test_images)):
+            probabilities = answer.probabilities
+            if embeddings is not None and answer.embedding is not None:
+                embeddings.add(answer.embedding)
+            best = np.argsort(-probabilities, kind="stable")[:top_k].tolist()
+            cells = [item.name, *itertools.chain(*((names[i], i, round(float(probabilities[i]), 6)) for i in best))]
+            if source.labelled:
+                cells.append("" if item.class_id is None else names[item.class_id])
+            if file:
+                file.write(text_files.csv_line(cells).encode(errors="backslashreplace"))
+            if done < _ROWS_SHOWN or not file:
+                console.info(f"{item.name}: {names[best[0]]} ({probabilities[best[0]]:.1%})")
+            done, known, right = done + 1, known + (item.class_id is not None), right + (item.class_id == best[0])
+            progress.advance(1)
+        if not done:
+            raise UserError("None of the images could be read.")
+    skipped = f", and skipped {answers.skipped:,} unreadable" if answers.skipped else ""
+    where = f"The results are in {path}." if path else "With --model_dir they are saved as predictions.csv."
+    console.info(answers.pace.describe())
+    console.info(f"Predicted {done:,} image{'s' * (done != 1)}{skipped}. {where}")
+    if known:
+        console.info(f"Accuracy: {right / known:.2%} ({right:,} of {known:,} labelled images).")

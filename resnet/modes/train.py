@@ -1,0 +1,178 @@
+"""--mode=train and --mode=train_and_eval."""
+
+import time
+
+from resnet.common.base import console, runtime
+from resnet.common.base.errors import UserError
+from resnet.common.base.stopwatch import Stopwatch
+from resnet.common.base.waiting import StopRequest
+from resnet.common.estimator.engine import Engine
+from resnet.common.estimator.estimator import Estimator
+from resnet.common.estimator.training import DivergedError, Hook, Training
+from resnet.common.hooks.periodic import EarlyStopping, EvaluationHook, LoggingHook
+from resnet.common.hooks.saving import CheckpointHook
+from resnet.common.optim.schedules import Schedule
+from resnet.common.storage import files
+from resnet.common.storage.checkpoints import Checkpoint, CheckpointFolder
+from resnet.datasets import class_weights
+from resnet.datasets.discovery import DataSet
+from resnet.export import writing
+from resnet.report import page
+from resnet.report.reporter import Reporter, preview
+from resnet.report.results import Results
+from resnet.report.verdict import Verdict
+from resnet.run import summary
+from resnet.run.inputs import Inputs
+from resnet.run.measuring import Measuring
+from resnet.run.origin import ModelFn, Origin, estimator_for
+from resnet.settings import model_folder
+from resnet.settings.resolution import Settings
+from resnet.training.compression import Compression
+from resnet.training.model_fn import Classifier
+
+
+class _Run(Hook):
+    """Joins a run's input, hooks and files. Only the chief writes."""
+
+    def __init__(
+        self, settings: Settings, data: DataSet, estimator: Estimator, inputs: Inputs, watch: Stopwatch
+    ) -> None:
+        self._settings, self._estimator, self._inputs, self._stopwatch = settings, estimator, inputs, watch
+        self._params = params = settings.params
+        self._folder, self._is_chief = CheckpointFolder(params.model_dir), estimator.engine.devices.is_chief
+        self._results, self._reporter = Results(params, self._is_chief), Reporter(params, data, self._is_chief, watch)
+        self._measuring, self._compression = Measuring(params, estimator.engine, watch), Compression(params)
+        self._eval_every = params.steps_per_eval if params.mode == "train_and_eval" else None
+        self._stop = StopRequest()
+        self._saver = CheckpointHook(
+            self._write,
+            [every for every in (self._eval_every, params.save_checkpoints_steps) if every],
+            params.save_checkpoints_secs,
+            self._stop,
+            params.use_async_checkpointing,
+            before_save=self._results.flush,
+            stopwatch=watch,
+        )
+
+    def _write(self, checkpoint: Checkpoint) -> None:
+        if self._is_chief:
+            self._folder.save(checkpoint, self._params.keep_checkpoint_max)
+
+    def begin(self, training: Training) -> None:
+        self._stopwatch.seconds["start-up"] += self._stopwatch.unaccounted
+        self._stop_early_if_due(training)
+
+    def before_phase(self, training: Training) -> None:
+        if self._is_chief:  # Not before: params.yaml tells what the weights were trained with.
+            model_folder.write(self._params.model_dir, self._settings.as_saved())
+        self._inputs.prepare_training(training.phase, lambda: self._saver.stop_if_asked(training))
+
+    def _evaluate(self, training: Training) -> None:
+        def stop_if_asked() -> None:
+            self._saver.stop_if_asked(training)
+
+        repeated = self._eval_every is not None and self._eval_every < self._params.train_steps
+        with self._stopwatch.timing("evaluation"):
+            input_fn = self._inputs.evaluation(repeated, training.phase, stop_if_asked)
+            with training.with_averaged_weights():
+                evaluated = self._estimator.evaluate(input_fn, self._inputs.eval_count, stop_if_asked)
+        self._saver.wait()
+        if self._is_chief and training.step >= self._compression.last_pruning:
+            self._folder.offer_best(training.step, evaluated.metrics["top_1_accuracy"])
+        self._results.add_evaluation(training.step, evaluated.metrics)
+        self._reporter.add_evaluation(training.step, evaluated.examples)
+        self._stop_early_if_due(training)
+        if not training.finished:
+            self._report(training)
+
+    def _report(self, training: Training) -> Verdict | None:
+        """A command that had nothing to train leaves the verdict and the images of the one that did."""
+        if self._measuring.has_trained or not self._settings.changes:
+            self._reporter.add_training_images(training.phase)
+        verdict = self._measuring.verdict(training.step) if self._measuring.has_trained else None
+        self._reporter.write_page(verdict)
+        return verdict
+
+    def _has_stopped_gaining(self) -> bool:
+        """Goes by the log, so that a resumed run counts the evaluations before it."""
+        params, metric = self._params, self._params.early_stopping_metric
+        if not (params.early_stopping_patience and self._eval_every):
+            return False
+        rule = EarlyStopping(params.early_stopping_patience, params.early_stopping_min_delta, metric == "loss")
+        return bool(self._estimator.engine.largest(rule.is_due(self._results.history(metric))))
+
+    def _stop_early_if_due(self, training: Training) -> None:
+        if not training.finished and self._has_stopped_gaining():
+            patience = self._params.early_stopping_patience
+            console.info(
+                f"Stopping early at step {training.step:,}: {self._params.early_stopping_metric} gained nothing in "
+                f"{patience} evaluation{'s' * (patience != 1)}. Eval, predict and export use the best checkpoint. "
+                "To go on, raise --early_stopping_patience."
+            )
+            training.end_here()
+            self._saver.save(training)  # Again, marked as final.
+
+    def _announce(self, step: int, goes_on: bool) -> None:
+        if goes_on:
+            console.titled(summary.of_training(self._params, self._estimator.spec))
+        elif step >= self._params.train_steps:
+            console.info(f"Nothing to train: the run is at step {step:,}. Raise --train_epochs or --train_steps.")
+        if self._settings.changes:
+            fate = "apply from here on" if goes_on else "have no effect on its weights, and are not saved"
+            title = f"These settings differ from the folder's, and {fate}:"
+            console.notice("\n  ".join([title, *self._settings.changes]))
+
+    def train(self, checkpoint: Checkpoint | None) -> None:
+        params, step = self._params, checkpoint.step if checkpoint else 0
+        if self._is_chief:
+            self._folder.clear_after(step)
+        evaluated = self._results.rewind(step if checkpoint else -1)
+        self._announce(step, goes_on := step < params.train_steps and not self._has_stopped_gaining())
+        # The order matters: rows reach the disk before the checkpoint that follows them, and it before its evaluation.
+        hooks = [self, *self._measuring.hooks(), *[self._compression] * (params.compresses and goes_on)]
+        hooks += [LoggingHook(params.log_step_count_steps, self._results.add_training_row), self._saver]
+        if params.evaluates:
+            hooks.append(EvaluationHook(self._eval_every, self._evaluate, self._is_chief and step not in evaluated))
+        with self._stop:
+            training = self._estimator.train(self._inputs.training, params.train_steps, hooks, checkpoint)
+            if (verdict := self._report(training)) is not None:
+                verdict.show()
+
+
+def _lower_rate(settings: Settings, schedule: object) -> str:
+    if not isinstance(schedule, Schedule):
+        return "lower learning_rate in the model_fn"
+    name = settings.params.rule.rate_setting
+    return f"{name} below {getattr(settings.params, name) or schedule.peak:g}"
+
+
+def run(
+    settings: Settings, data: DataSet, origin: Origin, engine: Engine, model_fn: ModelFn | None, stopwatch: Stopwatch
+) -> None:
+    params, started, folder = settings.params, time.monotonic(), CheckpointFolder(settings.params.model_dir)
+    if engine.largest(origin.step) != -engine.largest(-origin.step):
+        raise UserError("The workers see different checkpoints. They must share --model_dir, as a bucket or a mount.")
+    if params.exports:
+        writing.precheck(params)
+    with runtime.on_this_cpu():
+        classifier = Classifier(params, class_weights.resolve(params, data.split("train")))
+    estimator = estimator_for(classifier, origin, engine, model_fn)
+    if params.preview:
+        console.titled(lines := summary.of_training(params, estimator.spec))
+        lines = summary.of_model(params, engine.devices, data, origin) + lines
+        return preview(settings, data.split("train"), lines, summary.rates(params, estimator.spec))
+    inputs = Inputs(settings, data, classifier, estimator, stopwatch)
+    try:
+        _Run(settings, data, estimator, inputs, stopwatch).train(origin.checkpoint)
+    except DivergedError as error:
+        steps = folder.steps()
+        kept = f"The checkpoint of step {steps[-1]} is intact" if steps else "No checkpoint was written"
+        raise UserError(f"{error} {kept}. Try a {_lower_rate(settings, estimator.spec.learning_rate)}.") from None
+    console.info(
+        f"Training ended after {console.duration(time.monotonic() - started)}. The model is in {params.model_dir}, "
+        f"and its report is {files.join(params.model_dir, page.FILE_NAME)}."
+    )
+    if params.exports and engine.devices.is_chief:
+        chosen = Origin(folder.load_named(params.checkpoint))
+        writing.export(settings, data, chosen.arrays, chosen.step)
+    return None

@@ -1,0 +1,1 @@
+"""What a person reads afterwards: logs, the verdict and the report."""

@@ -1,0 +1,77 @@
+"""Builds report.html from what model folders hold, without TensorFlow."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+
+from resnet.common.base import console
+from resnet.common.base.errors import UserError, some
+from resnet.common.storage import files, run_log
+from resnet.report import rendering, stored, verdict
+from resnet.settings import model_folder
+from resnet.settings.model_folder import Saved
+from resnet.settings.params import SCHEMA
+
+FILE_NAME = "report.html"
+T = TypeVar("T")
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"[{some(value, 20)}]"
+    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def settings_table(saved: Saved) -> dict[str, tuple[str, str]]:
+    by_source = {"default": saved.defaults, "derived": saved.derived, "given": saved.given}
+    found = {name: (_shown(value), source) for source, values in by_source.items() for name, value in values.items()}
+    return {name: found[name] for name in SCHEMA.fields if name in found}
+
+
+def _if_whole(read: Callable[[str], T], model_dir: str, what: str) -> T | None:
+    try:
+        return read(model_dir)
+    except (UserError, msgspec.ValidationError) as error:
+        console.warning(f"The report leaves out {what} of {model_dir}, which cannot be read: {error}")
+        return None
+
+
+def read_run(model_dir: str, name: str = "") -> rendering.Run:
+    saved, rows = model_folder.read(model_dir), run_log.read_rows(model_dir)
+    if saved is None and not rows:
+        raise UserError(f"{model_dir} is not a model folder: it has neither params.yaml nor metrics.jsonl.")
+    summary, settings = [], {}
+    if saved is not None:
+        params = SCHEMA.build(saved.in_force)
+        start = params.resnet_checkpoint or "scratch"
+        summary = [
+            ("Network", f"{params.describe_network()} at {params.image_size} px, {params.num_label_classes:,} classes"),
+            ("Data", params.data_dir),
+            ("Training", f"{params.train_steps:,} steps at batch {params.train_batch_size:,}, from {start}"),
+        ]
+        settings = settings_table(saved)
+    judged = _if_whole(verdict.read, model_dir, "the verdict")
+    return rendering.Run(
+        name or files.basename(files.absolute(model_dir)),
+        summary,
+        rows,
+        settings,
+        judged.advice if judged else "",
+        judged.lines() if judged else (),
+        _if_whole(lambda folder: stored.read(folder, stored.Evaluation), model_dir, "the predictions"),
+        _if_whole(lambda folder: stored.read(folder, stored.Batch), model_dir, "the training images"),
+    )
+
+
+def write(model_dirs: Sequence[str], path: str = "") -> str:
+    """Runs are named by the part of their paths that differs. Returns the page's path."""
+    folders = [files.absolute(folder) for folder in model_dirs]
+    shared = files.dirname(folders[0])
+    while shared != files.dirname(shared) and not all(folder.startswith(files.join(shared, "")) for folder in folders):
+        shared = files.dirname(shared)
+    path = path or files.join(model_dirs[0], FILE_NAME)
+    files.write_text(
+        path, rendering.page([read_run(folder, folder.removeprefix(files.join(shared, ""))) for folder in folders])
+    )
+    return path

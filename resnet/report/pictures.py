@@ -1,0 +1,78 @@
+"""The pictures of the report: a training batch, and evaluation examples by their place in the split."""
+
+import dataclasses
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from resnet.common.base import runtime
+from resnet.common.estimator.specs import InputContext
+from resnet.common.storage import files
+from resnet.datasets import records
+from resnet.datasets.records import Split
+from resnet.imagenet_input import ImageNetInput
+from resnet.images import reading
+from resnet.pipeline.features import IMAGES
+from resnet.report import stored
+from resnet.settings.params import Params
+from resnet.settings.phases import Phase
+
+GRID = 24
+
+
+def _caption(label: np.ndarray, names: Sequence[str]) -> str:
+    if label.ndim == 0:
+        return names[int(label)]
+    return " + ".join(f"{label[index]:.0%} {names[index]}" for index in np.argsort(-label)[:2] if label[index] >= 0.005)
+
+
+def training_batch(split: Split, params: Params, phase: Phase) -> stored.Batch:
+    """From a pipeline of its own, so that training loses no batch. Several small batches show several mixings."""
+    pipeline = ImageNetInput(split, dataclasses.replace(params, num_parallel_calls=1))
+    images = []
+    with runtime.on_this_cpu():
+        training = tf.autograph.experimental.do_not_convert(pipeline.training)
+        batches = iter(training(InputContext(GRID // 4), phase.augmented, phase.image_size))
+        for _ in range(4):
+            features, labels = next(batches)
+            for pixels, label in zip(features[IMAGES].numpy(), labels.numpy(), strict=True):
+                picture = stored.thumbnail(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)))
+                images.append((picture, _caption(label, params.class_names)))
+    return stored.Batch(phase.image_size, images)
+
+
+def _picture(encoded: bytes) -> str:
+    try:
+        return stored.thumbnail(reading.upright_rgb(reading.open_header(encoded), stored.PICTURE_SIDE))
+    except reading.BadImageError:
+        return ""
+
+
+def _records_at(split: Split, places: Collection[int]) -> Iterator[tuple[int, str, bytes]]:
+    """Opens only the shards that hold them, where the shards were counted, and reads no further than it must."""
+    first = 0
+    for shard in split.shards:
+        inside = {at - first for at in places if at >= first and (shard.count is None or at < first + shard.count)}
+        index = -1
+        for index, record in zip(range(max(inside, default=-1) + 1), records.one_by_one(shard.read), strict=False):
+            if index in inside:
+                yield first + index, f"{files.basename(shard.path)}#{index}", record
+        first += index + 1 if shard.count is None else shard.count
+
+
+class ExamplePictures:
+    """Remembers the last ones asked for: the sample is the same at every evaluation, and most mistakes are."""
+
+    def __init__(self, split: Split) -> None:
+        self._split = split
+        self._known: dict[int, tuple[str, str]] = {}
+
+    def get(self, places: Collection[int]) -> dict[int, tuple[str, str]]:
+        """Each example's picture and file name."""
+        for place, where, record in _records_at(self._split, set(places) - self._known.keys()):
+            image, name, _ = self._split.keys.parse(record)
+            self._known[place] = _picture(image), name or where
+        self._known = {place: self._known.get(place, ("", "")) for place in places}
+        return self._known

@@ -1,0 +1,1 @@
+"""From settings, data and a machine to a run."""

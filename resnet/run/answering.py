@@ -1,0 +1,68 @@
+"""Answers for encoded images, from a model on its devices; and the evaluation of an export."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from resnet.common.base import runtime
+from resnet.common.base.errors import UserError
+from resnet.common.estimator import evaluation
+from resnet.common.estimator.estimator import Estimator
+from resnet.datasets.records import Split
+from resnet.images import reading
+from resnet.inference import answers
+from resnet.inference.answers import Answer, Runner
+from resnet.pipeline import predict_input, preprocessing
+from resnet.pipeline.features import IMAGES
+from resnet.pipeline.predict_input import Item
+from resnet.settings.params import Params
+from resnet.training import losses
+from resnet.training.model_fn import Classifier
+
+
+class ModelRunner(Runner):
+    """Prepares images as the export does, and through Pillow those that TensorFlow cannot decode."""
+
+    def __init__(self, classifier: Classifier, estimator: Estimator) -> None:
+        self._classifier, self._estimator = classifier, estimator
+        crop = tf.function(lambda encoded: preprocessing.for_serving(encoded, classifier.params), autograph=False)
+        with runtime.on_this_cpu():
+            self._crop = crop.get_concrete_function(tf.TensorSpec([], tf.string))
+
+    def prepare(self, image: bytes) -> np.ndarray:
+        opened = reading.open_header(image)
+        with runtime.on_this_cpu():
+            try:
+                return np.asarray(self._crop(tf.constant(image)))
+            except tf.errors.OpError:
+                return np.asarray(self._crop(tf.constant(reading.as_bmp(opened))))
+
+    def run(self, prepared: Sequence[np.ndarray], embeddings: bool = False) -> list[Answer]:
+        forward, classes = self._classifier.with_embeddings, self._classifier.params.num_label_classes
+        rows = self._estimator.predict({IMAGES: np.stack(prepared)}, forward if embeddings else None)
+        return [Answer(row[:classes], row[classes:] if embeddings else None) for row in rows]
+
+
+def batches(runner: Runner, items: Iterable[Item], size: int, params: Params) -> Iterator[list[tuple[Item, Any]]]:
+    return answers.batches(lambda item: runner.prepare(item.read()), items, size, params.num_parallel_calls)
+
+
+def evaluate(runner: Runner, split: Split, params: Params) -> evaluation.Evaluated:
+    if not split.shards:
+        raise UserError("An export cannot be evaluated on fake data.")
+
+    def labels_and_logits(batch: list[tuple[Item, Any]]) -> tuple[np.ndarray, np.ndarray]:
+        logits = []
+        for item, answer in runner.answers(batch):
+            if not isinstance(answer, Answer) or item.class_id is None:
+                cause = "its label is not one of the model's" if isinstance(answer, Answer) else answer
+                raise UserError(f"{item.name} of the {split.name} split cannot be evaluated: {cause}.")
+            logits.append(answer.logits)
+        return np.array([item.class_id for item, _ in batch], np.int32), np.array(logits, np.float32)
+
+    count = min(params.num_eval_images, split.count)
+    found = batches(runner, itertools.islice(predict_input.record_items(split), count), params.eval_batch_size, params)
+    return evaluation.evaluate(found, labels_and_logits, losses.eval_metrics(), losses.answer, count)

@@ -1,0 +1,88 @@
+"""A run's input functions: images through the pipeline, or cached features while layers are frozen."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from resnet.common.base import console, machine
+from resnet.common.base.stopwatch import Stopwatch
+from resnet.common.estimator.estimator import Estimator
+from resnet.common.estimator.specs import InputContext, InputFn
+from resnet.datasets.discovery import DataSet
+from resnet.imagenet_input import ImageNetInput
+from resnet.pipeline.cached_features import CachedFeatures
+from resnet.settings import phases
+from resnet.settings.resolution import Settings
+from resnet.training.model_fn import Classifier
+
+
+class Inputs:
+    """Each `between_batches` is called during a long preparation, and may raise to end it."""
+
+    def __init__(
+        self, settings: Settings, data: DataSet, classifier: Classifier, estimator: Estimator, stopwatch: Stopwatch
+    ) -> None:
+        self._params, self._data, self._phases = settings.params, data, phases.of(settings.params)
+        self._classifier, self._estimator, self._stopwatch = classifier, estimator, stopwatch
+        self._eval_limit = settings.given.get("num_eval_images")
+        self._budget = machine.MemoryBudget(self._params.cache_memory_mb * 2**20 if self._params.use_cache else 0)
+        self._cached: dict[str, CachedFeatures | None] = {}
+
+    @functools.cached_property
+    def _train(self) -> ImageNetInput:
+        return ImageNetInput(self._data.split("train"), self._params, self._budget)
+
+    @functools.cached_property
+    def _eval(self) -> ImageNetInput:
+        return ImageNetInput(self._data.split(self._params.eval_split), self._params, self._budget)
+
+    @property
+    def eval_count(self) -> int:
+        return min(self._params.num_eval_images, self._eval.split.count)
+
+    def _cache(self, source: ImageNetInput, count: int, between_batches: Callable[[], None]) -> CachedFeatures | None:
+        def frozen_layers(features: Any) -> np.ndarray:
+            between_batches()
+            return self._estimator.predict(features, self._classifier.frozen_output)
+
+        split, size = source.split, self._classifier.cached_size
+        can_cache = self._params.use_cache and split.shards and split.counted
+        if split.name not in self._cached and can_cache and self._estimator.engine.devices.is_one_process:
+            self._cached[split.name] = None
+            if self._budget.take(4 * count * size):
+                with self._stopwatch.timing("frozen layers"):
+                    batch_size = self._params.eval_batch_size
+                    self._cached[split.name] = CachedFeatures(source, count, size, batch_size, frozen_layers)
+            else:
+                console.notice(
+                    f"The frozen layers' output for the {split.name} split ({count * size / 2**18:,.0f} MiB) does not "
+                    "fit cache_memory_mb, so it is computed on every pass. freeze=backbone needs far less."
+                )
+        return self._cached.get(split.name)
+
+    def training(self, context: InputContext) -> tf.data.Dataset:
+        phase = self._phases[context.phase]
+        if not phase.augmented and (cached := self._cached.get("train")):
+            return cached.training(context, self._params.seed)
+        return self._train.training(context, phase.augmented, phase.image_size)
+
+    def prepare_training(self, phase: int, between_batches: Callable[[], None]) -> None:
+        """Computes what can be cached for `phase`. The input function itself may not run the model."""
+        if not self._phases[phase].frozen:
+            self._cached.clear()
+        elif not self._params.augment_while_frozen:
+            self._cache(self._train, self._train.split.count, between_batches)
+
+    def evaluation(
+        self, repeated: bool, phase: int | None = None, between_batches: Callable[[], None] = lambda: None
+    ) -> InputFn:
+        """`repeated` says that caching pays; `phase` is the training phase, if the weights are being trained."""
+        is_traced = self._cached.get("train") is not None  # Then caching spares a trace of the whole network.
+        is_frozen = phase is not None and self._phases[phase].frozen
+        pays = (repeated or is_traced) and is_frozen and not self._params.eval_flip
+        if pays and (cached := self._cache(self._eval, self.eval_count, between_batches)):
+            return cached.evaluation
+        return lambda context: self._eval.evaluation(context, self._eval_limit, cache=repeated)

@@ -1,0 +1,52 @@
+"""Gathers the facts that the settings follow from: the weights first, then the data."""
+
+import dataclasses
+
+from resnet.catalog import backbones
+from resnet.common.base import runtime
+from resnet.common.base.errors import UserError
+from resnet.common.config.schema import Values
+from resnet.common.devices.facts import Devices
+from resnet.common.storage import files
+from resnet.datasets import discovery
+from resnet.datasets.discovery import DataSet
+from resnet.inference.exports import Export
+from resnet.models import keras_backbone
+from resnet.run import origin as origins
+from resnet.run.origin import Origin
+from resnet.settings import checks, precedence
+from resnet.settings.draft import Facts
+from resnet.settings.resolution import Settings, resolve
+
+
+def _checked(data: DataSet, settings: Settings, devices: Devices) -> DataSet:
+    params = settings.params
+    if devices.is_remote_tpu and params.mode != "predict" and not all(files.is_remote(s.path) for s in data.shards):
+        raise UserError("A remote TPU needs TFRecords. Convert the images with tools/datasets/imagenet_to_gcs.py.")
+    data = data.for_model(settings)
+    for name in [*["train"] * params.trains, *[params.eval_split] * params.evaluates]:
+        data.split(name)
+    return data
+
+
+def settle(
+    command: Values, facts: Facts, devices: Devices, export: Export | None = None
+) -> tuple[Settings, DataSet | None, Origin]:
+    """`facts` are those of the model folder. There is data for every mode that reads it."""
+    origin = Origin(export=export) if export else origins.find(resolve(command, facts), facts.has_checkpoint)
+    seen = origin.checkpoint.state["examples_seen"] if origin.checkpoint else 0
+    demo = precedence.given_values([precedence.recipe_path("demo")], [], {})
+    facts = dataclasses.replace(facts, step=origin.step, examples_seen=seen, weights=origin.start, demo_recipe=demo)
+    settings = resolve(command, facts)
+    checks.refuse_conflicts(params := settings.params, settings.given)
+    with runtime.on_this_cpu():
+        data = discovery.discover(settings) if params.needs_data else None
+        if backbones.is_registered(params.backbone):
+            model = keras_backbone.stock_model(params.backbone, params.largest_image_size)
+            facts = dataclasses.replace(facts, own_activations=keras_backbone.activations(model))
+    settings = resolve(command, dataclasses.replace(facts, data=data.facts if data else None, devices=devices))
+    if data and params.mode != "export":  # Any images can calibrate an export.
+        data = _checked(data, settings, devices)
+    if not params.trains:
+        origin.notice_missing_average([n for n in ("moving_average_decay", "export_moving_average") if command.get(n)])
+    return settings, data, origin

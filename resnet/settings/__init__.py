@@ -1,0 +1,1 @@
+"""What can be set, and the rules for what was not. It imports no TensorFlow."""

@@ -1,0 +1,111 @@
+"""Refuses commands that cannot work."""
+
+import importlib.util
+from collections.abc import Sequence
+
+from resnet.catalog import backbones, head
+from resnet.common.base.errors import UserError, did_you_mean
+from resnet.common.config.schema import Values
+from resnet.common.devices import tpu_detection
+from resnet.common.storage import files
+from resnet.inference.formats import FORMATS
+from resnet.settings.params import BUILT_IN_DATA, Params
+
+
+def refuse_unsupported(params: Params) -> None:
+    """Refuses values that cannot work whatever the other settings are."""
+    if not params.export_formats:
+        raise UserError("export_formats is empty. Name one at least.")
+    if not 0 < len(params.inference_batch_sizes) <= 1000:
+        raise UserError("inference_batch_sizes needs from 1 to 1,000 sizes, which is TF Serving's limit.")
+    if params.profiler_service:
+        tpu_detection.endpoints(params.profiler_service)
+    for text in params.head_layers:
+        head.parse_layer(text)
+    if 4 not in params.head_stages or len(set(params.head_stages)) < len(params.head_stages):
+        raise UserError("head_stages must have 4, the last stage, and no stage twice.")
+    if len(params.color_jitter) not in (0, 1, 3):
+        raise UserError("color_jitter needs one value, or three: brightness, contrast and saturation.")
+
+
+def refuse_conflicts(params: Params, given: Values) -> None:
+    """Refuses settings that do not go together, once the model folder and the start weights have had their say."""
+    if params.is_resnet:
+        if params.norm_act_layer != "bn_relu" and not params.pre_activation:
+            raise UserError(f"norm_act_layer={params.norm_act_layer} needs --pre_activation.")
+    elif min((params.image_size, *params.train_image_sizes)) < (least := backbones.find(params.backbone).least_size):
+        raise UserError(f"{params.backbone} needs images of {least} px or more. Raise image_size or train_image_sizes.")
+    if params.head_pooling == "flatten" and set(params.train_image_sizes) - {params.image_size}:
+        raise UserError("head_pooling=flatten ties the network to one size, so it cannot go with train_image_sizes.")
+    if params.enable_lars and given.get("optimizer", "lars") != "lars":
+        raise UserError(f"enable_lars conflicts with optimizer={params.optimizer}. Drop one.")
+    if params.trains and params.exports and params.export_moving_average and not params.moving_average_decay:
+        raise UserError("export_moving_average needs a moving_average_decay above 0, such as 0.9999.")
+    if params.quantization_aware or (params.trains and params.compresses):
+        _refuse_impossible_compression(params, given)
+
+
+def _refuse_impossible_compression(params: Params, given: Values) -> None:
+    if importlib.util.find_spec("tensorflow_model_optimization") is None:
+        raise UserError('Compression needs tensorflow-model-optimization. Run: pip install ".[compression]"')
+    shares_weights = params.prunes or params.weight_clusters
+    for is_wrong, message in (
+        (params.target_sparsity and params.prune_2_of_4, "prune_2_of_4 has its own sparsity. Drop target_sparsity."),
+        (
+            params.prunes and params.weight_clusters,
+            "One run cannot both prune and cluster. Prune first, then cluster with that folder as --resnet_checkpoint: "
+            "its zeros are kept.",
+        ),
+        (params.pruning_start >= params.pruning_end, "pruning_start must be below pruning_end."),
+        (
+            given.get("freeze", "none") != "none",
+            "Compression changes every layer, so none can be frozen. Pass --freeze=none.",
+        ),
+        (
+            shares_weights and params.moving_average_decay,
+            "A moving average of the weights is neither sparse nor clustered. Pass --moving_average_decay=0.",
+        ),
+        (
+            params.target_sparsity and params.early_stopping_patience,
+            "Early stopping could end the run short of target_sparsity. Pass --early_stopping_patience=null.",
+        ),
+    ):
+        if is_wrong and params.trains:
+            raise UserError(message)
+
+
+def check_command(params: Params) -> None:
+    """The checks that need neither TensorFlow nor the model folder."""
+    refuse_unsupported(params)
+    if params.trains and not params.model_dir:
+        raise UserError("Training needs --model_dir, a folder for checkpoints and results.")
+    if not (params.model_dir or params.resnet_checkpoint):
+        raise UserError(f"--mode={params.mode} needs --model_dir, or --resnet_checkpoint to use weights as they are.")
+    for name in params.export_formats if params.exports else ():
+        FORMATS[name].require_packages(to_write=True)
+    if params.mode == "predict" and params.predict_embeddings and not params.model_dir:
+        raise UserError("predict_embeddings needs --model_dir, a folder for embeddings.npy.")
+    if params.mode == "export" and not params.export_dir:
+        raise UserError("--mode=export needs --export_dir.")
+    if params.checkpoint not in ("latest", "best") and not params.checkpoint.isdecimal():
+        raise UserError(f"checkpoint must be latest, best or a step number, not {params.checkpoint!r}.")
+    if params.mode == "predict" and params.predict_input:
+        require_path("predict_input", params.predict_input)
+    elif params.needs_data and params.data_dir and not files.is_remote(params.data_dir):
+        check_data_dir(params)
+
+
+def require_path(setting: str, path: str, also_known: Sequence[str] = ()) -> None:
+    if not (files.exists(path) or (files.is_pattern(path) and files.glob(path))):
+        hint = did_you_mean(files.basename(path), [*files.list_dir(files.dirname(path)), *also_known])
+        raise UserError(f"{setting} {path} {'matches no file' if files.is_pattern(path) else 'does not exist'}.{hint}")
+
+
+def check_data_dir(params: Params) -> None:
+    if params.calibrates and (params.has_fake_data or not (params.data_dir or params.trains)):
+        raise UserError("litert_int8 is calibrated on real images. Give some as --data_dir.")
+    if not params.data_dir:
+        needed = "--predict_input or --data_dir" if params.mode == "predict" else "--data_dir"
+        raise UserError(f"--mode={params.mode} needs {needed}. To try the trainer out, pass --data_dir=demo.")
+    if params.data_dir not in BUILT_IN_DATA:
+        require_path("data_dir", params.data_dir, BUILT_IN_DATA)

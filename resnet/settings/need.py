@@ -1,0 +1,51 @@
+"""What a setting may need to have an effect. Each declaration lists its own, and a run says which are not met."""
+
+from resnet.common.config.schema import Need
+
+_MODE = "with --mode={mode}"
+
+
+def on(name: str) -> Need:
+    return Need(lambda p: getattr(p, name), f"without {name}")
+
+
+def mode(*modes: str) -> Need:
+    return Need(lambda p: p.mode in modes, _MODE)
+
+
+def schedule(*kinds: str) -> Need:
+    return Need(lambda p: p.lr_schedule in kinds, "with lr_schedule={lr_schedule}")
+
+
+def rate_from(name: str) -> Need:
+    return Need(lambda p: p.rule.rate_setting == name, "with optimizer={optimizer}, which has another setting for it")
+
+
+def _trains_more_than(*frozen: str) -> Need:
+    return Need(lambda p: p.freeze not in frozen or p.unfreeze_epoch is not None, "with freeze={freeze}")
+
+
+TRAINING, PERIODIC, PREDICTION = mode("train", "train_and_eval"), mode("train_and_eval"), mode("predict")
+BATCHES, DEVICES = mode("train", "train_and_eval", "eval"), mode("train", "train_and_eval", "eval", "predict")
+DATA = Need(lambda p: p.needs_data, _MODE)
+EVALUATION = Need(lambda p: p.evaluates, _MODE)
+EXPORTING = Need(lambda p: p.exports, _MODE)
+EXPORT_DIR = Need(lambda p: p.exports or not p.trains, "without export_dir")
+SAVED_MODEL = Need(lambda p: "saved_model" in p.export_formats, "without saved_model in export_formats")
+INT8 = Need(lambda p: p.calibrates, "without litert_int8 in export_formats")
+PROFILING = Need(lambda p: p.profiles, "without profile_every_n_steps or profile_every_n_secs")
+TPU = Need(lambda p: p.use_tpu, "without a TPU")
+REAL_DATA = Need(lambda p: not p.has_fake_data, "on fake data")
+OPTIMIZED = Need(lambda p: p.input_pipeline != "basic", "with input_pipeline=basic")
+RESNET = Need(lambda p: p.is_resnet, "with backbone={backbone}")
+BATCH_NORM = Need(lambda p: p.has_batch_norm, "on a network without batch norm")
+WARMUP = Need(lambda p: p.warmup_epochs != 0, "without a warm-up")
+EPOCHS = Need(lambda p: p.train_epochs is not None, "with train_steps")
+BINARY_LOSS = Need(lambda p: p.loss == "binary_cross_entropy", "without loss=binary_cross_entropy")
+RANDAUGMENT = Need(lambda p: p.augment_name not in (None, "autoaugment"), "without augment_name=randaugment")
+FREEZING = Need(lambda p: p.freeze != "none", "with freeze=none")
+BACKBONE_TRAINS, STAGES_TRAIN = _trains_more_than("backbone"), _trains_more_than("stage3", "backbone")
+AUGMENTING = Need(
+    lambda p: p.freeze == "none" or p.augment_while_frozen or p.unfreeze_epoch is not None,
+    "while layers are frozen, unless --augment_while_frozen",
+)

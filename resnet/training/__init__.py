@@ -1,0 +1,1 @@
+"""The `model_fn`: a network with its loss, optimizer and compression."""

@@ -1,0 +1,166 @@
+"""The classifier as an Estimator sees it: the network's passes, with the loss, the metrics and the optimizer."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+import tf_keras
+
+from resnet import resnet_model
+from resnet.common.estimator.specs import EstimatorSpec, Features, TrainingPass
+from resnet.models import keras_backbone, layer_graph, network, noise, quantization, wide_batch_norm, winograd
+from resnet.models.layers import Layers
+from resnet.pipeline.features import CACHED, IMAGES, POSITION, TRANSPOSED_IMAGES
+from resnet.settings import phases
+from resnet.settings.params import Params
+from resnet.training import compression, losses, optimization
+
+
+@winograd.forward_only()
+def in_inference(model: tf_keras.Model, inputs: tf.Tensor | list[tf.Tensor]) -> tf.Tensor | list[tf.Tensor]:
+    """Runs a lone image twice: at batch 1, oneDNN's convolutions are hundreds of times slower on AVX2 processors."""
+    first = tf.nest.flatten(inputs)[0]
+    if (first.shape[0] or 0) > 1:
+        return model(inputs, training=False)
+    count = first.shape[0] or tf.shape(first)[0]
+    doubled = tf.nest.map_structure(lambda x: tf.concat([x, x[: tf.maximum(2 - count, 0)]], 0), inputs)
+    return tf.nest.map_structure(lambda x: x[:count], model(doubled, training=False))
+
+
+def with_mirror_image(forward: Callable[[tf.Tensor], Any], images: tf.Tensor, flips: bool) -> list[tf.Tensor]:
+    """The outputs of `forward`. With `flips`, the first, the logits, is averaged with that of the mirrored images."""
+    if not flips:
+        return list(tf.nest.flatten(forward(images)))
+    logits, *others = tf.nest.flatten(forward(tf.concat([images, tf.reverse(images, [2])], 0)))
+    return [tf.add_n(tf.split(logits, 2)) / 2, *(tf.split(other, 2)[0] for other in others)]
+
+
+def as_rows(tensors: tf.Tensor | list[tf.Tensor]) -> tf.Tensor:
+    flat = [tf.reshape(x, [-1, math.prod(x.shape[1:])]) for x in tf.nest.flatten(tensors)]
+    return tf.cast(tf.concat(flat, 1), tf.float32)
+
+
+class Classifier:
+    """The forward passes of one network."""
+
+    def __init__(self, params: Params, class_weights: Sequence[float] = ()) -> None:
+        self.params, self._class_weights = params, class_weights
+
+    @functools.cached_property
+    def network(self) -> network.Network:
+        params, layers = self.params, self.params.as_a(Layers)
+        if params.is_resnet:
+            regularizers = params.as_a(resnet_model.Regularizers)
+            backbone = resnet_model.build(params.architecture, params.image_size, layers, regularizers)
+        else:
+            backbone = keras_backbone.build(params.backbone, params.image_size, layers)
+        built = network.with_head(backbone, params.head, params.num_label_classes, params.dropout_rate or 0.0, layers)
+        if params.tuned_cpu_kernels:
+            wide_batch_norm.speed_up(built.model)
+            winograd.speed_up(built.model)
+        if params.quantization_aware:
+            quantization.make_aware(built.model)
+        return built
+
+    @functools.cached_property
+    def _halves(self) -> tuple[tf_keras.Model, tf_keras.Model]:
+        return self.network.up_to(self.params.freeze), self.network.after(self.params.freeze)
+
+    @functools.cached_property
+    def _cached_shapes(self) -> list[list[int]]:
+        return [tensor.shape[1:].as_list() for tensor in self.network.cut(self.params.freeze)]
+
+    @property
+    def cached_size(self) -> int:
+        return sum(map(math.prod, self._cached_shapes))
+
+    def _from_rows(self, rows: tf.Tensor) -> list[tf.Tensor]:
+        pieces = tf.split(rows, [math.prod(shape) for shape in self._cached_shapes], 1)
+        return [tf.reshape(piece, [-1, *shape]) for piece, shape in zip(pieces, self._cached_shapes, strict=True)]
+
+    def normalized(self, features: Features) -> tf.Tensor:
+        params = self.params
+        if TRANSPOSED_IMAGES in features:
+            images = tf.transpose(features[TRANSPOSED_IMAGES], [3, 0, 1, 2])
+        else:
+            images = features[IMAGES]
+        mean, deviation = tf.constant(params.mean_rgb) * 255.0, tf.constant(params.stddev_rgb) * 255.0
+        images = (tf.cast(images, tf.float32) - mean) / deviation
+        return tf.reverse(images, [3]) if params.takes_bgr else images
+
+    def frozen_output(self, features: Features) -> tf.Tensor:
+        return as_rows(in_inference(self._halves[0], self.normalized(features)))
+
+    def infer(self, features: Features) -> tf.Tensor:
+        if CACHED in features:
+            return in_inference(self._halves[1], self._from_rows(features[CACHED]))
+        return self._evaluated(self.network.model, features)[0]
+
+    def _evaluated(self, model: tf_keras.Model, features: Features) -> list[tf.Tensor]:
+        forward = functools.partial(in_inference, model)
+        return with_mirror_image(forward, self.normalized(features), self.params.eval_flip)
+
+    @functools.cached_property
+    def _with_features(self) -> tf_keras.Model:
+        return tf_keras.Model(self.network.model.input, [self.network.model.output, *self.network.cut("backbone")])
+
+    def with_embeddings(self, features: Features) -> tf.Tensor:
+        """Each image's logits, followed by its pooled features."""
+        return as_rows([tf.cast(x, tf.float32) for x in self._evaluated(self._with_features, features)])
+
+    def _frozen_pass(self, features: Features) -> tf.Tensor:
+        frozen, top = self._halves
+        if CACHED in features:
+            return top(self._from_rows(features[CACHED]), training=True)
+        return top(tf.nest.flatten(in_inference(frozen, self.normalized(features))), training=True)
+
+    def _whole_pass(self, features: Features) -> tf.Tensor:
+        return self.network.model(self.normalized(features), training=True)
+
+    def _training_pass(self, phase: phases.Phase) -> TrainingPass:
+        trained, run = (self._halves[1], self._frozen_pass) if phase.frozen else (self.network.model, self._whole_pass)
+        examples = (self.params.train_steps + self.params.schedule_offset) * self.params.train_batch_size
+
+        def forward(features: Features) -> tf.Tensor:
+            position = features[POSITION]
+            with noise.drawing_at(position, tf.minimum(tf.cast(position, tf.float32) / examples, 1.0)):
+                return run(features)
+
+        variables, trainable = layer_graph.named_variables(trained.layers), set(map(id, trained.trainable_weights))
+        statistics = {
+            name: layer.momentum
+            for prefix, layer in layer_graph.leaves(trained.layers)
+            for name in (f"{prefix}/moving_mean", f"{prefix}/moving_variance")
+            if name in variables and layer.trainable
+        }
+        statistics |= dict.fromkeys(filter(quantization.is_range, variables), 0.0)
+        names = [name for name in variables if id(variables[name]) in trainable]
+        return TrainingPass(phase.first_step, forward, names, statistics)
+
+    def model_fn(self) -> EstimatorSpec:
+        params, model, parts = self.params, self.network.model, self.network.parts
+        variables = layer_graph.named_variables(model.layers)
+        unsaved, constraints = compression.constrain(params, variables)
+        return EstimatorSpec(
+            variables=variables,
+            infer=self.infer,
+            passes=list(map(self._training_pass, phases.of(params))),
+            loss=losses.for_training(params, self._class_weights),
+            train_metric=losses.top_k_hits(1),
+            eval_metrics=losses.eval_metrics(),
+            rule=params.rule(params.momentum, params.weight_decay),
+            decayed=optimization.decayed(params, variables),
+            learning_rate=optimization.schedule(params),
+            rate_factors={
+                name: optimization.rate_factor(params, parts[layer.name])
+                for layer in model.layers
+                for name in layer_graph.named_variables([layer])
+            },
+            clip_norm=params.clip_gradient_norm,
+            average_decay=params.moving_average_decay,
+            constraints=constraints,
+            unsaved=unsaved,
+            describe=losses.answer,
+        )

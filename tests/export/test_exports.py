@@ -1,0 +1,271 @@
+"""Every format of an export: writing it, checking it and using it."""
+
+import json
+import os
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+from tensorflow.core.protobuf import saved_model_pb2
+from tensorflow_serving.apis import prediction_log_pb2
+
+from resnet.common.base.errors import UserError
+from resnet.export import writing
+from resnet.images import cropping
+from resnet.inference import exports
+from resnet.inference.formats import FORMATS
+from resnet.models import folding, layer_graph
+from resnet.pipeline import preprocessing
+from resnet.pipeline.features import IMAGES
+from resnet.predictor import BadImageError, Predictor
+from resnet.settings.params import Params
+from resnet.tools import compare_exports
+from resnet.training.model_fn import Classifier
+from tests import helpers
+from tests.odd_images import odd_red_images, rotated
+
+pytestmark = pytest.mark.isolated
+TOLERANCES = dict.fromkeys(FORMATS, 0.01) | {"litert_int8": 0.1}
+
+
+@settings(max_examples=25)
+@given(
+    st.integers(9, 90),
+    st.integers(9, 90),
+    st.sampled_from(["bicubic", "antialiased_bicubic", "antialiased_bilinear"]),
+    st.sampled_from([0.875, 0.95, 1.0]),
+)
+def test_pillows_centre_crop_equals_tensorflows(width, height, resize, fraction):
+    coarse = np.random.default_rng(width).integers(40, 216, (height // 2, width // 2, 3), np.uint8)
+    image = Image.fromarray(coarse).resize((width, height), Image.Resampling.BILINEAR)
+    values = {"image_size": 24, "eval_resize": resize, "eval_crop_fraction": fraction}
+    theirs = preprocessing.center_crop(tf.constant(np.asarray(image)), Params(**values))
+    np.testing.assert_allclose(cropping.center_crop(image, values).astype(int), theirs, atol=2)
+
+
+@pytest.mark.parametrize(
+    ("values", "norms_left"),
+    [
+        ({"dropout_rate": 0.5, "dropblock_groups": (4,), "se_ratio": 0.25, "head_layers": ("batch_norm",)}, 1),
+        ({"pre_activation": True}, 5),
+        ({"backbone": "MobileNet"}, 0),
+    ],
+)
+@pytest.mark.parametrize("int8", [False, True])
+def test_folding_keeps_the_logits(values, norms_left, int8):
+    params = Params(resnet_depth=10, width_multiplier=0.125, image_size=32, precision="float32", **values)
+    classifier, random = Classifier(params), np.random.default_rng(0)
+    for name, variable in layer_graph.named_variables(classifier.network.model.layers).items():
+        if not name.endswith("kernel"):
+            variable.assign(random.uniform(0.5, 1.5, variable.shape) - name.endswith(("mean", "beta")))
+    images = random.integers(0, 256, (2, 32, 32, 3), np.uint8)
+    expected = classifier.with_embeddings({IMAGES: images})
+    model = folding.for_inference(classifier.network, params, int8)
+    np.testing.assert_allclose(
+        tf.concat(model(images.astype(np.float32)), 1), expected, atol=1e-4 * np.abs(expected).max()
+    )
+    kinds = [type(layer).__name__ for layer in model.layers]
+    assert kinds.count("BatchNormalization") == (0 if int8 else norms_left)
+    assert not {"Dropout", "DropBlock"} & set(kinds)
+
+
+def test_a_feature_that_never_fires_does_not_spoil_int8(photos, tmp_path, monkeypatch):
+    """The head's batch norm multiplies it by thousands. The export's own check compares with the checkpoint."""
+    chosen = writing._chosen_weights
+
+    def with_a_dead_feature(params, arrays):
+        weights = {name: array.copy() for name, array in chosen(params, arrays).items()}
+        for norm in ("stage4_block1_bn2", "stage4_block1_shortcut_bn"):
+            weights[f"{norm}/gamma"][0] = weights[f"{norm}/beta"][0] = 0
+        weights["head1/moving_mean"][0], weights["head1/moving_variance"][0], weights["head1/gamma"][0] = 0, 0, 100
+        return weights
+
+    helpers.train_tiniest(photos, tmp_path, mode="train", train_steps=20, head_layers="batch_norm")
+    monkeypatch.setattr(writing, "_chosen_weights", with_a_dead_feature)
+    helpers.run(mode="export", model_dir=tmp_path, export_dir=tmp_path / "export", export_formats="litert,litert_int8")
+    images = sorted(photos.glob("train/*/0.jpg"))
+    exact, rounded = (
+        [one.probabilities for one in Predictor(tmp_path / "export", name).predict_many(images)]
+        for name in ("litert", "litert_int8")
+    )
+    assert np.ptp(exact) > 0.3
+    np.testing.assert_allclose(rounded, exact, atol=0.1)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_each_file_alone_evaluates_and_predicts_as_the_checkpoint(name, exported, model_dir, photos, tmp_path):
+    export = exports.in_version(str(exported / "1"))[name]
+    alone = (shutil.copytree if name == "saved_model" else shutil.copy)(
+        export.path, tmp_path / os.path.basename(export.path)
+    )
+    results = alone if name == "saved_model" else tmp_path
+    helpers.run(mode="eval", model_dir=alone, data_dir=photos)
+    found, expected = (helpers.read_json(folder / "eval_results.json") for folder in (results, model_dir))
+    assert (found["num_examples"], found["global_step"], found["top_1_accuracy"]) == (
+        37,
+        30,
+        expected["top_1_accuracy"],
+    )
+    assert found["loss"] == pytest.approx(expected["loss"], abs=TOLERANCES[name])
+    # int8 is right only within the ranges that it was calibrated for, and the odd images are far outside them.
+    images = {f"{colour}.jpg": (photos / "test" / colour / "0.jpg").read_bytes() for colour in helpers.COLOURS}
+    images |= {} if name == "litert_int8" else odd_red_images() | {"turned.jpg": rotated(6, "JPEG")}
+    images["broken.jpg"] = helpers.encoded(helpers.picture((9, 9, 9), size=(99, 99)))[:900]
+    for file, data in images.items():
+        helpers.write(tmp_path / "new" / file, data)
+    for folder in (alone, model_dir):
+        helpers.run(
+            mode="predict",
+            model_dir=folder,
+            predict_input=tmp_path / "new",
+            predict_embeddings=True,
+            predict_batch_size=4,
+        )
+    ours, theirs = (helpers.read_csv(folder / "predictions.csv") for folder in (results, model_dir))
+    assert [row["file"] for row in ours] == [row["file"] for row in theirs]
+    assert len(ours) == len(images) - 1
+    np.testing.assert_allclose(
+        *([float(row["probability"]) for row in rows] for rows in (ours, theirs)), atol=3 * TOLERANCES[name]
+    )
+    ours, theirs = (np.load(folder / "embeddings.npy") for folder in (results, model_dir))
+    assert ours.shape == (len(images) - 1, 128)
+    assert np.linalg.norm(ours - theirs) < 3 * TOLERANCES[name] * np.linalg.norm(theirs)
+
+
+def test_the_warm_up_file_parses_with_tf_servings_protos_and_its_requests_run(exported):
+    path = exported / "1" / "assets.extra" / "tf_serving_warmup_requests"
+    logs = [
+        prediction_log_pb2.PredictionLog.FromString(record.numpy()) for record in tf.data.TFRecordDataset(str(path))
+    ]
+    model = tf.saved_model.load(str(exported / "1"), tags=["serve"])
+    for log, batch in zip(logs, (1, 5), strict=True):
+        request = log.predict_log.request
+        assert request.model_spec.name == "colours"
+        inputs = {name: tf.constant(tf.make_ndarray(tensor)) for name, tensor in request.inputs.items()}
+        assert model.signatures[request.model_spec.signature_name](**inputs)["probabilities"].shape == (batch, 3)
+
+
+def test_the_tpu_graph_stands_beside_a_cpu_graph_without_batch_norm(exported, photos):
+    graphs = saved_model_pb2.SavedModel.FromString((exported / "1" / "saved_model.pb").read_bytes()).meta_graphs
+    assert [list(graph.meta_info_def.tags) for graph in graphs] == [["serve"], ["serve", "tpu"]]
+    cpu, tpu = (
+        [node for function in graph.graph_def.library.function for node in function.node_def] for graph in graphs
+    )
+    assert not any("TPU" in node.op or "BatchNorm" in node.op or "Variable" in node.op for node in cpu)
+    functions = {function.signature.name: function for function in graphs[1].graph_def.library.function}
+    called = functions[next(node for node in tpu if node.op == "TPUPartitionedCall").attr["f"].func.name]
+    assert "TPUReplicateMetadata" in {node.op for node in called.node_def}
+    assert graphs[0].signature_def.keys() == graphs[1].signature_def.keys()
+    assert helpers.served(exported / "1", photos / "test/red/0.jpg")["classify"]["class_names"] == ["red"]
+
+
+_KERAS_CLIENT = """
+import json, sys, numpy as np, keras, tf_keras
+pixels, answers = np.tile(np.float32([[210, 30, 30], [30, 30, 210]])[:, None, None], (1, 16, 16, 1)), []
+for library in (keras, tf_keras):
+    parts = library.models.model_from_json(open("architecture.json").read())
+    parts.load_weights("weights.h5")
+    answers += [np.array(model(pixels)).tolist() for model in (library.models.load_model("model.h5"), parts)]
+print(json.dumps([keras.__version__, answers]))
+"""
+
+
+def test_keras_files_open_in_keras_3_and_tf_keras_with_none_of_our_code(exported):
+    environment = {name: value for name, value in os.environ.items() if name != "TF_USE_LEGACY_KERAS"}
+    result = helpers.python("-I", "-c", _KERAS_CLIENT, cwd=exported / "1", env=environment)
+    assert result.returncode == 0, result.stderr
+    version, answers = json.loads(result.stdout)
+    predictor = Predictor(exported, "onnx")
+    expected = [
+        predictor.predict(Image.new("RGB", (16, 16), helpers.COLOURS[name])).probabilities for name in ("red", "blue")
+    ]
+    assert version.startswith("3.")
+    np.testing.assert_allclose(answers, [expected] * 4, atol=1e-4)
+
+
+@pytest.mark.parametrize("path", ["1/model_int8.tflite", "."])
+def test_the_predictor_needs_no_tensorflow_on_litert(path, exported, photos):
+    script = "import sys; sys.modules['tensorflow'] = None; from resnet.predictor import Predictor\n"
+    script += "print(Predictor(sys.argv[1]).predict(sys.argv[2]).class_name)"
+    result = helpers.python("-c", script, exported / path, photos / "test/green/0.jpg", cwd=helpers.ROOT)
+    assert (result.stdout, result.stderr) == ("green\n", "")
+
+
+@pytest.mark.parametrize("name", ["saved_model", "litert"])
+def test_the_predictor_takes_any_kind_of_image_and_goes_on(name, exported, photos):
+    predictor, path = Predictor(exported, name), photos / "test/red/0.jpg"
+    data = path.read_bytes()
+    images = [path, data[:700], data, "missing.jpg", Image.open(path), np.asarray(Image.open(path)), np.zeros((3, 3))]
+    results = [getattr(result, "class_name", type(result)) for result in predictor.predict_many(images, batch_size=3)]
+    assert results == ["red", BadImageError, "red", BadImageError, "red", "red", BadImageError]
+    with pytest.raises(BadImageError, match=r"missing\.jpg"):
+        predictor.predict("missing.jpg")
+
+
+def test_a_flipped_bgr_model_is_exported_alike_in_every_float_format(photos, tmp_path):
+    """The export's own check compares each with the checkpoint."""
+    helpers.train_tiniest(photos, tmp_path, mode="train", train_steps=1, eval_flip=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Params, "takes_bgr", True)
+        helpers.run(
+            mode="export", model_dir=tmp_path, export_dir=tmp_path / "export", export_formats="litert,onnx,keras"
+        )
+    assert list(exports.in_version(str(tmp_path / "export/1"))) == ["litert", "onnx", "keras"]
+
+
+def test_a_wrong_export_never_appears(model_dir, tmp_path, monkeypatch):
+    right = folding._scale_and_shift
+    monkeypatch.setattr(folding, "_scale_and_shift", lambda norm: (right(norm)[0] * 1.02, right(norm)[1]))
+    with pytest.raises(UserError, match="outputs differ from the checkpoint's"):
+        helpers.run(mode="export", model_dir=model_dir, export_dir=tmp_path / "export", export_formats="keras")
+    assert not list((tmp_path / "export").iterdir())
+
+
+def test_what_cannot_be_exported_is_refused_before_training(photos, tmp_path):
+    values = {"export_dir": tmp_path / "export", "norm_act_layer": "evonorm_s0", "pre_activation": True}
+    with pytest.raises(UserError, match="would not open without code for EvoNorm"):
+        helpers.train_tiniest(photos, tmp_path, export_formats="keras", **values)
+    with pytest.raises(UserError, match="calibrated on real images"):
+        helpers.train_tiniest("fake", tmp_path, export_formats="litert_int8", **values)
+    assert not list(tmp_path.glob("model.ckpt*"))
+
+
+def test_foreign_and_damaged_files_are_named(exported, photos, tmp_path):
+    for file in ("model.tflite", "model.onnx", "model.h5"):
+        path = helpers.write(tmp_path / file, (exported / "1" / file).read_bytes()[:5000])
+        with pytest.raises(UserError, match=f"{file} is damaged, or is not an export"):
+            Predictor(path)
+    with h5py.File(shutil.copy(exported / "1/model.h5", tmp_path), "a") as file:
+        file.attrs["model_config"] = file.attrs["model_config"].replace('"Softmax"', '"Lambda"')
+    with pytest.raises(UserError, match="is not opened: Lambda"):
+        Predictor(tmp_path / "model.h5")
+    with pytest.raises(UserError, match="is an export, which only eval and predict take"):
+        helpers.train(photos, exported)
+
+
+def test_a_format_that_the_version_lacks_is_named(exported, photos, tmp_path):
+    for file in ("model.json", "model.onnx"):
+        shutil.copy(exported / "1" / file, tmp_path)
+    with pytest.raises(UserError, match=r"no .*model_int8\.tflite\. That version has only model\.onnx"):
+        helpers.run(mode="eval", model_dir=tmp_path / "model_int8.tflite", data_dir=photos)
+
+
+def test_a_new_model_folder_may_have_the_name_of_an_exports_file(photos, tmp_path):
+    helpers.train_tiniest(photos, tmp_path / "model.h5", mode="train", train_steps=1)
+    assert (tmp_path / "model.h5/report.html").exists()
+
+
+def test_one_command_compares_every_export(exported, trained, capsys):
+    compare_exports.run(helpers.flags(export_dir=exported, model_dir=trained))
+    rows = {line.split()[1]: line.split()[2:] for line in capsys.readouterr().out.splitlines() if line.startswith("1 ")}
+    assert list(rows) == list(FORMATS)
+    sizes = [float(rows[name][0]) for name in ("litert_int8", "litert_float16", "litert")]
+    assert sizes[0] < sizes[1] < 0.6 * sizes[2]
+    assert {row[2] for row in rows.values()} == {
+        f"{helpers.read_json(trained / 'eval_results.json')['top_1_accuracy']:.2%}"
+    }
