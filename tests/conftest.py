@@ -1,3 +1,5 @@
+import gc
+import inspect
 import os
 import shutil
 import tempfile
@@ -19,8 +21,18 @@ os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # Tiny networks gain nothi
 
 runtime.use_tf_keras()
 runtime.tensorflow()
+gc.freeze()
+gc.set_threshold(50_000, 20, 100)  # Tracing makes millions of objects. This takes a quarter off its time.
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """A test is slow if it has photographs to train on, but for one that only reads the shared run."""
+    for item in items:
+        own = set(inspect.signature(item.function).parameters)
+        if item.get_closest_marker("hub") or ("photos" in item.fixturenames and not own <= {"trained"}):
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_unconfigure():

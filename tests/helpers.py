@@ -8,18 +8,21 @@ import subprocess
 import sys
 from pathlib import Path
 
+import huggingface_hub
 import numpy as np
 import pytest
 from PIL import Image
 
 from resnet import resnet_main
 from resnet.common.base import runtime
+from resnet.common.base.errors import UserError
 from resnet.common.storage.checkpoints import CheckpointFolder
 from resnet.settings import model_folder
 from resnet.settings.draft import Facts
 from resnet.settings.params import SCHEMA
 from resnet.settings.resolution import resolve
 from resnet.tools.datasets import imagenet_to_gcs
+from resnet.weights import sources
 
 ROOT = Path(__file__).parent.parent
 MAIN = ROOT / "resnet" / "resnet_main.py"
@@ -152,3 +155,16 @@ def estimator_of(model_fn, train_batch_size=2, eval_batch_size=2, **config):
 
 def saved_params(model_dir):
     return SCHEMA.build(model_folder.read(str(model_dir)).in_force)
+
+
+def from_hub(name):
+    """Only a hub that does not answer is a reason to skip. A fault of our own download or reader fails the test."""
+    try:
+        return sources.load(name)
+    except UserError as error:
+        failure = error
+    try:
+        huggingface_hub.hf_hub_download(name, "model.safetensors")
+    except huggingface_hub.errors.LocalEntryNotFoundError as error:
+        unavailable(f"the hub cannot be reached: {error}")
+    raise failure

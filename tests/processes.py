@@ -1,14 +1,21 @@
 """The trainer as a separate process, to be signalled and killed."""
 
 import contextlib
+import multiprocessing
 import os
+import runpy
+import signal
 import socket
 import subprocess
 import sys
 import time
 
+from resnet.common.base import waiting
 from resnet.common.storage import run_log
 from tests import helpers
+
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(["tests.preloaded"])
 
 
 def free_ports(count):
@@ -28,8 +35,53 @@ def started(*arguments, **environment):
             process.kill()
 
 
+def _run_forked(output, script, arguments, environment):
+    os.chdir(helpers.ROOT)
+    os.environ.clear()
+    os.environ.update(environment)
+    for stream in (1, 2):
+        os.dup2(output.fileno(), stream)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    sys.argv = [script, *arguments]
+    runpy.run_path(script, run_name="__main__")
+
+
+class Forked:
+    """As much of Popen as the tests use, for a script that is forked from a process which has imported TensorFlow."""
+
+    def __init__(self, script, arguments, environment):
+        ours, theirs = _FORKS.Pipe()
+        self._process = _FORKS.Process(target=_run_forked, args=(theirs, str(script), arguments, environment))
+        self._process.start()
+        self.stdout, self.kill = open(os.dup(ours.fileno())), self._process.kill  # noqa: SIM115
+
+    def poll(self):
+        return self._process.exitcode
+
+    returncode = property(poll)
+
+    def send_signal(self, number):
+        os.kill(self._process.pid, number)
+
+    def communicate(self, timeout=150):
+        output = waiting.call(self.stdout.read, timeout)
+        self._process.join(timeout)
+        return output, None
+
+
+@contextlib.contextmanager
+def forked(script, environment=None, **values):
+    process = Forked(script, helpers.flags(**values), {**os.environ, **(environment or {})})
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.communicate()
+        process.stdout.close()
+
+
 def trainer(environment=None, **values):
-    return started(helpers.MAIN, *helpers.flags(**values), **(environment or {}))
+    return forked(helpers.MAIN, environment, **values)
 
 
 def finish(process, status=0):

@@ -1,10 +1,12 @@
 """The engine of tf.distribute. Its compiled loop makes several training steps for one call from Python."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.data.ops import multi_device_iterator_ops
 
 from resnet.common.base import machine
 from resnet.common.devices import distribution
@@ -14,6 +16,18 @@ from resnet.common.estimator.engine import Engine, Model, Sums
 from resnet.common.estimator.specs import EstimatorSpec, Features, Forward, InputFn, RunConfig
 from resnet.common.estimator.step import Step
 from resnet.common.storage.checkpoints import Arrays
+
+
+@contextlib.contextmanager
+def _untuned_devices(strategy: tf.distribute.Strategy) -> Iterator[None]:
+    """Each replica has an iterator of its own, which no public option reaches. A TPU's is left as it is."""
+    make = multi_device_iterator_ops._create_device_dataset
+    if not isinstance(strategy, tf.distribute.TPUStrategy):
+        multi_device_iterator_ops._create_device_dataset = lambda *arguments: specs.untuned(make(*arguments))
+    try:
+        yield
+    finally:
+        multi_device_iterator_ops._create_device_dataset = make
 
 
 class _Loop:
@@ -94,8 +108,9 @@ class _Model(Model):
             declared = tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY)
             return dataset.apply(declared) if endless else dataset
 
-        dataset = self._strategy.distribute_datasets_from_function(for_host)
-        return iter(dataset) if endless else specs.until_the_end(dataset)
+        with _untuned_devices(self._strategy):
+            iterator = iter(self._strategy.distribute_datasets_from_function(for_host))
+        return iterator if endless else specs.until_the_end(iterator)
 
     def train(self, batches: Iterator[Any], first_step: int, steps: int) -> Sums:
         bounds = tf.constant(first_step, tf.int64), tf.constant(first_step + steps, tf.int64)

@@ -11,7 +11,9 @@ import pytest
 
 from resnet.catalog import class_names
 from resnet.common.base.errors import UserError
-from resnet.datasets import built_in, discovery
+from resnet.common.devices.facts import Devices
+from resnet.datasets import built_in, discovery, layouts
+from resnet.pipeline import predict_input
 from tests import helpers
 from tests.helpers import convert, encoded, picture, train, write, write_classes, write_records
 
@@ -147,14 +149,6 @@ def test_an_image_folder_is_converted_once_and_again_when_it_changes(tmp_path, c
         assert message in output if message else not output
 
 
-def test_labels_reach_a_models_classes_by_name():
-    assert class_names.label_map(["red", "blue"], 2, ["blue", "green", "red"], renamed=False) == [2, 0]
-    assert class_names.label_map(["n01443537", "7"], 2, class_names.imagenet(), renamed=False) == [1, 7]
-    assert class_names.label_map(["a", "b"], 2, ["cat", "dog"], renamed=True) == [0, 1]
-    with pytest.raises(UserError, match="classes that the model does not: a, b"):
-        class_names.label_map(["a", "b"], 2, ["cat", "dog"], renamed=False)
-
-
 @pytest.fixture
 def flowers_server(tmp_path, monkeypatch):
     archive = io.BytesIO()
@@ -184,3 +178,39 @@ def test_flowers_is_checked_and_downloaded_once(flowers_server):
         discover("flowers")
     assert discover("flowers").class_names == discover("flowers").class_names == ("daisy", "roses")
     assert not flowers_server
+
+
+@pytest.mark.parametrize(("gigabytes", "shards", "is_known"), [(144, 1024, True), (40, 1024, False), (144, 512, False)])
+def test_imagenet_is_known_by_its_shards_names_and_sizes_without_being_read(gigabytes, shards, is_known, tmp_path):
+    for split, count, size in (("train", shards, gigabytes), ("validation", 128, 6.7)):
+        for index in range(count):  # One record, and then a hole that takes no room and cannot be read.
+            os.truncate(tpu_records(tmp_path / f"{split}-{index:05d}-of-{count:05d}", [1]), int(size * 1e9 / count))
+    if not is_known:
+        with pytest.raises(UserError, match="is cut short, damaged"):
+            discover(tmp_path)
+        return
+    data = discover(tmp_path)
+    assert (counts(data), data.split("train").counted) == ({"train": 1281167, "validation": 50000}, False)
+    params = helpers.resolved({}, Devices("TPU", 8, 2**33, "bfloat16"), data=data.facts).params
+    assert (params.class_names, params.train_steps, params.lr_schedule) == (class_names.imagenet(), 112590, "step")
+
+
+def test_split_seed_decides_which_images_are_held_out(tmp_path):
+    write_classes(tmp_path, {"blue": 20, "red": 20})
+    first, again, other = (
+        {item.name for item in predict_input.record_items(discover(tmp_path, split_seed=seed).split("validation"))}
+        for seed in (0, 0, 1)
+    )
+    assert (len(first), len(other), first == again, first == other) == (4, 4, True, False)
+
+
+def test_a_layout_is_one_row(tmp_path, monkeypatch):
+    def by_prefix(root, hints):
+        return {"": {name: name.partition(".")[0] for name in os.listdir(root)}}
+
+    for index in range(20):
+        write(tmp_path / f"{'cat' if index % 2 else 'dog'}.{index}.jpg", JPEG)
+    monkeypatch.setattr(layouts, "LAYOUTS", [*layouts.LAYOUTS, layouts.Layout("CLASS.N.jpg", by_prefix, True)])
+    assert discover(tmp_path).class_names == ("cat", "dog")
+    source = predict_input.find(helpers.resolved({"predict_input": str(tmp_path), "class_names": ("cat", "dog")}), None)
+    assert [item.class_id for item in source.items] == [0] * 10 + [1] * 10

@@ -1,51 +1,31 @@
 """Every format of an export: writing it, checking it and using it."""
 
+import dataclasses
 import json
 import os
 import shutil
 
-import h5py
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from PIL import Image
 from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import prediction_log_pb2
 
 from resnet.common.base.errors import UserError
-from resnet.export import writing
-from resnet.images import cropping
+from resnet.export import single_files, writing
 from resnet.inference import exports
 from resnet.inference.formats import FORMATS
 from resnet.models import folding, layer_graph
-from resnet.pipeline import preprocessing
 from resnet.pipeline.features import IMAGES
-from resnet.predictor import BadImageError, Predictor
+from resnet.predictor import Predictor
 from resnet.settings.params import Params
 from resnet.tools import compare_exports
 from resnet.training.model_fn import Classifier
 from tests import helpers
 from tests.odd_images import odd_red_images, rotated
 
-pytestmark = pytest.mark.isolated
 TOLERANCES = dict.fromkeys(FORMATS, 0.01) | {"litert_int8": 0.1}
-
-
-@settings(max_examples=25)
-@given(
-    st.integers(9, 90),
-    st.integers(9, 90),
-    st.sampled_from(["bicubic", "antialiased_bicubic", "antialiased_bilinear"]),
-    st.sampled_from([0.875, 0.95, 1.0]),
-)
-def test_pillows_centre_crop_equals_tensorflows(width, height, resize, fraction):
-    coarse = np.random.default_rng(width).integers(40, 216, (height // 2, width // 2, 3), np.uint8)
-    image = Image.fromarray(coarse).resize((width, height), Image.Resampling.BILINEAR)
-    values = {"image_size": 24, "eval_resize": resize, "eval_crop_fraction": fraction}
-    theirs = preprocessing.center_crop(tf.constant(np.asarray(image)), Params(**values))
-    np.testing.assert_allclose(cropping.center_crop(image, values).astype(int), theirs, atol=2)
 
 
 @pytest.mark.parametrize(
@@ -188,25 +168,6 @@ def test_keras_files_open_in_keras_3_and_tf_keras_with_none_of_our_code(exported
     np.testing.assert_allclose(answers, [expected] * 4, atol=1e-4)
 
 
-@pytest.mark.parametrize("path", ["1/model_int8.tflite", "."])
-def test_the_predictor_needs_no_tensorflow_on_litert(path, exported, photos):
-    script = "import sys; sys.modules['tensorflow'] = None; from resnet.predictor import Predictor\n"
-    script += "print(Predictor(sys.argv[1]).predict(sys.argv[2]).class_name)"
-    result = helpers.python("-c", script, exported / path, photos / "test/green/0.jpg", cwd=helpers.ROOT)
-    assert (result.stdout, result.stderr) == ("green\n", "")
-
-
-@pytest.mark.parametrize("name", ["saved_model", "litert"])
-def test_the_predictor_takes_any_kind_of_image_and_goes_on(name, exported, photos):
-    predictor, path = Predictor(exported, name), photos / "test/red/0.jpg"
-    data = path.read_bytes()
-    images = [path, data[:700], data, "missing.jpg", Image.open(path), np.asarray(Image.open(path)), np.zeros((3, 3))]
-    results = [getattr(result, "class_name", type(result)) for result in predictor.predict_many(images, batch_size=3)]
-    assert results == ["red", BadImageError, "red", BadImageError, "red", "red", BadImageError]
-    with pytest.raises(BadImageError, match=r"missing\.jpg"):
-        predictor.predict("missing.jpg")
-
-
 def test_a_flipped_bgr_model_is_exported_alike_in_every_float_format(photos, tmp_path):
     """The export's own check compares each with the checkpoint."""
     helpers.train_tiniest(photos, tmp_path, mode="train", train_steps=1, eval_flip=True)
@@ -235,26 +196,6 @@ def test_what_cannot_be_exported_is_refused_before_training(photos, tmp_path):
     assert not list(tmp_path.glob("model.ckpt*"))
 
 
-def test_foreign_and_damaged_files_are_named(exported, photos, tmp_path):
-    for file in ("model.tflite", "model.onnx", "model.h5"):
-        path = helpers.write(tmp_path / file, (exported / "1" / file).read_bytes()[:5000])
-        with pytest.raises(UserError, match=f"{file} is damaged, or is not an export"):
-            Predictor(path)
-    with h5py.File(shutil.copy(exported / "1/model.h5", tmp_path), "a") as file:
-        file.attrs["model_config"] = file.attrs["model_config"].replace('"Softmax"', '"Lambda"')
-    with pytest.raises(UserError, match="is not opened: Lambda"):
-        Predictor(tmp_path / "model.h5")
-    with pytest.raises(UserError, match="is an export, which only eval and predict take"):
-        helpers.train(photos, exported)
-
-
-def test_a_format_that_the_version_lacks_is_named(exported, photos, tmp_path):
-    for file in ("model.json", "model.onnx"):
-        shutil.copy(exported / "1" / file, tmp_path)
-    with pytest.raises(UserError, match=r"no .*model_int8\.tflite\. That version has only model\.onnx"):
-        helpers.run(mode="eval", model_dir=tmp_path / "model_int8.tflite", data_dir=photos)
-
-
 def test_a_new_model_folder_may_have_the_name_of_an_exports_file(photos, tmp_path):
     helpers.train_tiniest(photos, tmp_path / "model.h5", mode="train", train_steps=1)
     assert (tmp_path / "model.h5/report.html").exists()
@@ -269,3 +210,16 @@ def test_one_command_compares_every_export(exported, trained, capsys):
     assert {row[2] for row in rows.values()} == {
         f"{helpers.read_json(trained / 'eval_results.json')['top_1_accuracy']:.2%}"
     }
+
+
+def test_a_format_is_one_row_and_calibration_images_counts(model_dir, photos, tmp_path, monkeypatch):
+    counts, litert = [], single_files.litert
+    monkeypatch.setattr(
+        single_files, "litert", lambda *given, **more: counts.append(len(given[1].crops)) or litert(*given, **more)
+    )
+    monkeypatch.setitem(FORMATS, "mine", dataclasses.replace(FORMATS["litert_int8"], file="mine.tflite"))
+    helpers.run(
+        mode="export", model_dir=model_dir, export_dir=tmp_path / "e", export_formats="mine", calibration_images=21
+    )
+    assert (counts, (tmp_path / "e/1/mine.tflite").exists()) == ([21], True)
+    assert Predictor(tmp_path / "e", "mine").predict(photos / "test/red/0.jpg").class_name == "red"

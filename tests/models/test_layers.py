@@ -107,3 +107,19 @@ def test_class_weights_in_each_spelling():
 def test_bad_class_weights_are_named(entries, message):
     with pytest.raises(UserError, match=message):
         class_weights.listed(entries, ["rose", "tulip"])
+
+
+def test_the_stems_and_shortcuts_settings_and_dropblocks_size():
+    def built(**values):
+        params = Params(resnet_depth=10, width_multiplier=0.125, image_size=32, precision="float32", **values)
+        return {layer.name: layer for layer in Classifier(params).network.model.layers}
+
+    small = built(small_image_stem=True, resnetd_shortcut=True, dropblock_groups=(4,), dropblock_size=3)
+    assert (small["stem_conv"].kernel_size, small["stage1_block1_relu"].output.shape[1]) == ((3, 3), 32)
+    assert (small["stage2_block1_shortcut_conv"].strides, small["stage2_block1_shortcut_pool"].strides) == (
+        (1, 1),
+        (2, 2),
+    )
+    assert small["stage4_block1_dropblock_1"].size == 3
+    strided = built(replace_stem_max_pool=True)
+    assert ("stem_pool" in strided, strided["stem_pool_conv"].output.shape[1]) == (False, 8)

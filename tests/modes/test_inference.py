@@ -72,7 +72,8 @@ def test_predict_takes_any_image_at_any_depth_and_goes_on_past_a_bad_one(model_d
     monkeypatch.chdir(tmp_path)
     for name, data in {**odd_red_images(), "broken.jpg": b"\xff\xd8\xff", "notes.txt": b"text"}.items():
         write(tmp_path / "=new" / "red" / "deep" / name, data)
-    rows = predictions(model_dir, predict_input="=new")
+    rows = predictions(model_dir, predict_input="=new", predict_top_k=2)
+    assert ("class_name_2" in rows[0], "class_name_3" in rows[0]) == (True, False)
     assert {row["file"] for row in rows} == {f"'=new/red/deep/{name}" for name in odd_red_images()}
     assert {(row["class_name"], row["true_label"]) for row in rows} == {("red", "red")}
     assert "Skipping =new/red/deep/broken.jpg" in capsys.readouterr().err

@@ -88,10 +88,17 @@ def test_a_damaged_newest_checkpoint_is_redone_exactly(model_dir, trained, capsy
     assert [row["step"] for row in log_rows(model_dir)] == [row["step"] for row in log_rows(trained)]
 
 
-def test_a_finished_run_trains_no_more(model_dir, trained, capsys):
-    run(model_dir=model_dir)
-    assert "Nothing to train" in capsys.readouterr().out
+@pytest.mark.parametrize("values", [{}, {"base_learning_rate": 0.02, "random_erasing": 1, "target_sparsity": 0.9}])
+def test_a_finished_run_trains_no_more_and_records_nothing_that_it_did_not_use(values, model_dir, trained, capsys):
+    run(model_dir=model_dir, **values)
+    output = capsys.readouterr()
+    assert ("Nothing to train" in output.out, "0.02" in output.out, "are zero" in output.out) == (True, False, False)
+    assert ("no effect on its weights" in output.err, "base_learning_rate: 0.1 -> 0.02" in output.err) == (
+        bool(values),
+    ) * 2
     assert log_rows(model_dir) == log_rows(trained)
+    for name in ("params.yaml", "report.html", "report/batch.json"):
+        assert (model_dir / name).read_bytes() == (trained / name).read_bytes()
 
 
 @pytest.mark.parametrize(

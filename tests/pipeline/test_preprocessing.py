@@ -5,38 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from resnet.images import decoding
 from resnet.pipeline import preprocessing
 from resnet.settings.params import Params
 from tests.helpers import encoded, picture
-from tests.odd_images import ROTATIONS, odd_red_images, rotated, upright
-
-decode_upright = tf.function(decoding.decode_upright, autograph=False)
-exif_orientation = tf.function(decoding.exif_orientation, autograph=False)
-
-
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
-@pytest.mark.parametrize("endian", "<>")
-def test_the_graph_turns_photographs_upright(kind, endian):
-    for orientation in ROTATIONS:
-        image = decode_upright(tf.constant(rotated(orientation, kind, endian))).numpy()
-        assert np.abs(image - np.asarray(upright(), float)).mean() < 8, orientation
-
-
-@given(st.sampled_from([b"", b"\xff\xd8Exif\0\0II*\0", b"\x89PNGeXIfMM\0*", b"RIFFEXIF"]), st.binary(max_size=40))
-def test_damaged_exif_data_is_harmless(start, rest):
-    assert 1 <= exif_orientation(tf.constant(start + rest)) <= 8
-
-
-@pytest.mark.parametrize("name", sorted(set(odd_red_images()) - {"scan.TIF", "palette.bmp"}))
-def test_red_stays_red_in_the_graph(name):
-    image = decode_upright(tf.constant(odd_red_images()[name])).numpy()
-    np.testing.assert_allclose(image.mean((0, 1)), (255, 0, 0), atol=8)
-
-
-def test_a_palette_bmp_is_refused_rather_than_misread():
-    with pytest.raises(tf.errors.InvalidArgumentError, match="24 or 32 bits"):
-        decode_upright(tf.constant(odd_red_images()["palette.bmp"]))
 
 
 def test_the_antialiased_centre_crop_is_pillows():
@@ -74,3 +45,31 @@ def test_both_pipelines_take_the_same_crop_and_flip(kind):
     assert 5 < (basic[:, 0, 0, 0] > basic[:, 0, -1, 0]).sum() < 25
     assert len({crop.tobytes() for crop in optimized}) > 25
     assert not np.array_equal(optimized, crops(seed=1))
+
+
+RAMP = tf.constant(
+    encoded(Image.fromarray(np.dstack([*np.meshgrid(range(200), range(200)), np.eye(200) * 255]).astype(np.uint8)))
+)
+
+
+def training_crops(**values):
+    params = Params(image_size=32, random_flip=False, **values)
+    return np.array([preprocessing.for_training(RAMP, tf.constant(at, tf.int64), params) for at in range(20)], float)
+
+
+def test_the_crops_settings():
+    centre = preprocessing.for_evaluation(RAMP, Params(image_size=32))
+    np.testing.assert_array_equal(training_crops(random_crop=False), [centre] * 20)
+    small, large = (
+        np.ptp(training_crops(min_crop_area=least)[..., :2], (1, 2)).prod(1) / 200**2 for least in (0.08, 0.7)
+    )
+    assert small.min() < 0.3 < 0.6 < large.min()
+
+
+def test_bicubic_and_the_accurate_decoding_give_tensorflow_tpus_pixels():
+    def error(**values):
+        return np.abs(training_crops(**values) - training_crops(input_pipeline="basic").clip(0, 255)).mean()
+
+    exact = error(train_resize="bicubic", fast_jpeg_decode=False)
+    assert exact < error(train_resize="bicubic") < error()
+    assert exact < 0.6

@@ -16,8 +16,6 @@ from resnet.report.confusion import Confusion
 from resnet.tools import report as report_tool
 from tests import browser, helpers
 
-pytestmark = pytest.mark.isolated
-
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=1, max_size=40))
 def test_each_classs_figures_equal_a_plain_count(pairs):

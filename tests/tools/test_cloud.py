@@ -12,7 +12,6 @@ from resnet.tools import cloud
 from resnet.tools.cloud_tools import doctor
 from tests import helpers
 
-pytestmark = pytest.mark.isolated
 TPU_VM = ["compute", "tpus", "tpu-vm"]
 
 

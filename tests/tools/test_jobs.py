@@ -26,7 +26,6 @@ from resnet.tools.cloud_tools import job_store, notices
 from tests import helpers
 from tests.processes import free_ports
 
-pytestmark = pytest.mark.isolated
 SECRET = "correct horse"
 
 

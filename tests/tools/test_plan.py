@@ -1,6 +1,7 @@
 import importlib.util
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -16,7 +17,6 @@ from resnet.tools.cloud_tools.estimate import Prices
 from resnet.tools.cloud_tools.tpu_compiler import Needs
 from tests import helpers
 
-pytestmark = pytest.mark.isolated
 SMALL = {"resnet_depth": 10, "width_multiplier": 0.125, "image_size": 32, "num_label_classes": 8}
 
 
@@ -27,8 +27,7 @@ def plan(capsys, *more, **values):
 
 def test_a_small_network_goes_through_the_real_tpu_compiler_once(capsys, monkeypatch):
     if not importlib.util.find_spec("libtpu"):
-        stop = pytest.skip if os.environ.get("RESNET_TESTS_WITHOUT_LIBTPU") else helpers.unavailable
-        stop("libtpu is not installed")
+        pytest.skip("libtpu is not installed: it is in the extra `plan`")
     values = SMALL | {"tpu_type": "v2-8", "train_batch_size": 64, "dropout_rate": 0.1, "moving_average_decay": 0.9}
     found = plan(capsys, "--eval_step", eval_batch_size=64, **values)
     assert (found["compiled"], found["fits"], found["compile_error"], found["evaluation"]["fits"]) == (
@@ -44,6 +43,7 @@ def test_a_small_network_goes_through_the_real_tpu_compiler_once(capsys, monkeyp
     assert larger["estimate"]["images_per_sec"] == pytest.approx(4 * found["estimate"]["images_per_sec"], rel=1e-3)
 
 
+@pytest.mark.slow
 def test_the_steps_that_are_written_for_a_tpu_compile_for_a_cpu(capsys, monkeypatch):
     """It needs no libtpu, and catches an op or a dynamic shape that XLA refuses on any device."""
     script = (
@@ -94,10 +94,30 @@ def test_without_the_extra_types_are_compared_by_arithmetic_at_the_users_prices(
     assert capsys.readouterr().out.count("  arithmetic  yes") == 2
 
 
-@pytest.mark.parametrize(("name", "flops", "traffic"), [("v2-8", 3.08e12, 34.1e9), ("v3-8", 3.08e12, 34.1e9)])
-def test_resnet_50s_compiled_work_gives_the_published_rates(name, flops, traffic):
-    rate = estimate.images_per_second(Needs(True, 0, flops, traffic), Params(), tpu_types.parse(name))
-    assert rate == pytest.approx(estimate.PUBLISHED[name], rel=0.3)
+def test_a_steps_time_is_its_arithmetic_plus_its_traffic():
+    """On one of a v2 chip's two cores, each of these takes a second."""
+    rate = estimate.images_per_second(Needs(True, 0, 22.5e12, 300e9), Params(), tpu_types.parse("v2-8"))
+    assert rate == pytest.approx(1024 / (1.32 * 2))
+
+
+@pytest.mark.slow
+def test_our_own_count_of_resnet_50_gives_the_compilers_work_and_a_rate_that_it_was_not_fitted_to():
+    """libtpu 0.0.42.1 gave the first two. The estimate's factor comes from the v2-8; Flax published the v3-8's 8,100."""
+    tpu = tpu_types.parse("v3-8")
+    needs = tpu_compiler.by_arithmetic(Params(), tpu)
+    assert (needs.flops, needs.traffic) == pytest.approx((3.08e12, 34.1e9), rel=0.05)
+    assert 0.7 < estimate.images_per_second(needs, Params(), tpu) / 8100 < 0.85
+
+
+def test_a_change_in_any_package_outdates_the_cached_plans(tmp_path):
+    for name in ("resnet", "common", "tools"):
+        shutil.copytree(helpers.ROOT / name, tmp_path / name, symlinks=True, ignore=shutil.ignore_patterns("*.pyc"))
+    script = "from resnet.tools.cloud_tools import tpu_compiler; print(tpu_compiler._source_digest())"
+    digests = [helpers.python("-c", script, cwd=tmp_path).stdout]
+    for file in ("resnet/models/layers.py", "common/estimator/step.py"):
+        helpers.write(tmp_path / file, (tmp_path / file).read_text() + "\n")
+        digests.append(helpers.python("-c", script, cwd=tmp_path).stdout)
+    assert len(set(filter(None, digests))) == 3
 
 
 @given(st.text("v23456elitpod-018 ", max_size=12) | st.from_regex(r"v(2|4|5e|5p|6e|5litepod)-\d{1,3}", fullmatch=True))

@@ -19,7 +19,6 @@ from resnet.tools.serving.batching import Batcher
 from tests import browser, helpers
 from tests.processes import started, wait_for
 
-pytestmark = pytest.mark.isolated
 PREDICT = "/v1/models/resnet:predict"
 
 

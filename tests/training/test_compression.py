@@ -11,8 +11,6 @@ from resnet.models import quantization
 from resnet.predictor import Predictor
 from tests import helpers
 
-pytestmark = pytest.mark.isolated
-
 
 def kernels(arrays):
     return {

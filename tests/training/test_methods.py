@@ -131,14 +131,19 @@ def test_early_stopping_equals_keras(values, patience, delta, lower):
 
 
 def test_a_run_stops_early_stays_stopped_and_exports_its_best(photos, tmp_path, capsys):
-    values = {"early_stopping_patience": 2, "early_stopping_min_delta": 1, "steps_per_eval": 2, "train_steps": 100}
-    train_tiniest(photos, tmp_path, **values)
+    values = {"early_stopping_patience": 2, "early_stopping_min_delta": 9, "steps_per_eval": 2, "train_steps": 100}
+    train_tiniest(photos, tmp_path, early_stopping_metric="loss", **values)
     folder = CheckpointFolder(str(tmp_path))
     assert (folder.steps()[-1], folder.load_newest().final) == (6, True)
     folder.offer_best(4, 2.0)
-    run(model_dir=tmp_path, export_dir=tmp_path / "export")
+    run(model_dir=tmp_path, export_dir=tmp_path / "export", base_learning_rate=0.02)
+    assert helpers.saved_params(tmp_path).base_learning_rate == 0.1
     output = capsys.readouterr().out
-    assert (output.count("Stopping early at step 6"), "Exported step 4" in output, folder.steps()[-1]) == (2, True, 6)
+    assert (output.count("Stopping early at step 6: loss"), "Exported step 4" in output, folder.steps()[-1]) == (
+        2,
+        True,
+        6,
+    )
     run(model_dir=tmp_path, early_stopping_patience=3)
     assert folder.steps()[-1] == 8
 

@@ -108,16 +108,10 @@ def test_unusable_weights_are_named(name, message, tmp_path):
         sources.load(str(tmp_path / name))
 
 
-def from_hub(name):
-    try:
-        return sources.load(name)
-    except UserError as error:
-        return helpers.unavailable(f"the hub cannot be reached: {error}")
-
-
+@pytest.mark.hub
 @pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"])
 def test_timm_logits(name):
-    start = from_hub(name)
+    start = helpers.from_hub(name)
     assert (start.class_names, start.preprocessing["eval_crop_fraction"]) == (class_names.imagenet(), 0.95)
     params = Params(resnet_depth=start.architecture.resnet_depth, resnet_variant="torchvision", precision="float32")
     classifier = Classifier(params)
@@ -128,11 +122,41 @@ def test_timm_logits(name):
     np.testing.assert_allclose(logits, TIMM[name]["logits"], atol=1e-3)
 
 
+@pytest.mark.hub
 def test_predictions_from_jpeg_files_agree_with_timm(imagenet_sample, tmp_path, capsys):
-    from_hub("timm/resnet18.a1_in1k")
+    helpers.from_hub("timm/resnet18.a1_in1k")
     run(mode="predict", resnet_checkpoint="timm/resnet18.a1_in1k", predict_input=imagenet_sample, model_dir=tmp_path)
     expected, rows = TIMM["timm/resnet18.a1_in1k"]["top_1"], helpers.read_csv(tmp_path / "predictions.csv")
     agree = [int(row["class_id"]) == expected[row["file"].rpartition("/")[2]][0] for row in rows]
     assert len(agree) == len(expected)
     assert np.mean(agree) >= 0.97
     assert "of 124 labelled images" in capsys.readouterr().out
+
+
+@pytest.mark.hub
+def test_microsofts_resnet_50_is_timms_under_other_names():
+    theirs, timms = helpers.from_hub("microsoft/resnet-50"), helpers.from_hub("timm/resnet50.a1_in1k")
+    assert (theirs.architecture, theirs.class_names) == (timms.architecture, class_names.imagenet())
+    assert (theirs.arrays.keys(), changed(theirs.arrays, timms.arrays)) == (timms.arrays.keys(), set())
+    assert (theirs.preprocessing["eval_crop_fraction"], theirs.preprocessing["mean_rgb"]) == (
+        0.875,
+        (0.485, 0.456, 0.406),
+    )
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize(
+    ("recipe", "weights_name", "moved", "values"),
+    [
+        ("finetune_fast", "timm/resnet18.a1_in1k", (), {}),
+        ("finetune_best", "timm/resnet50.a1_in1k", ("stage3", "stage4"), {"train_steps": 8, "train_image_sizes": 32}),
+    ],
+)
+def test_the_fine_tuning_recipes_learn_and_move_only_their_layers(
+    recipe, weights_name, moved, values, photos, tmp_path
+):
+    start = helpers.from_hub(weights_name).arrays
+    values = values | {"image_size": 32, "train_batch_size": 12, "base_learning_rate": 0.02, "bn_refresh_batches": 1}
+    run(config_file=helpers.ROOT / "configs" / f"{recipe}.yaml", data_dir=photos, model_dir=tmp_path, **values)
+    assert changed(start, weights(tmp_path)) == {name for name in start if name.startswith((*moved, "logits"))}
+    assert log_rows(tmp_path)[-1]["top_1_accuracy"] > 0.9

@@ -1,4 +1,9 @@
-from resnet.common.base import console
+import logging
+import os
+
+import pytest
+
+from resnet.common.base import console, runtime
 
 
 def test_progress_is_a_bar_on_a_terminal_and_lines_elsewhere(capsys, monkeypatch):
@@ -15,3 +20,11 @@ def test_progress_is_a_bar_on_a_terminal_and_lines_elsewhere(capsys, monkeypatch
 def test_users_text_cannot_drive_the_terminal(capsys):
     console.info("rosé \x1b[2J \udcff")
     assert capsys.readouterr().out == "rosé \\x1b[2J \\udcff\n"
+
+
+@pytest.mark.parametrize("verbose", [False, True])
+def test_verbose_shows_what_tensorflow_prints_as_it_starts(verbose, capfd):
+    with runtime.as_a_command(verbose), runtime.hidden_stderr():
+        os.write(2, b"from C++")
+        assert logging.getLogger("tensorflow").isEnabledFor(logging.WARNING) == verbose
+    assert capfd.readouterr().err == "from C++" * verbose

@@ -3,8 +3,11 @@
 import datetime
 import http.server
 import json
+import os
 import socket
+import sys
 import threading
+import types
 
 import cloud_tpu_client
 import httplib2
@@ -19,9 +22,9 @@ from resnet.run.hardware import Hardware
 from resnet.settings.params import Params
 from resnet.tools.cloud_tools import doctor
 from tests import helpers
-from tests.processes import finish, free_ports, started, trainer, wait_for
+from tests.processes import finish, forked, free_ports, started, trainer, wait_for
 
-pytestmark = pytest.mark.isolated
+TRACE = helpers.ROOT / "tests" / "trace_on_tpu_strategy.py"
 READY = {"state": "READY", "health": "HEALTHY", "acceleratorType": "v3-8"}
 READY |= {"networkEndpoints": [{"ipAddress": "127.0.0.1", "port": 1}, {"ipAddress": "127.0.0.2", "port": 2}]}
 
@@ -187,8 +190,7 @@ def test_a_remote_worker_trains_from_a_bucket_and_is_reconnected_after_a_restart
 
 
 def test_the_newer_methods_trace_under_tpu_strategy(photos):
-    arguments = helpers.flags(data_dir=photos, **helpers.TINIEST, **helpers.EVERY_METHOD, eval_flip=True)
-    with started("-m", "tests.trace_on_tpu_strategy", *arguments) as process:
+    with forked(TRACE, data_dir=photos, **helpers.TINIEST, **helpers.EVERY_METHOD, eval_flip=True) as process:
         counts = json.loads(finish(process).splitlines()[-1])
     assert counts["training"]["StatelessRandomUniformV2"] > 4
     assert not any("Random" in op for op in counts["evaluation"])
@@ -208,11 +210,24 @@ def test_the_newer_methods_trace_under_tpu_strategy(photos):
     ],
 )
 def test_every_step_traces_under_tpu_strategy(values, photos):
-    arguments = helpers.flags(data_dir=photos, **helpers.TINY, **values)
-    with started("-m", "tests.trace_on_tpu_strategy", *arguments) as process:
+    with forked(TRACE, data_dir=photos, **helpers.TINY, **values) as process:
         counts = json.loads(finish(process).splitlines()[-1])
     assert all(ops["TPUReplicateMetadata"] for ops in counts.values())
     updates = counts["training"]["ResourceApplyAdam" if values else "ResourceApplyMomentum"]
     assert updates == 41
     assert (counts["training"]["CrossReplicaSum"] > updates) == bool(values)
     assert counts["training"]["CrossReplicaSum"] >= updates
+
+
+@pytest.mark.parametrize(("device", "generation"), [("0x0062", "v5p"), ("0x006f", "v6e"), ("0x005e", None)])
+def test_newer_chips_are_set_up_for_pjrt_before_tensorflow_loads(device, generation, pci, monkeypatch):
+    pci("1", "0x1ae0", device, "0x0000")
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    monkeypatch.setitem(sys.modules, "libtpu", types.SimpleNamespace(get_library_path=lambda: "/lib/libtpu.so"))
+    assert Hardware(Params()).tpu.generation == (generation or "v4")
+    names = ("PJRT_DEVICE", "NEXT_PLUGGABLE_DEVICE_USE_C_API", "TF_PLUGGABLE_DEVICE_LIBRARY_PATH")
+    assert list(map(os.environ.get, names)) == (["TPU", "true", "/lib/libtpu.so"] if generation else [None] * 3)
+    monkeypatch.setitem(sys.modules, "libtpu", None)
+    if generation:
+        with pytest.raises(UserError, match="libtpu is not installed"):
+            Hardware(Params())

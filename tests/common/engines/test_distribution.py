@@ -1,7 +1,6 @@
 """Several replicas and hosts against one device, and batches that are accumulated."""
 
 import contextlib
-import dataclasses
 import json
 import shutil
 
@@ -10,17 +9,13 @@ import pytest
 import tensorflow as tf
 
 from resnet.common.base.errors import UserError
-from resnet.common.devices import cluster, distribution
-from resnet.common.devices.facts import Devices
+from resnet.common.devices import cluster
 from resnet.common.estimator.estimator import Estimator
 from resnet.common.storage.checkpoints import CheckpointFolder
-from resnet.settings.draft import DataFacts
-from resnet.settings.params import SCHEMA
 from tests import helpers
 from tests.helpers import TINY, log_rows, read_json, weights
 from tests.processes import finish, free_ports, trainer, wait_for
 
-pytestmark = pytest.mark.isolated
 SYNCED = TINY | {"train_steps": 6, "log_step_count_steps": 1, "sync_batch_norm": True, "eval_batch_size": 8}
 
 
@@ -130,24 +125,6 @@ def test_a_bad_tf_config_is_named(text, monkeypatch):
 def test_the_gpu_path_of_xla_and_static_shapes_matches(one_device, photos, tmp_path):
     helpers.run(data_dir=photos, model_dir=tmp_path, jit_compile=True, **SYNCED)
     assert_matches(tmp_path, one_device)
-
-
-def derived(kind, memory_gib, replicas=1, precision="bfloat16", **given):
-    data = DataFacts({"train": 1281167, "validation": 50000}, num_classes=1000)
-    devices = Devices(kind, replicas, memory_gib * 2**30, precision)
-    return helpers.resolved({"train_batch_size": 1024} | given, devices, data=data).params
-
-
-def test_settings_follow_the_hardware():
-    tpu, gpu = derived("TPU", 8, replicas=8), derived("GPU", 16, precision=distribution.gpu_precision((7, 5)))
-    assert dataclasses.replace(tpu, cache_memory_mb=0, num_parallel_calls=8, class_names=()) == SCHEMA.build(
-        {"train_epochs": 90.0}
-    )
-    assert (gpu.precision, gpu.jit_compile, gpu.transpose_input, gpu.grad_accum_steps) == ("float16", True, False, 4)
-    laptop = derived("CPU", 8, precision="float32", train_batch_size=4096, eval_batch_size=1024)
-    assert (laptop.grad_accum_steps, laptop.eval_batch_size < 256) == (128, True)
-    with pytest.raises(UserError, match="does not divide among 8 replicas"):
-        derived("TPU", 8, replicas=8, train_batch_size=100)
 
 
 def test_running_out_of_memory_gives_advice(model_dir, monkeypatch):

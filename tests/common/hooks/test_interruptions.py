@@ -15,7 +15,6 @@ from tests import helpers
 from tests.helpers import TINY, changed, log_rows, weights
 from tests.processes import finish, last_logged_step, trainer, wait_for
 
-pytestmark = pytest.mark.isolated
 KILLS = int(os.environ.get("RESNET_TEST_KILLS", "3"))
 
 

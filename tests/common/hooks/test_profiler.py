@@ -1,7 +1,6 @@
 import os
 import subprocess
 
-import pytest
 import tensorflow as tf
 from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
@@ -9,7 +8,6 @@ from resnet.common import tpu_profiler_hook
 from tests import helpers
 from tests.processes import free_ports, started
 
-pytestmark = pytest.mark.isolated
 SHORT = {"mode": "train", "bn_refresh_batches": 0, "tpu_profile_duration": 1}
 
 

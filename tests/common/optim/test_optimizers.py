@@ -5,11 +5,13 @@ import tf_keras
 from hypothesis import given
 from hypothesis import strategies as st
 
+from resnet.common.optim import rules
 from resnet.common.optim.optimizers import Optimizer
 from resnet.common.optim.rules import AdamW, Lamb, Lars, Nesterov
 from resnet.common.optim.schedules import Schedule
 from resnet.settings.params import Params
 from resnet.training import optimization
+from tests import helpers
 from tests.reference_data import TIMM_METHODS
 
 
@@ -107,3 +109,32 @@ def test_any_run_reaches_a_useful_rate_and_never_exceeds_the_peak(kind, steps, s
     rates = Schedule(kind, 1.0, steps, steps_per_epoch)(tf.range(steps)).numpy()
     assert 0.5 < rates.max() <= 1.0
     assert (rates[1:] > 0).all()
+
+
+def test_the_schedules_settings_reach_it():
+    values = {"lr_schedule": "exponential", "lr_decay_per_epoch": 0.5, "warmup_epochs": 1, "base_learning_rate": 0.5}
+    values |= {"start_learning_rate": 0.1, "min_learning_rate": 0.2, "train_batch_size": 256, "num_train_images": 2560}
+    schedule = optimization.schedule(Params(**values))
+    assert [float(schedule(step)) for step in (0, 10, 20, 900)] == pytest.approx([0.1, 0.5, 0.35, 0.2])
+
+
+def test_an_optimizer_is_one_row(photos, tmp_path, monkeypatch):
+    class Sign(rules.Rule):
+        slots, default_weight_decay, default_schedule = (), 0.0, "step"
+
+        def update(self, variable, gradient, slots, step):
+            variable.assign_sub(step.rate * tf.sign(gradient))
+
+    monkeypatch.setitem(rules.RULES, "sign", Sign)
+    helpers.train_tiniest(photos, tmp_path, optimizer="sign", train_steps=1, mode="train", warmup_epochs=0)
+    assert (helpers.saved_params(tmp_path).lr_schedule, helpers.saved_params(tmp_path).weight_decay) == ("step", 0)
+    assert np.abs(helpers.weights(tmp_path)["logits/bias"]) == pytest.approx([0.1 * 8 / 256] * 3)
+
+
+def test_clip_gradient_norm_bounds_a_step(trained, photos, tmp_path):
+    values = {"momentum": 0, "weight_decay": 0, "warmup_epochs": 0, "base_learning_rate": 32, "train_batch_size": 8}
+    values |= {"train_steps": 1, "mode": "train", "freeze": "backbone", "clip_gradient_norm": 1e-3}
+    helpers.run(data_dir=photos, model_dir=tmp_path, resnet_checkpoint=trained, **values)
+    before, after = helpers.weights(trained), helpers.weights(tmp_path)
+    moves = np.concatenate([(after[name] - before[name]).ravel() for name in helpers.changed(before, after)])
+    assert np.linalg.norm(moves) == pytest.approx(1e-3, rel=0.01)

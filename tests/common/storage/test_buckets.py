@@ -16,8 +16,6 @@ from resnet.datasets import conversion
 from tests import helpers, reference_data
 from tests.helpers import convert, run, train
 
-pytestmark = pytest.mark.isolated
-
 
 @pytest.fixture
 def bucket(gcs):

@@ -1,0 +1,56 @@
+"""Each call that reaches past a library's public interface, tried alone, so that an upgrade says which one broke."""
+
+import re
+
+import numpy as np
+import tensorflow as tf
+import tf_keras
+from tensorflow.python.data.ops import multi_device_iterator_ops
+
+from resnet.common.engines import tf_distribute
+from resnet.export.source import Source
+from resnet.models import patches
+from resnet.settings.params import Params
+from resnet.training import compression
+from tests import helpers
+
+
+def test_they_stay_in_their_files():
+    private = re.compile(r"tensorflow\.python|optimization\.python|vars\(layer\)|jax\._src|jax\.interpreters")
+    paths = (path for name in ("resnet", "common", "tools") for path in (helpers.ROOT / name).rglob("*.py"))
+    found = {path.name for path in paths if private.search(path.read_text())}
+    assert found == {"tf_distribute.py", "source.py", "compression.py", "patches.py", "stablehlo.py"}
+
+
+def test_keras_calls_a_wrapped_method_and_reads_a_stand_in():
+    layer, ones = tf_keras.layers.Conv2D(1, 1, kernel_initializer="ones"), tf.ones([1, 1, 1, 1])
+    layer(ones)
+    patches.wrap(layer, "convolution_op", lambda stock, *arguments: 2 * stock(*arguments))
+    patches.wrap(layer, "call", lambda stock, inputs: 1 + stock(inputs))
+    with patches.standing_in(layer, {"kernel": 5 * ones}):
+        assert layer(ones).numpy().item() == 11
+    assert (layer(ones).numpy().item(), len(layer.weights)) == (3, 2)
+
+
+def test_freezing_leaves_no_variable():
+    model = tf_keras.Sequential([tf_keras.Input([1]), tf_keras.layers.Dense(1, kernel_initializer="ones")])
+    frozen = Source(Params(), model, np.zeros(0), "").frozen
+    model.layers[0].kernel.assign([[9.0]])
+    assert frozen(tf.constant([[2.0]]))[0].numpy().item() == 2
+
+
+def test_tfmots_masks_centroids_and_schedule():
+    weights = np.float32([[1], [-4], [2], [3]])
+    for options in ((0.5, False), (0.0, True)):
+        assert compression._kept_by_magnitude(weights, *options).ravel().tolist() == [False, True, False, True]
+    assert compression._clustered(np.float32([0, 1, 10, 11]), 2).tolist() == [0.5, 0.5, 10.5, 10.5]
+    hook = compression.Compression(Params(target_sparsity=0.5, train_steps=20, pruning_frequency=2))
+    assert hook._sparsity_at(6) == 0.5 * (1 - 0.5**3)
+
+
+def test_each_replicas_own_iterator_runs_no_autotuner(monkeypatch):
+    made, untuned = [], tf_distribute.specs.untuned
+    monkeypatch.setattr(tf_distribute.specs, "untuned", lambda dataset: made.append(dataset) or untuned(dataset))
+    with tf_distribute._untuned_devices(tf.distribute.get_strategy()):
+        iterator = multi_device_iterator_ops.OwnedMultiDeviceIterator(tf.data.Dataset.range(3), ["/cpu:0"])
+    assert (len(made), iterator.get_next()[0].numpy()) == (1, 0)
