@@ -13,7 +13,8 @@ import gc, json, logging, os, sys, warnings
 from PIL import Image
 def state():
     filters = [str(one) for one in warnings.filters if "PIL" in str(one)]
-    return [Image.MAX_IMAGE_PIXELS, filters, gc.get_freeze_count(), gc.isenabled(), logging.getLogger("tensorflow").level]
+    level = logging.getLogger("tensorflow").level
+    return [Image.MAX_IMAGE_PIXELS, filters, gc.get_freeze_count(), gc.isenabled(), level]
 before, environment = state(), dict(os.environ)
 """
 

@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -66,10 +68,20 @@ def test_the_crops_settings():
     assert small.min() < 0.3 < 0.6 < large.min()
 
 
-def test_bicubic_and_the_accurate_decoding_give_tensorflow_tpus_pixels():
+def test_bicubic_comes_within_a_level_of_tensorflow_tpus_pixels_with_either_decoding():
     def error(**values):
         return np.abs(training_crops(**values) - training_crops(input_pipeline="basic").clip(0, 255)).mean()
 
-    exact = error(train_resize="bicubic", fast_jpeg_decode=False)
-    assert exact < error(train_resize="bicubic") < error()
-    assert exact < 0.6
+    assert error(train_resize="bicubic") < 1 < error()
+    assert error(train_resize="bicubic", fast_jpeg_decode=False) < 1
+
+
+def test_the_accurate_decoding_is_pillows():
+    params = Params(image_size=32, random_flip=False, train_resize="bicubic", fast_jpeg_decode=False)
+    lossless = tf.constant(encoded(Image.open(io.BytesIO(RAMP.numpy())), "PNG"))
+    expected = np.array([preprocessing.for_training(lossless, tf.constant(at, tf.int64), params) for at in range(20)])
+    accurate, fast = (
+        np.abs(training_crops(train_resize="bicubic", fast_jpeg_decode=fast) - expected).mean()
+        for fast in (False, True)
+    )
+    assert accurate < 0.1 < fast

@@ -102,7 +102,7 @@ def test_a_steps_time_is_its_arithmetic_plus_its_traffic():
 
 @pytest.mark.slow
 def test_our_own_count_of_resnet_50_gives_the_compilers_work_and_a_rate_that_it_was_not_fitted_to():
-    """libtpu 0.0.42.1 gave the first two. The estimate's factor comes from the v2-8; Flax published the v3-8's 8,100."""
+    """libtpu 0.0.42.1 gave the first two. The estimate's factor is from the v2-8; Flax published the v3-8's 8,100."""
     tpu = tpu_types.parse("v3-8")
     needs = tpu_compiler.by_arithmetic(Params(), tpu)
     assert (needs.flops, needs.traffic) == pytest.approx((3.08e12, 34.1e9), rel=0.05)

@@ -17,7 +17,7 @@ def test_unicode_is_never_taken_for_another_encoding(tmp_path_factory, names, en
     assert text_files.read_text(str(write(tmp_path_factory.getbasetemp() / "text", text.encode(encoding)))) == text
 
 
-@pytest.mark.parametrize("data", ["Роза\nТюльпан\n".encode("cp1251"), "バラ\nひまわり\n".encode("gbk"), b"a\0b\0"])
+@pytest.mark.parametrize("data", ["Роза\nТюльпан\n".encode("cp1251"), "バラ\nひまわり\n".encode("gbk"), b"a\0b\0"])  # noqa: RUF001
 def test_other_encodings_are_refused(data, tmp_path):
     with pytest.raises(UserError, match="Save it as UTF-8"):
         text_files.read_text(str(write(tmp_path / "names.txt", data)))
