@@ -11,8 +11,14 @@ _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "work
 
 @dataclasses.dataclass(frozen=True)
 class Cluster:
+    """`index` is this process's place in `addresses`, where the chief comes first."""
+
     addresses: tuple[str, ...] = ()
-    is_chief: bool = True
+    index: int = 0
+
+    @property
+    def is_chief(self) -> bool:
+        return self.index == 0
 
     @property
     def has_peers(self) -> bool:
@@ -33,4 +39,4 @@ def from_environment() -> Cluster:
             raise ValueError(f"there is no {role} {index} among the chief and the workers")
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"TF_CONFIG cannot be used ({error!r}). It should look like {_EXAMPLE}.") from None
-    return Cluster(addresses, role == "chief" or (index == 0 and "chief" not in jobs))
+    return Cluster(addresses, index + len(jobs.get("chief", [])) * (role == "worker"))

@@ -1,19 +1,17 @@
 """Connects TensorFlow to the devices of a run: a TPU, several hosts, several devices or one."""
 
 import socket
-import subprocess
 
 import numpy as np
 import tensorflow as tf
 
 from resnet.common.base import machine, waiting
 from resnet.common.base.errors import UserError
-from resnet.common.devices import tpu_detection
+from resnet.common.devices import gpus, tpu_detection
 from resnet.common.devices.cluster import Cluster
 from resnet.common.devices.facts import Devices
 from resnet.common.devices.tpu_detection import Target
 
-_UNKNOWN_GPU_MEMORY = 8 * 2**30
 Connected = tuple[Devices, tf.distribute.Strategy]
 
 
@@ -30,7 +28,8 @@ def _closed_port(address: str) -> str | None:
         try:
             socket.create_connection((host, port), timeout=5).close()
         except OSError as error:
-            return f"{host}:{port} does not answer ({error.strerror or error})"
+            cause = f"{host}:{port} does not answer ({error.strerror or error})"
+            return f"{cause}. A TPU VM serves no such port by itself: there, run the command on the VM"
     return None
 
 
@@ -59,32 +58,27 @@ def on_tpu(target: Target, timeout: float) -> Connected:
     return Devices("TPU", replicas, memory, "bfloat16", True, target.is_local, target.generation, hosts), strategy
 
 
-def _gpu_memory() -> int:
-    """TensorFlow does not tell a GPU's size."""
-    command = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+def keep_off_accelerators() -> None:
+    """Leaves TensorFlow the CPU alone. It has taken no GPU memory until its first op."""
     try:
-        sizes = subprocess.run(command, capture_output=True, timeout=20, check=True).stdout.split()
-        return min(map(int, sizes)) * 2**20
-    except (OSError, ValueError, subprocess.SubprocessError):
-        return _UNKNOWN_GPU_MEMORY
-
-
-def gpu_precision(compute_capability: tuple[int, int]) -> str:
-    """Tensor cores came with 7.0, and bfloat16 with 8.0."""
-    return "bfloat16" if compute_capability >= (8, 0) else "float16" if compute_capability >= (7, 0) else "float32"
+        for kind in ("GPU", "TPU"):
+            tf.config.set_visible_devices([], kind)
+    except RuntimeError:
+        if tf.config.get_visible_devices("GPU"):
+            raise UserError("TensorFlow already holds the GPU in this process. Run no op of it before the trainer.") from None
 
 
 def on_cpus_or_gpus(cluster: Cluster, logical_devices: int, timeout: float) -> Connected:
     """`logical_devices` above 1 splits the CPU, to try several replicas on a machine that has no accelerator."""
-    gpus = tf.config.get_visible_devices("GPU")
+    visible = tf.config.get_visible_devices("GPU")
     if logical_devices > 1:
-        if gpus or cluster.has_peers:
+        if visible or cluster.has_peers:
             raise UserError(
                 'logical_devices splits the CPU of one host. Unset TF_CONFIG, and set CUDA_VISIBLE_DEVICES="".'
             )
         parts = [tf.config.LogicalDeviceConfiguration()] * logical_devices
         tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)
-    kind = "GPU" if gpus else "CPU"
+    kind = "GPU" if visible else "CPU"
     if cluster.has_peers:
         with waiting.or_exit(f"the workers of TF_CONFIG ({', '.join(cluster.addresses)}) to join", timeout):
             strategy = tf.distribute.MultiWorkerMirroredStrategy()
@@ -92,9 +86,10 @@ def on_cpus_or_gpus(cluster: Cluster, logical_devices: int, timeout: float) -> C
         strategy = tf.distribute.MirroredStrategy(devices)
     else:
         strategy = tf.distribute.get_strategy()
-    memory = _gpu_memory() if gpus else machine.total_memory() // logical_devices
-    details = [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
+    memory = gpus.least_memory() if visible else machine.total_memory() // logical_devices
+    details = [tf.config.experimental.get_device_details(gpu) for gpu in visible]
     capability = min((detail.get("compute_capability", (0, 0)) for detail in details), default=(0, 0))
     # Every worker must derive the same batch, so all go by the smallest.
     memory, replicas = int(-largest(strategy, -memory)), strategy.num_replicas_in_sync
-    return Devices(kind, replicas, memory, gpu_precision(capability), cluster.is_chief, not cluster.has_peers), strategy
+    precision = gpus.fastest_precision(capability)
+    return Devices(kind, replicas, memory, precision, cluster.is_chief, not cluster.has_peers), strategy

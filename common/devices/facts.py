@@ -26,6 +26,7 @@ CHIPS = {
     "v5e": Chip(1, 16, 197e12, 819e9),
     "v5p": Chip(1, 95, 459e12, 2765e9),
     "v6e": Chip(1, 32, 918e12, 1640e9),
+    "tpu7x": Chip(2, 192, 2307e12, 7380e9),
 }
 
 
@@ -41,13 +42,15 @@ class Devices:
     is_one_process: bool = True
     generation: str = ""  # Of a TPU, where it is known.
     remote_hosts: tuple[str, ...] = ()
+    engine: str = "tensorflow"
+    engine_reason: str = ""
     cores: int = dataclasses.field(default_factory=machine.cores)
     free_memory: int = dataclasses.field(default_factory=machine.available_memory)
     has_onednn: bool = dataclasses.field(default_factory=runtime.uses_onednn)
 
     @property
     def is_remote_tpu(self) -> bool:
-        return self.kind == "TPU" and not self.is_one_process
+        return bool(self.remote_hosts)
 
     def describe(self) -> str:
         one = f"CPU, {self.cores} cores" if self.kind == "CPU" else self.kind

@@ -45,6 +45,10 @@ def explained(memory_advice: Callable[[], str], lost: Callable[[str], Exception]
             f"Access was refused: {first_line(error)}. "
             "To read a bucket, the account (a remote TPU has its own) needs roles/storage.objectViewer."
         ) from None
+    except ConnectionError as error:
+        if lost is None or isinstance(error, BrokenPipeError):
+            raise
+        raise lost(first_line(error)) from None
     except errors.OpError as error:
         passing = (errors.UnavailableError, errors.AbortedError, errors.CancelledError, errors.DeadlineExceededError)
         if lost is not None and (isinstance(error, passing) or _LOST_PEER.search(first_line(error))):

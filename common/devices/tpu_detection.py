@@ -1,18 +1,20 @@
 """Finds the TPU of a run from the flag, the environment and the PCI bus, with no network and no TensorFlow."""
 
+import contextlib
 import dataclasses
 import importlib
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from resnet.common.base.errors import UserError
 from resnet.common.devices.facts import CHIPS
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
-INSTALL_HINT = "On a TPU VM, install with `make install-tpu`."
+INSTALL_HINT = 'On a TPU VM, install with `make install-tpu`, or `pip install ".[jax-tpu]"`.'
 _GOOGLE = "0x1ae0"
-_GENERATION_BY_DEVICE = {"0x005e": "v4", "0x0063": "v5e", "0x0062": "v5p", "0x006f": "v6e"}
+_GENERATION_BY_DEVICE = {"0x005e": "v4", "0x0063": "v5e", "0x0062": "v5p", "0x006f": "v6e", "0x0076": "tpu7x"}
 _GENERATION_BY_SUBSYSTEM = {"0x004e": "v2", "0x004f": "v3"}  # Both are the device 0x0027.
 DEFAULT_PORT = 8470
 
@@ -52,16 +54,17 @@ def endpoints(address: str, default_port: int = DEFAULT_PORT) -> list[tuple[str,
     return found
 
 
+def on_the_bus(*names: str) -> Iterator[list[str]]:
+    """Those attributes of each PCI device."""
+    for device in sorted(PCI_DEVICES.glob("*")):
+        with contextlib.suppress(OSError):
+            yield [(device / name).read_text().strip() for name in names]
+
+
 def attached_chips() -> list[str]:
     """The generation of each TPU chip on this machine's PCI bus."""
     chips = []
-    for device in sorted(PCI_DEVICES.glob("*")):
-        try:
-            vendor, model, subsystem = (
-                (device / n).read_text().strip() for n in ("vendor", "device", "subsystem_device")
-            )
-        except OSError:
-            continue
+    for vendor, model, subsystem in on_the_bus("vendor", "device", "subsystem_device"):
         generation = _GENERATION_BY_SUBSYSTEM.get(subsystem) if model == "0x0027" else _GENERATION_BY_DEVICE.get(model)
         if vendor == _GOOGLE and generation:  # Google's virtual network cards have the same vendor.
             chips.append(generation)
@@ -73,15 +76,17 @@ def attached_generation() -> str:
     return next(iter(attached_chips()), generation_of(os.environ.get("TPU_ACCELERATOR_TYPE", "")))
 
 
+def _means_own_chips(attached: str, name: str) -> bool:
+    """On a TPU VM a name is the VM's own. Only TensorFlow's coordinator of a pod, which loads no library, looks it up."""
+    return bool(attached) and not name.startswith("grpc://") and os.environ.get("TPU_LOAD_LIBRARY") != "0"
+
+
 def _from_environment(attached: str) -> tuple[str, str]:
     for variable in ("KUBE_GOOGLE_CLOUD_TPU_ENDPOINTS", "COLAB_TPU_ADDR"):
         if value := os.environ.get(variable):
             return f"grpc://{value.removeprefix('grpc://')}", variable
-    # On a TPU VM, TPU_NAME may be the VM's own name. Only a pod's coordinator, which loads no library, looks it up.
     name = os.environ.get("TPU_NAME", "")
-    if attached and not name.startswith("grpc://") and os.environ.get("TPU_LOAD_LIBRARY") != "0":
-        return "local", "this machine"
-    return name, "TPU_NAME"
+    return ("local", "this machine") if _means_own_chips(attached, name) else (name, "TPU_NAME")
 
 
 def find(flag: str, search: bool) -> Target | None:
@@ -102,12 +107,12 @@ def find(flag: str, search: bool) -> Target | None:
         raise UserError(f"{source} must be local, grpc://HOST:PORT or a TPU's name, not {address!r}.")
     if not (target.is_local or target.is_named):
         endpoints(address)
-    return target
+    return Target("local", "this machine", attached) if _means_own_chips(attached, address) else target
 
 
 def prepare_environment(target: Target) -> None:
-    """v5p and v6e run through PJRT, which TensorFlow must be told before it is imported."""
-    if target.is_local and target.generation in ("v5p", "v6e"):
+    """v5e, v5p and v6e run through PJRT, which TensorFlow must be told before it is imported."""
+    if target.is_local and target.generation in ("v5e", "v5p", "v6e"):
         try:
             library = importlib.import_module("libtpu").get_library_path()
         except ImportError:

@@ -40,6 +40,7 @@ class Step:
         self.gradient_sums = [replica_sum(one.shape) for one in self._trained if config.accumulation_steps > 1]
         self.flops = 0.0  # Of all replicas; known once the step is traced.
         self.gradients = self._gradients  # An engine may compile this part by itself.
+        self.over_replicas = lambda gradient: gradient  # For an engine that has no strategy to sum them.
 
     @property
     def state(self) -> dict[str, tf.Variable]:
@@ -65,7 +66,7 @@ class Step:
         self._loss.assign_add(self.optimizer.penalty() / self._replicas)
         # Once the sum is not finite it stays so, which dates the fault without a trip to the host on every step.
         self._finite_steps.assign_add(tf.cast(tf.math.is_finite(self._loss), tf.float32))
-        self.optimizer.apply(gradients, rate)
+        self.optimizer.apply(list(map(self.over_replicas, gradients)), rate)
         if self.average:
             self.average.update([*self.training_pass.trained, *self.training_pass.statistics])
 

@@ -19,8 +19,8 @@ def run(given: Values, model_fn: "ModelFn | None" = None) -> None:
     params, stopwatch = SCHEMA.build(given), Stopwatch()
     if params.list_backbones:
         return console.info(backbones.listing())
-    if not ((cluster := hardware.cluster_for(params)).is_chief or cluster.has_peers):
-        return console.notice(f"Only the chief of TF_CONFIG runs --mode={params.mode}.")
+    if not ((cluster := hardware.Hardware(params).cluster).is_chief or cluster.has_peers):
+        return console.notice(f"Only the chief, the first of the hosts, runs --mode={params.mode}.")
     with start.started(given) as (settings, data, origin, engine):
         from resnet.export import writing  # These import TensorFlow, which has to wait for the start.
         from resnet.modes import evaluate, predict, train

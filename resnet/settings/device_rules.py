@@ -45,6 +45,11 @@ def _channels_first_runs(s: Draft) -> bool:
     return s.is_resnet and (s.devices.kind != "CPU" or (s.devices.has_onednn and s.precision == "float32"))
 
 
+def _compiles(s: Draft, wanted: bool) -> bool:
+    """JAX always does. Under TensorFlow a TPU compiles by itself, and elsewhere replicas cannot meet inside XLA."""
+    return s.devices.engine == "jax" or (wanted and not (s.use_tpu or (s.sync_batch_norm and s.num_cores > 1)))
+
+
 def _inference_batch(s: Draft, wanted: int) -> int:
     return min(wanted, _capacity(s) * _INFERENCE_FITS_MORE * s.devices.replicas)
 
@@ -61,8 +66,7 @@ RULES.defaults |= {
 RULES.limits |= {
     "use_tpu": lambda s, _: s.devices.kind == "TPU",
     "num_cores": lambda s, _: s.devices.replicas,
-    # A TPU compiles by itself; elsewhere replicas cannot meet inside XLA.
-    "jit_compile": lambda s, wanted: wanted and not (s.use_tpu or (s.sync_batch_norm and s.num_cores > 1)),
+    "jit_compile": _compiles,
     "precision": lambda s, wanted: "bfloat16" if s.use_tpu and wanted == "float16" else wanted,
     "data_format": lambda s, wanted: wanted if _channels_first_runs(s) else "channels_last",
     "transpose_input": lambda s, wanted: wanted and s.use_tpu,
@@ -105,6 +109,7 @@ TRAINING_RULES.limits |= {"train_batch_size": _divisible_batch, "grad_accum_step
 def notices(s: Draft) -> Iterator[str]:
     moved = [name for name in RULES.limits if name in s.given and name in s.derived]
     own_reasons = {"tuned_cpu_kernels": "except on a CPU, in float32 and channels_last"}
+    own_reasons |= {"jit_compile": "under JAX, which always compiles"} if s.devices.engine == "jax" else {}
     own_reasons |= {} if s.is_resnet else {"data_format": f"with backbone={s.backbone}"}
     yield from (f"{name} has no effect {own_reasons[name]}." for name in moved if name in own_reasons)
     if rest := [f"{name}={s.given[name]}" for name in moved if name not in own_reasons]:

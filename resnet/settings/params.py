@@ -96,6 +96,9 @@ class Device(Group):
     """The device."""
 
     scope = Scope.DEVICE
+    engine: str = setting("auto",
+        "What runs the steps. auto takes TensorFlow wherever it can drive the devices, and JAX where only JAX can.",
+        choices=("auto", "tensorflow", "jax"), needs=[need.DEVICES])
     tpu: str = setting("", "The TPU: local, grpc://HOST:PORT or a name.", auto="the one that the environment offers",
         needs=[need.DEVICES])
     tpu_zone: str = setting("", "The zone of a named TPU.", needs=[need.TPU])
@@ -105,7 +108,8 @@ class Device(Group):
         at_least=1)
     logical_devices: int = setting(1, "Split the CPU into so many replicas, for testing.", at_least=1, at_most=64)
     connect_timeout: float = setting(1200.0, "Seconds to wait for a TPU or for the other workers.", above=0)
-    jit_compile: bool = setting(False, "Compile the steps with XLA, as a TPU always does.", auto="true on a GPU",
+    jit_compile: bool = setting(False, "Compile the steps with XLA, as a TPU and JAX always do.",
+        auto="true on a GPU",
         needs=[need.DEVICES])
     tuned_cpu_kernels: bool = setting(False,
         "Use Winograd's 3x3 convolutions and our own wide batch norm where they are faster. Only rounding "

@@ -20,8 +20,11 @@ def top_k_hits(k: int) -> PerExample:
     def hits(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         ids = labels if labels.dtype.is_integer else tf.argmax(labels, 1, tf.int32)
         # Ties go to the lower class, as in predictions; tf.math.in_top_k would call an all-equal output right.
-        best = tf.math.top_k(logits, min(k, logits.shape[-1])).indices
-        return tf.reduce_sum(tf.cast(tf.equal(best, ids[:, None]), tf.float32), axis=1)
+        # top_k would sort, with shapes that are not static. A NaN is ahead of everything, and so never right.
+        classes = tf.range(logits.shape[-1], dtype=ids.dtype)
+        true = tf.reduce_sum(tf.where(tf.equal(classes, ids[:, None]), logits, 0.0), 1, keepdims=True)
+        ahead = ~((logits < true) | (tf.equal(logits, true) & (classes >= ids[:, None])))
+        return tf.cast(tf.reduce_sum(tf.cast(ahead, tf.int32), 1) < min(k, logits.shape[-1]), tf.float32)
 
     return hits
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from resnet.common.base.errors import UserError
-from resnet.common.devices import distribution
+from resnet.common.devices import gpus
 from resnet.common.devices.facts import Devices
 from resnet.common.optim.rules import RULES
 from resnet.settings import resolution
@@ -23,7 +23,7 @@ def derived(kind, memory_gib, replicas=1, precision="bfloat16", **given):
 
 
 def test_settings_follow_the_hardware():
-    tpu, gpu = derived("TPU", 8, replicas=8), derived("GPU", 16, precision=distribution.gpu_precision((7, 5)))
+    tpu, gpu = derived("TPU", 8, replicas=8), derived("GPU", 16, precision=gpus.fastest_precision((7, 5)))
     assert dataclasses.replace(tpu, cache_memory_mb=0, num_parallel_calls=8, class_names=()) == SCHEMA.build(
         {"train_epochs": 90.0}
     )
