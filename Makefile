@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 TPU_VENV ?= .venv-tpu
+TF_TPU_VENV ?= .venv-tpu-tensorflow
 GPU_VENV ?= .venv-gpu
 OLDEST_VENV ?= .venv-oldest
 # Called with an environment's folder. .ci/run gives uv in its place.
@@ -9,11 +10,13 @@ INSTALL ?= $(1)/bin/python -m pip install --quiet --disable-pip-version-check
 READY := $(VENV)/.ready
 PYTEST = $(VENV)/bin/python -m pytest -q -p no:cacheprovider
 
-.PHONY: install install-gpu install-tpu install-oldest demo docs lint test test-hub test-isolated test-quick tpu-smoke
+.PHONY: install install-gpu install-tpu install-tpu-tensorflow install-oldest
+.PHONY: demo docs lint test test-hub test-isolated test-quick tpu-smoke
 
 install: $(READY)
 install-gpu: $(GPU_VENV)/.ready
 install-tpu: $(TPU_VENV)/.ready
+install-tpu-tensorflow: $(TF_TPU_VENV)/.ready
 install-oldest: $(OLDEST_VENV)/.ready
 
 $(READY): requirements.txt
@@ -26,19 +29,26 @@ $(GPU_VENV)/.ready: requirements.txt
 	$(call INSTALL,$(GPU_VENV)) -r requirements.txt 'tensorflow[and-cuda]'
 	touch $@
 
-# tensorflow-tpu ends at 2.20, and aborts on import with a libtpu newer than 0.0.14.
-# tf-keras, and tfmot through it, ask for the distribution named tensorflow, which would be installed over it.
+# JAX drives the TPU, and TensorFlow needs only the CPU.
 $(TPU_VENV)/.ready: requirements.txt
 	$(PYTHON) -m venv $(TPU_VENV)
-	sed -e '/^# What the tests/,$$d' -e '/^tensorflow/d' -e '/^tf-keras/d' requirements.txt > $(TPU_VENV)/rest.txt
-	$(call INSTALL,$(TPU_VENV)) tensorflow-tpu==2.20.0 libtpu==0.0.14 dm-tree -r $(TPU_VENV)/rest.txt
-	$(call INSTALL,$(TPU_VENV)) --no-deps tf-keras==2.20.1 tensorflow-model-optimization
+	sed -e '/^# What the tests/,$$d' requirements.txt > $(TPU_VENV)/rest.txt
+	$(call INSTALL,$(TPU_VENV)) 'jax[tpu]>=0.6.2,<0.11' -r $(TPU_VENV)/rest.txt
+	touch $@
+
+# tensorflow-tpu ends at 2.20, and aborts on import with a libtpu newer than 0.0.14.
+# tf-keras, and tfmot through it, ask for the distribution named tensorflow, which would be installed over it.
+$(TF_TPU_VENV)/.ready: requirements.txt
+	$(PYTHON) -m venv $(TF_TPU_VENV)
+	sed -e '/^# What the tests/,$$d' -e '/^tensorflow/d' -e '/^tf-keras/d' requirements.txt > $(TF_TPU_VENV)/rest.txt
+	$(call INSTALL,$(TF_TPU_VENV)) tensorflow-tpu==2.20.0 libtpu==0.0.14 dm-tree -r $(TF_TPU_VENV)/rest.txt
+	$(call INSTALL,$(TF_TPU_VENV)) --no-deps tf-keras==2.20.1 tensorflow-model-optimization
 	touch $@
 
 $(OLDEST_VENV)/.ready: requirements.txt
 	$(PYTHON) -m venv $(OLDEST_VENV)
 	sed -e '/^# What the tests/,$$d' requirements.txt > $(OLDEST_VENV)/rest.txt
-	$(call INSTALL,$(OLDEST_VENV)) tensorflow==2.20.0 tf-keras==2.20.1 -r $(OLDEST_VENV)/rest.txt
+	$(call INSTALL,$(OLDEST_VENV)) tensorflow==2.20.0 tf-keras==2.20.1 jax==0.6.2 -r $(OLDEST_VENV)/rest.txt
 	touch $@
 
 demo: $(READY)
@@ -66,6 +76,6 @@ test-quick: $(READY)
 	tests/isolated.sh $(PYTEST) -n 2 --dist worksteal -m 'not slow'
 
 # The demo on the CPU, under tensorflow-tpu.
-tpu-smoke: $(TPU_VENV)/.ready
+tpu-smoke: $(TF_TPU_VENV)/.ready
 	rm -rf $(<D)/smoke
 	RESNET_CACHE_DIR=$(<D)/smoke/cache tests/isolated.sh $(<D)/bin/python tools/demo.py --model_dir=$(<D)/smoke

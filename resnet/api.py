@@ -10,12 +10,14 @@ from resnet.catalog.backbones import register_backbone
 from resnet.common.base import runtime
 from resnet.common.base.errors import UserError, run_command
 from resnet.common.devices import tpu_detection
+from resnet.common.engines import choice
 
 __all__ = ["main", "register_backbone"]
 
 # TensorFlow reads its tuning and the kind of TPU once, and the user's script is about to import it.
 with contextlib.suppress(UserError):  # The run itself reports a TPU that cannot be used.
-    if attached := tpu_detection.find("", search=True):
+    attached = tpu_detection.find("", search=True)
+    if attached and choice.for_tpu("auto", attached).engine == choice.TENSORFLOW:
         tpu_detection.prepare_environment(attached)
 runtime.use_tf_keras()
 runtime.tensorflow()

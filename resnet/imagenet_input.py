@@ -57,6 +57,14 @@ class ImageNetInput:
     def _map(self, dataset: tf.data.Dataset, function: Callable[..., Any]) -> tf.data.Dataset:
         return dataset.map(function, self._parallel_calls, deterministic=True if self._optimized else None)
 
+    def _map_batches(
+        self, batches: tf.data.Dataset, function: Callable[..., Any], context: InputContext, mixes: bool = False
+    ) -> tf.data.Dataset:
+        """One thread transposes or mixes about 5,000 images a second, and one TPU core can take as many."""
+        if self._optimized and (mixes or (self._params.transpose_input and context.static_shapes)):
+            return batches.map(function, 2 * context.replicas // context.hosts, deterministic=True)
+        return batches.map(function)
+
     def _finish(self, batches: tf.data.Dataset, context: InputContext) -> tf.data.Dataset:
         batches, options = untuned(batches), tf.data.Options()
         options.deterministic = True
@@ -94,11 +102,8 @@ class ImageNetInput:
         read, repeats = functools.partial(self._cached_sources, context), params.repeated_augmentation if augment else 1
         records = data_order.training_stream(self.split, read, params.seed, context, self._optimized, repeats)
         batches = self._map(records, example).batch(context.batch_size, drop_remainder=True)
-        if augment and (params.mixup_alpha or params.cutmix_alpha) and self._optimized:
-            # Mixing a batch is slow enough to hold back a host that feeds several replicas.
-            mixers = max(context.replicas // context.hosts, 2)
-            return self._finish(batches.map(batch, mixers, deterministic=True), context)
-        return self._finish(batches.map(batch), context)
+        mixes = augment and bool(params.mixup_alpha or params.cutmix_alpha)
+        return self._finish(self._map_batches(batches, batch, context, mixes), context)
 
     def _fake_evaluation(self, context: InputContext, limit: int) -> tf.data.Dataset:
         features, labels = self._constant(context, self._params.image_size)
@@ -121,8 +126,10 @@ class ImageNetInput:
 
         records = data_order.in_file_order(self.split).take(-1 if limit is None else limit)
         examples = self._map(data_order.evaluation_stream(records, context), example)
-        batches = examples.batch(context.batch_size, drop_remainder=context.static_shapes).map(
-            lambda images, labels, weights: (self._features(images, context), self._classes(labels), weights)
+        batches = self._map_batches(
+            examples.batch(context.batch_size, drop_remainder=context.static_shapes),
+            lambda images, labels, weights: (self._features(images, context), self._classes(labels), weights),
+            context,
         )
         if cache and self._budget.take(count * self._params.image_size**2 * 3 // context.hosts):
             self._eval_sets[context] = self._finish(batches.cache(), context)

@@ -9,6 +9,7 @@ defaults < the model folder's saved settings < --config_file < --params_override
 """
 
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,7 +17,7 @@ from typing import Any
 if not __package__:  # Run as a script.
     sys.path[0] = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 
-from resnet.common.base.errors import run_command
+from resnet.common.base.errors import UserError, run_command
 from resnet.common.config import command_line
 from resnet.common.config.schema import Values
 from resnet.settings import precedence
@@ -31,8 +32,16 @@ OLDER_SPELLINGS |= dict.fromkeys(("hparams_file", "default_hparams_file"), "conf
 
 
 def read_flags(arguments: Sequence[str]) -> Values:
+    if bigtable := [one.partition("=")[0] for one in arguments if re.match("--?bigtable_", one)]:
+        raise UserError(
+            f"{bigtable[0]} is not supported: tensorflow/tpu read Bigtable through tf.contrib, which TensorFlow 2 "
+            "removed. Write the examples as TFRecords in a bucket, and give that as --data_dir."
+        )
     uses = command_line.read(arguments, __doc__, SCHEMA, SOURCES, OLDER_SPELLINGS)
     flags = {name: texts[-1] for name, texts in uses.items() if name not in SOURCES}
+    if len(sizes := uses.get("inference_batch_sizes", [])) > 1:  # Its uses add up, as in tensorflow/tpu.
+        parsed = [SCHEMA.fields["inference_batch_sizes"].parse(text) or () for text in sizes]
+        flags["inference_batch_sizes"] = ",".join(str(size) for one in parsed for size in one)
     return precedence.given_values(uses.get("config_file", []), uses.get("params_override", []), flags)
 
 

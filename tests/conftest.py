@@ -1,4 +1,5 @@
 import gc
+import importlib
 import inspect
 import os
 import shutil
@@ -18,9 +19,14 @@ for name in ("TF_CONFIG", "TPU_NAME", "TPU_ACCELERATOR_TYPE", "COLAB_TPU_ADDR", 
 os.environ["RESNET_CACHE_DIR"] = tempfile.mkdtemp(prefix="resnet-tests-")
 
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # Tiny networks gain nothing from more, and idle threads spin.
+# Tests of the JAX engine wait for its compiler, and not for its steps.
+os.environ |= {"XLA_FLAGS": "--xla_backend_optimization_level=0", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.join(os.environ["RESNET_CACHE_DIR"], "jax")
 
 runtime.use_tf_keras()
 runtime.tensorflow()
+# Before JAX starts. A run in this process takes as many of them as it asks for.
+importlib.import_module("jax").config.update("jax_num_cpu_devices", 4)
 gc.freeze()
 gc.set_threshold(50_000, 20, 100)  # Tracing makes millions of objects. This takes a quarter off its time.
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)

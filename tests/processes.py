@@ -24,9 +24,9 @@ def free_ports(count):
 
 
 @contextlib.contextmanager
-def started(*arguments, **environment):
+def started(*arguments, python=sys.executable, **environment):
     """Runs Python with both outputs in one pipe, and leaves no process behind."""
-    command = [sys.executable, *map(str, arguments)]
+    command = [python, *map(str, arguments)]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "cwd": helpers.ROOT}
     with subprocess.Popen(command, env=os.environ | environment, **options) as process:
         try:

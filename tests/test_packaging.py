@@ -14,7 +14,7 @@ from tests import helpers
 
 @pytest.mark.slow
 def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
-    """RESNET_TEST_DEMO_PYTHON may be of another TensorFlow, so that one demo tries both that and the wheel."""
+    """RESNET_TEST_OLDEST_PYTHON may be of another TensorFlow, so that one demo tries both that and the wheel."""
     junk = shutil.ignore_patterns(".*", "__pycache__", "build", "dist", "runs", "*.egg-info")
     source = shutil.copytree(helpers.ROOT, tmp_path / "source", symlinks=True, ignore=junk)
     built = helpers.python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, source)
@@ -27,7 +27,7 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     assert packaged == {f"resnet/{path.relative_to(source)}".replace("resnet/resnet/", "resnet/") for path in wanted}
     shutil.rmtree(source)
     environment = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
-    command = [os.environ.get("RESNET_TEST_DEMO_PYTHON", sys.executable), "-m", "resnet.tools.demo"]
+    command = [os.environ.get("RESNET_TEST_OLDEST_PYTHON", sys.executable), "-m", "resnet.tools.demo"]
     environment["PYTHONPATH"] = str(tmp_path / "site")
     demo = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=400)
     assert (demo.returncode, demo.stderr) == (0, "")

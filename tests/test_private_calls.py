@@ -2,12 +2,14 @@
 
 import re
 
+import jax
 import numpy as np
 import tensorflow as tf
 import tf_keras
 from tensorflow.python.data.ops import multi_device_iterator_ops
 
 from resnet.common.engines import tf_distribute
+from resnet.common.engines.jax_engine import embedding
 from resnet.export.source import Source
 from resnet.models import patches
 from resnet.settings.params import Params
@@ -16,10 +18,10 @@ from tests import helpers
 
 
 def test_they_stay_in_their_files():
-    private = re.compile(r"tensorflow\.python|optimization\.python|vars\(layer\)|jax\._src|jax\.interpreters")
+    private = re.compile(r"tensorflow\.python|optimization\.python|vars\(layer\)|jax\.(_src|interpreters|extend|core)")
     paths = (path for name in ("resnet", "common", "tools") for path in (helpers.ROOT / name).rglob("*.py"))
     found = {path.name for path in paths if private.search(path.read_text())}
-    assert found == {"tf_distribute.py", "source.py", "compression.py", "patches.py", "stablehlo.py"}
+    assert found == {"tf_distribute.py", "source.py", "compression.py", "patches.py", "embedding.py"}
 
 
 def test_keras_calls_a_wrapped_method_and_reads_a_stand_in():
@@ -54,3 +56,20 @@ def test_each_replicas_own_iterator_runs_no_autotuner(monkeypatch):
     with tf_distribute._untuned_devices(tf.distribute.get_strategy()):
         iterator = multi_device_iterator_ops.OwnedMultiDeviceIterator(tf.data.Dataset.range(3), ["/cpu:0"])
     assert (len(made), iterator.get_next()[0].numpy()) == (1, 0)
+
+
+def test_jax_calls_a_module_with_wide_integers_and_sums_it_over_a_shard_map():
+    text = """func.func @main(%x: tensor<1xi64>) -> tensor<1xi64> {
+      %sum = "stablehlo.all_reduce"(%x) <{replica_groups = dense<[[0, 1]]> : tensor<1x2xi64>}> ({
+      ^bb0(%a: tensor<i64>, %b: tensor<i64>):
+        %c = stablehlo.add %a, %b : tensor<i64>
+        stablehlo.return %c : tensor<i64>
+      }) : (tensor<1xi64>) -> tensor<1xi64>
+      return %sum : tensor<1xi64>
+    }"""
+    call, [shape] = embedding.as_function(text, 4)
+    mesh, rows = jax.sharding.Mesh(np.array(jax.devices()), ("x",)), jax.sharding.PartitionSpec("x")
+    with embedding.wide_types():
+        summed = jax.jit(jax.shard_map(call, mesh=mesh, in_specs=rows, out_specs=rows, check_vma=False))
+        assert np.asarray(summed(np.arange(4) << 40)[0]).tolist() == [6 << 40] * 4
+    assert (shape.shape, shape.dtype, jax.numpy.arange(1).dtype) == ((1,), np.int64, np.int32)

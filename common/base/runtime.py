@@ -8,16 +8,21 @@ import importlib
 import logging
 import os
 import platform
+import subprocess
 import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from resnet.common.base import machine
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _MOST_CORES_FOR_ONE_ARENA = 8
+_SHOW_AT_THE_END = (
+    "import os, sys; os.read(0, 1); os.lseek(1, 0, 0); os.write(2, os.read(1, 2**20)); sys.exit(sys.argv[1])"
+)
+_IMPORT_DIED = "The process ended while TensorFlow loaded. `tools/cloud.py doctor` checks that the packages fit."
 _verbose = _is_command = False
 
 
@@ -74,14 +79,31 @@ def as_a_command(verbose: bool = False) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def hidden_stderr() -> Iterator[None]:
-    """Holds back what C++ prints before its log level applies, and shows it only if the block fails."""
+def _shown_if_killed(held: IO[bytes], last_words: str) -> Iterator[None]:
+    """Another process prints `held` if this one dies in the block: an abort runs no Python."""
+    command = [sys.executable, "-ISc", _SHOW_AT_THE_END, f"Error: {last_words}"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=held, start_new_session=True) as watcher:
+        try:
+            yield
+        finally:
+            watcher.kill()
+
+
+@contextlib.contextmanager
+def hidden_stderr(last_words: str = "") -> Iterator[None]:
+    """Holds back what C++ prints before its log level applies, and shows it only if the block fails.
+
+    `last_words` are for a block that may abort the process.
+    """
     if _verbose:
         yield
         return
     sys.stderr.flush()
     original = os.dup(2)
-    with tempfile.TemporaryFile() as held:
+    with (
+        tempfile.TemporaryFile() as held,
+        _shown_if_killed(held, last_words) if last_words else contextlib.nullcontext(),
+    ):
         os.dup2(held.fileno(), 2)
         try:
             yield
@@ -121,7 +143,7 @@ def tensorflow() -> Any:
         if platform.machine().lower() in ("x86_64", "amd64") and sys.platform != "darwin":
             os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "0" if _verbose else "3")
-    with hidden_stderr(), _importing_quickly():
+    with hidden_stderr(_IMPORT_DIED), _importing_quickly():
         import tensorflow as tf
 
         tf.config.list_physical_devices()

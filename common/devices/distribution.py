@@ -65,7 +65,9 @@ def keep_off_accelerators() -> None:
             tf.config.set_visible_devices([], kind)
     except RuntimeError:
         if tf.config.get_visible_devices("GPU"):
-            raise UserError("TensorFlow already holds the GPU in this process. Run no op of it before the trainer.") from None
+            raise UserError(
+                "TensorFlow already holds the GPU in this process. Run no op of it before the trainer."
+            ) from None
 
 
 def on_cpus_or_gpus(cluster: Cluster, logical_devices: int, timeout: float) -> Connected:

@@ -55,3 +55,6 @@ class Devices:
     def describe(self) -> str:
         one = f"CPU, {self.cores} cores" if self.kind == "CPU" else self.kind
         return one if self.replicas == 1 else f"{self.replicas} {self.kind} replicas"
+
+    def describe_engine(self) -> str:
+        return f"{'JAX' if self.engine == 'jax' else 'TensorFlow'}, {self.engine_reason}"

@@ -24,7 +24,9 @@ def are_attached() -> bool:
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return False
     on_the_bus = tpu_detection.on_the_bus("vendor", "class")
-    return any(made == _NVIDIA and kind.startswith(_DISPLAY_OR_3D) for made, kind in on_the_bus) or bool(ask_driver("name"))
+    return any(made == _NVIDIA and kind.startswith(_DISPLAY_OR_3D) for made, kind in on_the_bus) or bool(
+        ask_driver("name")
+    )
 
 
 def least_memory() -> int:

@@ -77,7 +77,7 @@ def attached_generation() -> str:
 
 
 def _means_own_chips(attached: str, name: str) -> bool:
-    """On a TPU VM a name is the VM's own. Only TensorFlow's coordinator of a pod, which loads no library, looks it up."""
+    """On a TPU VM a name is the VM's own. Only a pod's coordinator, which loads no library, looks it up."""
     return bool(attached) and not name.startswith("grpc://") and os.environ.get("TPU_LOAD_LIBRARY") != "0"
 
 

@@ -11,7 +11,7 @@ from resnet.common.devices.facts import Devices
 
 TENSORFLOW, JAX = "tensorflow", "jax"
 LIBTPU_FOR_TENSORFLOW = "0.0.14"
-OLDEST_JAX = (0, 6, 2)
+OLDEST_JAX = "0.6.2"
 _NEWEST_CAPABILITY_IN_THE_WHEEL = 9
 _ASKED = "as --engine says"
 
@@ -33,11 +33,15 @@ def installed(name: str) -> str:
         return ""
 
 
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]
+
+
 def _jax(reason: str) -> Choice:
     version = installed("jax")
-    if tuple(map(int, re.findall(r"\d+", version)[:3])) < OLDEST_JAX:
+    if _numbers(version) < _numbers(OLDEST_JAX):
         raise UserError(
-            f"The JAX engine needs jax {'.'.join(map(str, OLDEST_JAX))} or later, and this Python has {version or 'none'}. "
+            f"The JAX engine needs jax {OLDEST_JAX} or later, and this Python has {version or 'none'}. "
             'Install the extra for your machine: pip install ".[jax-tpu]", ".[jax-cuda]" or, for a CPU, ".[jax]".'
         )
     return Choice(JAX, reason)

@@ -1,6 +1,7 @@
 """The engine of tf.distribute. Its compiled loop makes several training steps for one call from Python."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -28,6 +29,19 @@ def _untuned_devices(strategy: tf.distribute.Strategy) -> Iterator[None]:
         yield
     finally:
         multi_device_iterator_ops._create_device_dataset = make
+
+
+def _with_end_marks(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """After an evaluation's batches, others of negative weight without end.
+
+    Asking a distributed iterator whether it has ended would bring every replica's batch to the first device.
+    """
+
+    def mark(_: tf.Tensor) -> tuple[Any, ...]:
+        *rest, weights = tf.nest.map_structure(lambda one: tf.zeros(one.shape, one.dtype), dataset.element_spec)
+        return *rest, weights - 1
+
+    return dataset.concatenate(tf.data.Dataset.range(1).map(mark).cache().repeat())
 
 
 class _Loop:
@@ -101,15 +115,24 @@ class _Model(Model):
         return step
 
     def batches(self, input_fn: InputFn, batch_size: int, endless: bool, **position: int) -> Iterator[Any]:
+        strategy = self._strategy
+        is_marked = not endless and strategy.num_replicas_in_sync > 1
+
         def for_host(context: tf.distribute.InputContext) -> tf.data.Dataset:
             place = {"replicas": context.num_replicas_in_sync, "hosts": context.num_input_pipelines, **position}
             dataset = specs.host_input(input_fn, self._config, batch_size, host=context.input_pipeline_id, **place)
+            dataset = _with_end_marks(dataset) if is_marked else dataset
             # Declared endless, or the workers would ask each other on every step whether any has data left.
             declared = tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY)
-            return dataset.apply(declared) if endless else dataset
+            return dataset.apply(declared) if endless or is_marked else dataset
 
-        with _untuned_devices(self._strategy):
-            iterator = iter(self._strategy.distribute_datasets_from_function(for_host))
+        def is_real(batch: Any) -> bool:
+            return bool(strategy.experimental_local_results(batch[2])[0].numpy()[0] >= 0)
+
+        with _untuned_devices(strategy):
+            iterator = iter(strategy.distribute_datasets_from_function(for_host))
+        if is_marked:
+            return itertools.takewhile(is_real, iterator)
         return iterator if endless else specs.until_the_end(iterator)
 
     def train(self, batches: Iterator[Any], first_step: int, steps: int) -> Sums:

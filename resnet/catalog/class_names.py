@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from resnet.common.base.errors import UserError, some
 
+BACKGROUND, CLASSES_WITH_BACKGROUND = "background", 1001  # With so many, tensorflow/tpu keeps class 0 for no label.
+
 
 @functools.cache
 def _imagenet_table() -> list[list[str]]:
@@ -27,11 +29,16 @@ def numbered(count: int, known: Sequence[str] = ()) -> tuple[str, ...]:
     return (*known, *(f"class {name}" if name in known else name for name in rest))
 
 
+def has_background(model_names: Sequence[str]) -> bool:
+    return len(model_names) == CLASSES_WITH_BACKGROUND and model_names[0] == BACKGROUND
+
+
 def ids_by_name(model_names: Sequence[str]) -> dict[str, int]:
     """Every name that a model's class goes by. ImageNet's classes also answer to their synsets and their ids."""
     ids: dict[str, int] = {}
-    if tuple(model_names[:1000]) == imagenet():
-        ids = {name: index for names in (numbered(1000), imagenet_synsets()) for index, name in enumerate(names)}
+    if tuple(model_names[(first := int(has_background(model_names))) :][:1000]) == imagenet():
+        others = (numbered(1000), imagenet_synsets())
+        ids = {name: index for names in others for index, name in enumerate(names, first)}
     return ids | {name: index for index, name in enumerate(model_names)}
 
 

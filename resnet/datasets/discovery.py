@@ -33,7 +33,12 @@ class DataSet:
     @property
     def facts(self) -> DataFacts:
         counts = {name: split.count for name, split in self.splits.items()}
-        return DataFacts(counts, self.class_names, self.num_classes, self.unused_settings)
+        return DataFacts(counts, self.class_names, self.num_classes, self.unused_settings, self._starts_at_one)
+
+    @property
+    def _starts_at_one(self) -> bool:
+        """Whether labels count as tensorflow/tpu's do."""
+        return all(split.keys.first_label == 1 for split in self.splits.values() if split.keys.label)
 
     @property
     def shards(self) -> list[Shard]:
@@ -41,8 +46,11 @@ class DataSet:
 
     def for_model(self, settings: Settings) -> "DataSet":
         """With the model's class for each label."""
-        renamed = "class_names" in settings.given
-        classes = class_names.label_map(self.class_names, self.num_classes, settings.params.class_names, renamed)
+        renamed, names = "class_names" in settings.given, settings.params.class_names
+        classes = class_names.label_map(self.class_names, self.num_classes, names, renamed)
+        has_room = self.num_classes < len(names) and not self.class_names  # Named classes have found their places.
+        if class_names.has_background(names) and self._starts_at_one and has_room:
+            classes = classes[1:]
         splits = {name: dataclasses.replace(split, classes=classes) for name, split in self.splits.items()}
         return dataclasses.replace(self, splits=splits)
 

@@ -39,7 +39,9 @@ class _Noise(tf_keras.layers.Layer):
     def _uniform(self, shape: Any) -> tf.Tensor:
         # 32 bits, which a TPU has natively. Draws repeat after two thousand million examples.
         seed = tf.stack([self._seed, tf.cast(_BATCH.get()[0] % 2**31, tf.int32)])
-        return tf.random.stateless_uniform(shape, seed)
+        # From bits, as TensorFlow's CPU kernel does it. XLA's would take other bits, and so draw other numbers.
+        bits = tf.random.stateless_uniform(shape, seed, None, None, tf.int32)
+        return tf.cast(tf.bitwise.bitwise_and(bits, 2**23 - 1), tf.float32) * 2.0**-23
 
 
 class Dropout(_Noise):

@@ -10,14 +10,14 @@ from resnet.common.base import console
 from resnet.common.base.errors import UserError
 from resnet.common.estimator.engine import Engine
 from resnet.common.estimator.estimator import Estimator
-from resnet.common.estimator.specs import EstimatorSpec, RunConfig
+from resnet.common.estimator.specs import EstimatorSpec
 from resnet.common.storage import checkpoints
 from resnet.common.storage.checkpoints import Arrays, Checkpoint, CheckpointFolder
 from resnet.inference.exports import Export
 from resnet.models import quantization
 from resnet.settings.params import Params
 from resnet.settings.resolution import Settings
-from resnet.training.model_fn import Classifier
+from resnet.training.model_fn import Classifier, run_config
 from resnet.weights import sources
 
 ModelFn = Callable[[EstimatorSpec], EstimatorSpec]
@@ -85,19 +85,6 @@ def find(settings: Settings, has_checkpoint: bool) -> Origin:
     if not (params.trains or start.num_classes):
         raise UserError(f"{start.source} has no classifier head, so it can only be trained from.")
     return Origin(start=start)
-
-
-def run_config(params: Params, device: str) -> RunConfig:
-    return RunConfig(
-        params.train_batch_size,
-        params.eval_batch_size,
-        params.iterations_per_loop,
-        accumulation_steps=params.grad_accum_steps,
-        refresh_batches=params.bn_refresh_batches,
-        jit_compile=params.jit_compile,
-        static_shapes=params.jit_compile or device != "CPU",
-        scales_loss=params.precision == "float16",
-    )
 
 
 def estimator_for(classifier: Classifier, origin: Origin, engine: Engine, adapt: ModelFn | None) -> Estimator:

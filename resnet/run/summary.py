@@ -15,7 +15,6 @@ from resnet.settings.params import SCHEMA, Params
 
 Lines = list[tuple[str, str]]
 _SCHEDULE_POINTS = 400
-_ENGINES = {"tensorflow": "TensorFlow", "jax": "JAX"}
 
 
 def _weights(params: Params, origin: Origin) -> str:
@@ -36,7 +35,7 @@ def _weights(params: Params, origin: Origin) -> str:
 def of_model(params: Params, devices: Devices, data: DataSet | None, origin: Origin) -> Lines:
     lines = [] if origin.export else [("Device", f"{devices.describe()}, {params.precision}")]
     if not origin.export and params.mode != "export":
-        lines.append(("Engine", f"{_ENGINES[devices.engine]}, {devices.engine_reason}"))
+        lines.append(("Engine", devices.describe_engine()))
     if data is not None:
         counts = ", ".join(f"{split.count:,} {name}" for name, split in data.splits.items())
         lines.append(("Data", f"{data.location}: {counts} images"))

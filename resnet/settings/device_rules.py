@@ -15,6 +15,7 @@ _USABLE_SHARE = {"CPU": 0.5, "GPU": 0.75, "TPU": 0.75}
 # Training bytes per convolution output in float32. XLA's figure is from compiling ResNet-50 for a TPU v2.
 _BYTES_PER_ACTIVATION, _BYTES_PER_ACTIVATION_WITH_XLA = 10, 7
 _INFERENCE_FITS_MORE = 4
+_FOR_OUR_KERNELS = ("tensorflow", "CPU", "float32", "channels_last")
 
 
 def activations(params: Params) -> int:
@@ -71,7 +72,7 @@ RULES.limits |= {
     "data_format": lambda s, wanted: wanted if _channels_first_runs(s) else "channels_last",
     "transpose_input": lambda s, wanted: wanted and s.use_tpu,
     "tuned_cpu_kernels": lambda s, wanted: (
-        wanted and (s.devices.kind, s.precision, s.data_format) == ("CPU", "float32", "channels_last")
+        wanted and (s.devices.engine, s.devices.kind, s.precision, s.data_format) == _FOR_OUR_KERNELS
     ),
     "eval_batch_size": _inference_batch,
     "predict_batch_size": _inference_batch,
@@ -109,7 +110,8 @@ TRAINING_RULES.limits |= {"train_batch_size": _divisible_batch, "grad_accum_step
 def notices(s: Draft) -> Iterator[str]:
     moved = [name for name in RULES.limits if name in s.given and name in s.derived]
     own_reasons = {"tuned_cpu_kernels": "except on a CPU, in float32 and channels_last"}
-    own_reasons |= {"jit_compile": "under JAX, which always compiles"} if s.devices.engine == "jax" else {}
+    if s.devices.engine == "jax":
+        own_reasons = dict.fromkeys(("jit_compile", "tuned_cpu_kernels"), "under JAX, which always compiles with XLA")
     own_reasons |= {} if s.is_resnet else {"data_format": f"with backbone={s.backbone}"}
     yield from (f"{name} has no effect {own_reasons[name]}." for name in moved if name in own_reasons)
     if rest := [f"{name}={s.given[name]}" for name in moved if name not in own_reasons]:

@@ -19,6 +19,7 @@ class DataFacts:
     class_names: tuple[str, ...] = ()
     num_classes: int = 0
     unused_settings: tuple[str, ...] = ()
+    starts_at_one: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

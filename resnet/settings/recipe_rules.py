@@ -70,15 +70,24 @@ FOLDER_RULES.defaults["checkpoint"] = _checkpoint
 FOLDER_RULES.limits["resnet_checkpoint"] = _first_weights
 
 
+def _adds_background(s: Draft) -> bool:
+    """As tensorflow/tpu does for num_label_classes=1001. A folder keeps the classes that it has."""
+    data, chosen = s.facts.data, s.kept | s.given
+    is_asked = chosen.get("num_label_classes") == class_names.CLASSES_WITH_BACKGROUND and "class_names" not in chosen
+    return bool(
+        is_asked and s.trains and data and data.starts_at_one and data.num_classes < chosen["num_label_classes"]
+    )
+
+
 def _classes_found(s: Draft) -> tuple[tuple[str, ...], int]:
     """The names and the count, where known: the data's when training, else those of the weights."""
     data, weights, chosen = s.facts.data, s.facts.weights, s.kept | s.given
     names, count = (weights.class_names, weights.num_classes) if weights else ((), 0)
     if s.trains and data:
         # Records without names are taken to be of the classes that weights with as many have, or of ImageNet's.
-        size = data.num_classes or chosen.get("num_label_classes", 1000)
+        size = data.num_classes or chosen.get("num_label_classes", 1000) - _adds_background(s)
         alike = next((known for known in (names, class_names.imagenet()) if len(known) == size), ())
-        names, count = data.class_names or alike, data.num_classes
+        names, count = (class_names.BACKGROUND,) * _adds_background(s) + (data.class_names or alike), data.num_classes
     return chosen.get("class_names") or names, count
 
 
@@ -197,7 +206,9 @@ TRAINING_RULES.lasts |= {"freeze": lambda s: not s.compresses, "optimizer": _kee
 def notices(s: Draft) -> Iterator[str]:
     if "resnet_checkpoint" in s.given and "resnet_checkpoint" in s.derived:
         yield f"resnet_checkpoint has no effect: {s.model_dir} has checkpoints of its own."
-    if 0 < (count := _classes_found(s)[1]) < s.num_label_classes and "class_names" not in s.kept | s.given:
+    if _adds_background(s):
+        yield "With 1,001 classes, class 0 is the background and label 1 is class 1, as in tensorflow/tpu."
+    elif 0 < (count := _classes_found(s)[1]) < s.num_label_classes and "class_names" not in s.kept | s.given:
         yield f"num_label_classes is {s.num_label_classes}, though the data has {count} classes."
     if s.trains and (images := _count(s, "train")) not in (None, given := s.num_train_images):
         yield f"The schedule takes {given:,} images for an epoch (num_train_images), but the data has {images:,}."

@@ -9,7 +9,7 @@ import tensorflow as tf
 import tf_keras
 
 from resnet import resnet_model
-from resnet.common.estimator.specs import EstimatorSpec, Features, TrainingPass
+from resnet.common.estimator.specs import EstimatorSpec, Features, RunConfig, TrainingPass
 from resnet.models import keras_backbone, layer_graph, network, noise, quantization, wide_batch_norm, winograd
 from resnet.models.layers import Layers
 from resnet.pipeline.features import CACHED, IMAGES, POSITION, TRANSPOSED_IMAGES
@@ -40,6 +40,19 @@ def with_mirror_image(forward: Callable[[tf.Tensor], Any], images: tf.Tensor, fl
 def as_rows(tensors: tf.Tensor | list[tf.Tensor]) -> tf.Tensor:
     flat = [tf.reshape(x, [-1, math.prod(x.shape[1:])]) for x in tf.nest.flatten(tensors)]
     return tf.cast(tf.concat(flat, 1), tf.float32)
+
+
+def run_config(params: Params, device: str) -> RunConfig:
+    return RunConfig(
+        params.train_batch_size,
+        params.eval_batch_size,
+        params.iterations_per_loop,
+        accumulation_steps=params.grad_accum_steps,
+        refresh_batches=params.bn_refresh_batches,
+        jit_compile=params.jit_compile,
+        static_shapes=params.jit_compile or device != "CPU",
+        scales_loss=params.precision == "float16",
+    )
 
 
 class Classifier:

@@ -14,6 +14,7 @@ from resnet.common.base.errors import UserError
 from resnet.common.devices.facts import Devices
 from resnet.datasets import built_in, discovery, layouts
 from resnet.pipeline import predict_input
+from resnet.settings.model_folder import Saved
 from tests import helpers
 from tests.helpers import convert, encoded, picture, train, write, write_classes, write_records
 
@@ -214,3 +215,30 @@ def test_a_layout_is_one_row(tmp_path, monkeypatch):
     assert discover(tmp_path).class_names == ("cat", "dog")
     source = predict_input.find(helpers.resolved({"predict_input": str(tmp_path), "class_names": ("cat", "dog")}), None)
     assert [item.class_id for item in source.items] == [0] * 10 + [1] * 10
+
+
+def classes_of(data_dir, saved=None, **values):
+    data = discover(data_dir, **values)
+    given, facts = (
+        {"data_dir": str(data_dir), "model_dir": "run", **values},
+        {"saved": saved, "has_checkpoint": bool(saved)},
+    )
+    settings = helpers.resolved(given, Devices("CPU", 1, 2**34), data=data.facts, **facts)
+    return settings, list(data.for_model(settings).splits["train"].classes[:3])
+
+
+def test_with_1001_classes_label_0_is_the_background_as_in_tensorflow_tpu(tmp_path):
+    tpu_records(tmp_path / "plain" / "train-00000-of-00001", [1, 2, 3])
+    settings, classes = classes_of(tmp_path / "plain", num_label_classes=1001)
+    assert (classes, settings.params.class_names[:2]) == ([1, 2, 3], ("background", "1"))
+    assert classes_of(tmp_path / "plain", settings.as_saved(), mode="eval")[1] == [1, 2, 3]
+    assert classes_of(tmp_path / "plain", num_label_classes=1001, label_offset=0)[1] == [0, 1, 2]
+    assert classes_of(tmp_path / "plain", num_label_classes=1000)[1] == [0, 1, 2]
+    tpu_records(tmp_path / "full" / "train-00000-of-00001", [1, 1001])
+    assert classes_of(tmp_path / "full", num_label_classes=1001)[1] == [0, 1, 2]
+    tpu_records(tmp_path / "imagenet" / "train-00000-of-00001", [1, 1000])
+    settings, classes = classes_of(tmp_path / "imagenet", num_label_classes=1001)
+    assert (classes, settings.params.class_names[1:]) == ([1, 2, 3], class_names.imagenet())
+    assert class_names.ids_by_name(settings.params.class_names)["n01440764"] == 1
+    earlier = Saved({"num_label_classes": 1001}, {"class_names": class_names.numbered(1001)}, {})
+    assert classes_of(tmp_path / "imagenet", earlier)[1] == [0, 1, 2]

@@ -11,11 +11,13 @@ from hypothesis import strategies as st
 from resnet.common.base.machine import MemoryBudget
 from resnet.common.estimator import specs
 from resnet.common.estimator.specs import InputContext
+from resnet.datasets import discovery
 from resnet.datasets.records import Keys, Shard, Split
 from resnet.imagenet_input import ImageNetInput
 from resnet.pipeline import data_order
-from resnet.pipeline.features import IMAGES
+from resnet.pipeline.features import IMAGES, TRANSPOSED_IMAGES
 from resnet.settings.params import Params
+from tests import helpers
 from tests.helpers import encoded, picture, write_records
 
 LAYOUT = Keys("image", "class")
@@ -140,3 +142,19 @@ def test_resuming_decodes_nothing_that_it_skips(split, tmp_path):
 def test_no_input_runs_the_autotuner_whose_sleep_would_hold_up_its_release():
     dataset = specs.host_input(lambda context: tf.data.Dataset.range(3), specs.RunConfig(1, 1), 1, replicas=1)
     assert dataset.options().autotune.enabled is False
+
+
+@pytest.mark.parametrize("kind", ["training", "evaluation"])
+def test_a_tpus_batches_are_transposed_on_two_threads_for_each_replica(kind, photos, monkeypatch):
+    data, calls, stock = discovery.discover(helpers.resolved({"data_dir": str(photos)})), [], tf.data.Dataset.map
+
+    def noting(dataset, function, parallel=None, **options):
+        mapped = stock(dataset, function, parallel, **options)
+        if isinstance(mapped.element_spec, tuple) and isinstance(mapped.element_spec[0], dict):
+            calls.append(parallel)
+        return mapped
+
+    monkeypatch.setattr(tf.data.Dataset, "map", noting)
+    source = ImageNetInput(dataclasses.replace(data.split("train"), classes=range(3)), Params(image_size=8))
+    features = next(iter(getattr(source, kind)(InputContext(4, replicas=8, static_shapes=True))))[0]
+    assert (features[TRANSPOSED_IMAGES].shape, calls) == ((8, 8, 3, 4), [16])

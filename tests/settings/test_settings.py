@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from resnet.common.base.errors import UserError
 from resnet.common.devices.facts import Devices
 from resnet.resnet_main import read_flags
 from resnet.settings import model_folder
@@ -72,3 +73,10 @@ def test_help_and_mistakes_need_no_tensorflow(arguments, status, text, tmp_path)
     assert "tensorflow" not in result.stderr
     assert "Traceback" not in result.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_tensorflow_tpus_repeated_flag_adds_up_and_its_bigtable_flags_are_explained():
+    found = read_flags(["--inference_batch_sizes=1", "--inference_batch_sizes", "[8,16]"])
+    assert found == {"inference_batch_sizes": (1, 8, 16)}
+    with pytest.raises(UserError, match=r"--bigtable_instance is not supported.*TFRecords"):
+        read_flags(["--bigtable_instance=a"])

@@ -11,7 +11,8 @@ import yaml
 from PIL import Image
 
 from resnet.common.base.errors import UserError
-from resnet.tools.benchmarks import compare, turns, write_step
+from resnet.common.estimator.specs import InputContext
+from resnet.tools.benchmarks import compare, serial_stages, turns, write_step
 from resnet.tools.datasets import fashion_mnist
 from tests import helpers
 
@@ -67,3 +68,10 @@ def test_fashion_mnist_becomes_lossless_records_in_three_splits(tmp_path):
     helpers.write(tmp_path / "t10k-images-idx3-ubyte.gz", gzip.compress(b"\0\0\x08\x03\0\0"))
     with pytest.raises(UserError, match=r"Cannot read .*t10k-images"):
         fashion_mnist.run(arguments)
+
+
+def test_the_serial_stages_are_timed(photos, capsys, monkeypatch):
+    monkeypatch.setattr(serial_stages, "_BATCHES", 1)
+    monkeypatch.setattr(serial_stages, "_CONTEXT", InputContext(2, replicas=4, static_shapes=True))
+    compare.run(helpers.flags(work="serial", images=photos, rounds=1))
+    assert len(re.findall(r" [1-9][\d,]* images/s", capsys.readouterr().out)) == 3

@@ -12,7 +12,7 @@ from resnet.tools import cloud
 from resnet.tools.cloud_tools import doctor
 from tests import helpers
 
-TPU_VM = ["compute", "tpus", "tpu-vm"]
+TPU_VM, QUEUE = ["compute", "tpus", "tpu-vm"], ["compute", "tpus", "queued-resources"]
 
 
 @pytest.fixture
@@ -51,6 +51,20 @@ def facts(capsys, *arguments):
             ],
             "$1.92 an hour",
         ),
+        (
+            "vm create a --tpu_type=v2-8 --queued",
+            [
+                *QUEUE,
+                "create",
+                "a",
+                "--node-id=a",
+                "--accelerator-type=v2-8",
+                "--runtime-version=tpu-ubuntu2204-base",
+                "--zone=z",
+            ],
+            "an hour",
+        ),
+        ("vm delete a --queued", [*QUEUE, "delete", "a", "--force", "--quiet", "--zone=z"], "boot disk is lost"),
         ("vm delete a", [*TPU_VM, "delete", "a", "--quiet", "--zone=z"], "boot disk is lost"),
         (
             "disk create d --size_gb=200",
@@ -86,6 +100,17 @@ def test_a_listing_a_failure_and_a_name_that_is_not_one(stand_in, capsys):
     assert not calls()
     with pytest.raises(UserError, match="ended with status 2"):
         cloud.run(["vm", "delete", "a", "--zone=z", "--yes"])
+
+
+def test_the_queue_is_listed_and_a_pod_is_told_its_engine(stand_in, capsys):
+    request = {"name": "p/a", "state": {"state": "WAITING_FOR_RESOURCES"}, "spot": {}}
+    request["tpu"] = {"nodeSpec": [{"node": {"acceleratorType": "v3-8"}}]}
+    calls = stand_in("gcloud", f"print(json.dumps({[request]}))")
+    [found] = facts(capsys, "vm", "list", "--zone=z", "--queued")["vms"]
+    assert (found["state"], found["dollars_per_hour"], calls()[0][:3]) == ("WAITING_FOR_RESOURCES", 2.04, QUEUE)
+    for kind, is_pod in (("v3-8", False), ("v3-32", True)):
+        cloud.run(["vm", "create", "a", f"--tpu_type={kind}", "--zone=z"])
+        assert ("is a pod of 4 hosts, and its image starts no TensorFlow worker" in capsys.readouterr().err) == is_pod
 
 
 def blank(path):
@@ -145,6 +170,8 @@ print('me/x has status "KernelWorkerStatus.COMPLETE"')"""
     assert [call[1] for call in calls()] == ["push", "status", "output"]
     monkeypatch.syspath_prepend(site)
     assert facts(capsys, "disk", "kaggle", "roses")["bucket"] == "gs://kds-roses"
+    monkeypatch.setattr(sys.modules["kaggle_datasets"].KaggleDatasets, "get_gcs_path", lambda *_: str(site))
+    assert facts(capsys, "disk", "kaggle", "roses")["bucket"] == str(site)  # As on a TPU VM.
 
 
 @pytest.mark.parametrize(
@@ -156,6 +183,7 @@ print('me/x has status "KernelWorkerStatus.COMPLETE"')"""
         ({"tensorflow": "2.20.0", "tf-keras": "2.22.0"}, False, 'pip install --no-deps "tf-keras==2.20.*"'),
         ({"tensorflow": "2.22.0", "tensorflow-tpu": "2.20.0"}, True, "make install-tpu, in a new environment"),
         ({"tensorflow": "2.22.0", "tf-keras": "2.22.0"}, True, "make install-tpu"),
+        ({"tensorflow": "2.22.0", "tf-keras": "2.22.0", "jax": "0.10.2", "libtpu": "0.0.42.1"}, True, None),
     ],
 )
 def test_packages_that_do_not_fit_come_with_their_cure(versions, has_tpu, fix):
@@ -184,4 +212,12 @@ def test_a_sound_machine_passes_without_tensorflow_in_the_doctors_process(photos
     result = helpers.python(
         "-c", script, "doctor", f"--data_dir={photos}", f"--model_dir={tmp_path}/a/b", cwd=helpers.ROOT
     )
-    assert (result.returncode, result.stdout.count("ok  "), list(tmp_path.iterdir())) == (0, 7, []), result
+    assert (result.returncode, result.stdout.count("ok  "), list(tmp_path.iterdir())) == (0, 8, []), result
+
+
+@pytest.mark.slow
+def test_the_doctor_asks_whether_the_engine_sees_the_gpu(stand_in, capsys, monkeypatch):
+    stand_in("nvidia-smi", "print('NVIDIA GeForce RTX 5090, 32607 MiB')")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    [failed] = [check for check in facts(capsys, "doctor", "--engine=jax")["checks"] if not check["ok"]]
+    assert (failed["name"], "since JAX does not see the GPU" in failed["detail"]) == ("engine", True)

@@ -22,7 +22,7 @@ from aiosmtpd.controller import Controller
 from resnet.common.base.errors import UserError
 from resnet.common.storage.checkpoints import CheckpointFolder
 from resnet.tools import cloud
-from resnet.tools.cloud_tools import job_store, notices
+from resnet.tools.cloud_tools import job_runner, job_store, notices
 from tests import helpers
 from tests.processes import free_ports
 
@@ -72,6 +72,8 @@ def mail(tmp_path, monkeypatch):
     monkeypatch.setenv(notices.PASSWORD, SECRET)
 
     async def receive(server, session, envelope):
+        if session.host_name != envelope.mail_from.rpartition("@")[2]:  # Google's relay turns away "localhost".
+            return "421 Try again later, closing connection. (EHLO)"
         messages.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
         return "250 OK"
 
@@ -257,3 +259,17 @@ def test_a_version_1_record_opens_and_failed_notices_only_say_so(jobs_dir, mail,
     monkeypatch.setenv(notices.PASSWORD, SECRET)
     monkeypatch.delenv("SSL_CERT_FILE")
     assert ("CERTIFICATE_VERIFY_FAILED" in notices.send(record)["email"], messages) == (True, [])
+
+
+def test_a_notice_is_sent_with_the_accelerators_out_of_reach(jobs_dir, monkeypatch):
+    shutil.copytree(helpers.ROOT / "tests/formats/1/jobs", jobs_dir)
+    monkeypatch.setattr(os, "environ", dict(os.environ) | {"CUDA_VISIBLE_DEVICES": "0"})
+
+    def reach(*_):
+        seen.append((os.environ.get("TPU_LOAD_LIBRARY"), os.environ["CUDA_VISIBLE_DEVICES"]))
+
+    seen = []
+    monkeypatch.setattr(job_runner._Runner, "_train", lambda *_: reach() or 0)
+    monkeypatch.setattr(notices, "send", lambda record: reach() or {})
+    job_runner._Runner(job_store.load(1), 0, types.SimpleNamespace(signal_number=0)).run()
+    assert seen == [(None, "0"), ("0", "")]

@@ -2,9 +2,8 @@ import importlib.util
 import json
 import os
 import shutil
-import subprocess
-import sys
 
+import jax
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -46,17 +45,16 @@ def test_a_small_network_goes_through_the_real_tpu_compiler_once(capsys, monkeyp
 @pytest.mark.slow
 def test_the_steps_that_are_written_for_a_tpu_compile_for_a_cpu(capsys, monkeypatch):
     """It needs no libtpu, and catches an op or a dynamic shape that XLA refuses on any device."""
-    script = (
-        "import sys; from resnet.tools import stablehlo; function, inputs = stablehlo.as_function(sys.stdin.read());"
-        "print(function.lower(*inputs).compile().cost_analysis()['flops'])"
-    )
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    from resnet.tools.cloud_tools import compile_step
+
     counted = []
 
-    def on_the_cpu(self, text, tpu):
-        assert "xbf16>" in text
-        options = {"env": os.environ | {"JAX_PLATFORMS": "cpu"}, "stdout": subprocess.PIPE, "text": True}
-        counted.append(float(subprocess.run([sys.executable, "-c", script], input=text, check=True, **options).stdout))
-        return Needs(True, 1, counted[-1], 1)
+    def on_the_cpu(self, program, tpu):
+        assert ("xbf16>" in program.text, "all_reduce" in program.text) == (True, not counted)
+        found = compile_step.compiled(program, jax.devices())
+        counted.append(found["flops"])
+        return Needs(True, **found)
 
     monkeypatch.setattr(tpu_compiler, "_VERSIONS", "print('cpu')")
     monkeypatch.setattr(tpu_compiler.Compiler, "_run", on_the_cpu)

@@ -16,7 +16,7 @@ from collections.abc import Sequence
 if not __package__:  # Run as a script.
     sys.path[0] = os.path.dirname(os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
 
-from resnet.common.base import console, machine
+from resnet.common.base import console, machine, runtime
 from resnet.common.base.errors import UserError, run_command
 from resnet.common.config import command_line
 from resnet.common.config.schema import Group, Schema, setting
@@ -40,9 +40,13 @@ class Flags(Group):
         "train",
         "Training against timm; the input pipeline against torchvision; what each augmentation costs it; peak memory "
         "at three data sizes; the race of a recipe and timm's fine-tuning loop to an accurate model; the lesson of the "
-        "two pipelines; the time to the first step; growth with ten times the images, shards and classes; "
+        "two pipelines; the stages of a TPU's input that are serial; "
+        "the time to the first step; growth with ten times the images, shards and classes; "
         "each export's latency against ONNX Runtime; or predict on a folder against timm.",
-        choices=("train", "input", "augment", "memory", "race", "lesson", "startup", "scale", "latency", "predict"),
+        choices=(
+            *("train", "input", "augment", "memory", "race", "lesson", "serial"),
+            *("startup", "scale", "latency", "predict"),
+        ),
     )
     images: str = setting("", "JPEG files in class folders, or with a labels.csv.")
     resnet_depth: int = setting(50, "Layers.", choices=(18, 34, 50, 101, 152))
@@ -147,6 +151,12 @@ def run(arguments: Sequence[str]) -> None:
         conversion.convert(layouts.list_images(flags.images, rule), records, options)
         if flags.work == "lesson":
             console.info(whole_commands.lesson(records, flags.steps))
+            return
+        if flags.work == "serial":
+            runtime.tensorflow()
+            from resnet.tools.benchmarks import serial_stages
+
+            console.info(serial_stages.measure(records, flags.rounds or 5))
             return
         warms_up = flags.work != "memory"
         figures = turns.measure(_contenders(flags, records, scratch), flags.rounds or (15 if warms_up else 1), warms_up)

@@ -1,4 +1,4 @@
-"""Writes the trainer's own compiled step into a folder, for run_step.py on a machine that has only JAX.
+"""Writes the JAX engine's own training step into a folder, for run_step.py on a machine that has only JAX.
 
   python tools/benchmarks/write_step.py FOLDER [--exact] [the trainer's flags]
 
@@ -10,6 +10,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 if not __package__:  # Run as a script.
     sys.path[0] = os.path.dirname(os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
@@ -19,38 +20,54 @@ import numpy as np
 from resnet import resnet_main
 from resnet.common.base import console, runtime
 from resnet.common.base.errors import UserError, run_command
+from resnet.common.base.runtime import tf
 from resnet.settings.params import SCHEMA
 
 _DEFAULTS = {"train_batch_size": 256, "precision": "bfloat16", "transpose_input": False, "jit_compile": True}
-_CHECKED_STEPS = 3
+_CHECKED_STEPS, _RATE = 3, 0.01
+
+
+def _drawn(spec: Any, classes: int) -> np.ndarray:
+    above = {"uint8": 256, "int32": classes}.get(spec.dtype.name, 1)
+    return np.random.default_rng(0).integers(0, above, tuple(spec.shape)).astype(spec.dtype.name)
+
+
+def _losses(step: Any, batch: Any) -> list[float]:
+    whole, losses = tf.function(step.whole, autograph=False), []
+    for _ in range(_CHECKED_STEPS):
+        step.reset()
+        whole(*batch, tf.constant(_RATE))
+        losses.append(float(step.totals[0]))
+    return losses
 
 
 def run(arguments: Sequence[str]) -> None:
     if not arguments or arguments[0].startswith("-"):
         raise UserError(__doc__)
-    folder, flags = arguments[0], [flag for flag in arguments[1:] if flag != "--exact"]
+    folder, flags, is_exact = arguments[0], [one for one in arguments[1:] if one != "--exact"], "--exact" in arguments
     params = SCHEMA.build(_DEFAULTS | resnet_main.read_flags(flags))
+    if params.grad_accum_steps > 1:
+        raise UserError("The benchmark times whole steps. Leave out --grad_accum_steps.")
     runtime.tensorflow()
     from resnet.training import lowering
 
     steps = lowering.Steps(params, 1)
-    step, total = steps.training(), steps.step.totals[0]
-    values, losses = step.values(), list[float]()
+    program, step = steps.training(), steps.lowered.step
+    batch = tf.nest.map_structure(lambda spec: _drawn(spec, params.num_label_classes), steps.batch)
+    values = [*tf.nest.flatten(batch), *map(steps.lowered.value, program.variables)]
     os.makedirs(folder, exist_ok=True)
-    with open(os.path.join(folder, "step.mlir"), "w") as file:
-        file.write(step.text)
-    if "--exact" in arguments:
+    program.save(os.path.join(folder, "program.json"))
+    if is_exact:
         np.savez(os.path.join(folder, "arguments.npz"), *values)
-        for _ in range(_CHECKED_STEPS):
-            step()
-            losses.append(float(total) - sum(losses))
     description = {
         "title": f"{params.describe_network()}, {params.precision}, {params.image_size} px",
         "peer": {"depth": params.resnet_depth, "size": params.image_size, "batch": params.train_batch_size},
-        "flops": steps.step.flops,
-        "loss_argument": step.place_of(total),
-        "losses": losses,
-        "arguments": [[float(f(value)) for f in (np.mean, np.std, np.max)] for value in values],
+        "flops": step.flops,
+        "rate": _RATE,
+        "losses": _losses(step, batch) if is_exact else [],
+        "arguments": [
+            [one.shape, one.dtype.name, *(float(f(one)) for f in (np.mean, np.std, np.max))] for one in values
+        ],
     }
     with open(os.path.join(folder, "step.json"), "w") as file:
         json.dump(description, file)

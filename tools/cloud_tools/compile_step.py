@@ -1,8 +1,9 @@
-"""Gives a StableHLO file to libtpu's compiler, and prints JSON: `compile_step.py FILE TOPOLOGY`."""
+"""Compiles a saved program for a host's cores with libtpu, and prints JSON: `compile_step.py FILE TOPOLOGY`."""
 
 import json
 import os
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 # Without these, libtpu asks a metadata server which TPU it is on.
@@ -13,16 +14,16 @@ os.environ["ALLOW_MULTIPLE_LIBTPU_LOAD"] = "1"  # It drives no chip, so it need 
 import jax
 from jax.experimental import topologies
 
-from resnet.tools import stablehlo
+from resnet.common.engines.jax_engine import embedding, sharding
+from resnet.common.engines.jax_engine.program import Program
 
 
-def compiled(text: str, topology: str) -> dict[str, Any]:
-    function, inputs = stablehlo.as_function(text)
-    device = jax.sharding.SingleDeviceSharding(topologies.get_topology_desc(topology, platform="tpu").devices[0])
+def compiled(step: Program, devices: Sequence[Any]) -> dict[str, Any]:
+    """The figures are one device's."""
     try:
-        program = function.lower(
-            *(jax.ShapeDtypeStruct(one.shape, one.dtype, sharding=device) for one in inputs)
-        ).compile()
+        with embedding.wide_types():
+            sharded = sharding.Sharded(step, sharding.mesh_of(devices))
+            program = sharded.function.lower(*sharded.abstract_arguments()).compile()
     except jax.errors.JaxRuntimeError as error:
         return {"error": str(error)[:2000]}
     cost, memory = program.cost_analysis(), program.memory_analysis()
@@ -32,5 +33,5 @@ def compiled(text: str, topology: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    with open(sys.argv[1]) as file:
-        print(json.dumps(compiled(file.read(), sys.argv[2])))
+    cores = topologies.get_topology_desc(sys.argv[2], platform="tpu").devices
+    print(json.dumps(compiled(Program.load(sys.argv[1]), cores)))

@@ -2,7 +2,7 @@
 
 import argparse
 import dataclasses
-import importlib.metadata
+import json
 import os
 import platform
 import subprocess
@@ -10,12 +10,15 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import resnet
 from resnet import resnet_main
 from resnet.common.base import machine
 from resnet.common.base.errors import UserError
-from resnet.common.devices import tpu_detection
+from resnet.common.devices import gpus, tpu_detection
 from resnet.common.devices.cloud_tpu import CloudTpu
 from resnet.common.devices.facts import CHIPS
+from resnet.common.engines import choice
+from resnet.common.engines.choice import LIBTPU_FOR_TENSORFLOW
 from resnet.common.storage import files
 from resnet.images import reading
 from resnet.settings.checks import check_data_dir
@@ -24,9 +27,7 @@ from resnet.tools.cloud_tools import actions, tpu_types
 from resnet.tools.cloud_tools.actions import Facts, add_parser
 
 _TENSORFLOWS = ("tensorflow", "tensorflow-cpu", "tensorflow-tpu")
-_LIBTPU_FOR_TENSORFLOW = "0.0.14"
 _SECONDS_TO_IMPORT, _SECONDS_FOR_THE_API = 180, 30
-_PROBE = "import tensorflow as tf, tf_keras; print('GPUs', len(tf.config.list_physical_devices('GPU')))"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,14 +67,6 @@ def _tpu(params: Params) -> tuple[dict[str, Any] | None, Check]:
     return facts, Check("TPU", True, f"{text}, on this host")
 
 
-def _gpus() -> list[str]:
-    command = ["nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader"]
-    try:
-        return subprocess.run(command, capture_output=True, text=True, timeout=20, check=True).stdout.splitlines()
-    except (OSError, subprocess.SubprocessError):
-        return []
-
-
 def _cpu() -> dict[str, Any]:
     lines = files.read_bytes("/proc/cpuinfo").decode().splitlines() if os.path.exists("/proc/cpuinfo") else []
     name = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine())
@@ -81,19 +74,15 @@ def _cpu() -> dict[str, Any]:
 
 
 def _installed() -> dict[str, str]:
-    versions = {}
-    for name in (*_TENSORFLOWS, "tf-keras", "libtpu"):
-        try:
-            versions[name] = importlib.metadata.version(name)
-        except importlib.metadata.PackageNotFoundError:
-            continue
-    return versions
+    versions = {name: choice.installed(name) for name in (*_TENSORFLOWS, "tf-keras", "jax", "libtpu")}
+    return {name: version for name, version in versions.items() if version}
 
 
 def package_problems(versions: Mapping[str, str], has_tpu: bool) -> Iterator[tuple[str, str]]:
     """Each with the command that mends it. Only the packages' records are read: a wrong libtpu aborts an import."""
     found = [name for name in _TENSORFLOWS if name in versions]
     install = "make install-tpu" if has_tpu or "tensorflow-tpu" in found else "make install"
+    has_jax = {"jax", "libtpu"} <= versions.keys()
     if len(found) != 1:
         problem = f"{' and '.join(found)} are installed over each other" if found else "TensorFlow is not installed"
         yield problem, f"{install}, in a new environment"
@@ -103,29 +92,34 @@ def package_problems(versions: Mapping[str, str], has_tpu: bool) -> Iterator[tup
         yield f"TensorFlow {series} is not one of 2.20 to 2.22", install
     elif not versions.get("tf-keras", "").startswith(f"{series}."):
         yield f"tf-keras must be {series}, as TensorFlow is", f'pip install --no-deps "tf-keras=={series}.*"'
-    if has_tpu and found != ["tensorflow-tpu"]:
-        yield f"{found[0]} cannot drive this machine's TPU", install
-    if found == ["tensorflow-tpu"] and versions.get("libtpu") != _LIBTPU_FOR_TENSORFLOW:
-        yield f"tensorflow-tpu needs libtpu {_LIBTPU_FOR_TENSORFLOW}", f"pip install libtpu=={_LIBTPU_FOR_TENSORFLOW}"
+    if has_tpu and found != ["tensorflow-tpu"] and not has_jax:
+        yield f"{found[0]} cannot drive this machine's TPU, and JAX with libtpu is not installed", install
+    if found == ["tensorflow-tpu"] and not has_jax and versions.get("libtpu") != LIBTPU_FOR_TENSORFLOW:
+        yield f"tensorflow-tpu needs libtpu {LIBTPU_FOR_TENSORFLOW}", f"pip install libtpu=={LIBTPU_FOR_TENSORFLOW}"
 
 
-def _import_check(gpus: int) -> Check:
-    quiet = {"TPU_SKIP_MDS_QUERY": "1", "NO_GCE_CHECK": "True", "TF_CPP_MIN_LOG_LEVEL": "2"}
-    command, environment = [sys.executable, "-c", _PROBE], os.environ | quiet
+def _engine_checks(params: Params, has_tpu: bool) -> list[Check]:
+    """Connects to this host's devices as a run would, in a process of its own."""
+    command = [sys.executable, "-m", f"{__package__}.engine_probe", params.engine, str(has_tpu)]
+    path = [os.path.dirname(os.path.dirname(resnet.__file__)), *filter(None, [os.environ.get("PYTHONPATH")])]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(path), "TF_CONFIG": "", "NO_GCE_CHECK": "True"}
     try:
         result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=_SECONDS_TO_IMPORT)
     except subprocess.TimeoutExpired:
-        return Check("import", False, f"TensorFlow did not load in {_SECONDS_TO_IMPORT} s")
+        return [Check("import", False, f"TensorFlow and the engine did not start in {_SECONDS_TO_IMPORT} s")]
+    lines = [line for line in result.stderr.splitlines() if line.strip()]
     if result.returncode:
         how = f"signal {-result.returncode}" if result.returncode < 0 else f"status {result.returncode}"
-        lines = result.stderr.strip().splitlines() or [""]
-        cause = next((line for line in lines if line.startswith("F0")), lines[-1])[:300]
-        return Check(
-            "import", False, f"importing TensorFlow ends with {how}: {cause}", "make install, or make install-tpu"
-        )
-    if gpus and result.stdout.split()[-1] == "0" and "CUDA_VISIBLE_DEVICES" not in os.environ:
-        return Check("import", False, "TensorFlow loads, but sees no GPU", "make install-gpu")
-    return Check("import", True, "TensorFlow and tf-keras load")
+        cause = next((line for line in lines if line.startswith("F0")), lines[-1] if lines else "")[:300]
+        detail = f"starting TensorFlow and the engine ends with {how}: {cause}"
+        return [Check("import", False, detail, "make install, or make install-tpu")]
+    found = json.loads(result.stdout.splitlines()[-1])
+    warnings = [line.removeprefix("Warning: ") for line in lines if line.startswith("Warning: This machine has")]
+    detail = " ".join([found["detail"], *warnings])
+    return [
+        Check("import", True, "TensorFlow and tf-keras load"),
+        Check("engine", found["ok"] and not warnings, detail),
+    ]
 
 
 def _first_file(location: str) -> str | None:
@@ -168,18 +162,22 @@ def _path_checks(params: Params, tensorflow_loads: bool) -> Iterator[Check]:
 
 def run(flags: argparse.Namespace) -> Facts:
     params = SCHEMA.build(resnet_main.read_flags(flags.trainer_flags))
-    (tpu, tpu_check), gpus, cpu, versions = _tpu(params), _gpus(), _cpu(), _installed()
-    problems = [Check("packages", False, *one) for one in package_problems(versions, bool(tpu and tpu.get("local")))]
-    listed, loads = ", ".join(f"{name} {version}" for name, version in versions.items()), _import_check(len(gpus))
+    (tpu, tpu_check), cpu, versions = _tpu(params), _cpu(), _installed()
+    cards, has_tpu = gpus.ask_driver("name,memory.total", units=True), bool(tpu and tpu.get("local"))
+    problems = [Check("packages", False, *one) for one in package_problems(versions, has_tpu)]
+    listed, started = (
+        ", ".join(f"{name} {version}" for name, version in versions.items()),
+        _engine_checks(params, has_tpu),
+    )
     checks = [
         tpu_check,
-        Check("GPU", True, "; ".join(gpus) or "none"),
+        Check("GPU", True, "; ".join(cards) or "none"),
         Check("CPU", True, f"{cpu['name']}, {cpu['cores']} cores, {cpu['memory_gib']} GiB"),
         *(problems or [Check("packages", True, listed)]),
-        loads,
-        *_path_checks(params, loads.ok or "sees no GPU" in loads.detail),
+        *started,
+        *_path_checks(params, started[0].ok),
     ]
     rows = [("ok" if c.ok else "FAIL", c.name, c.detail + f". To mend it: {c.fix}" * bool(c.fix)) for c in checks]
     ok = all(check.ok for check in checks)
-    data = {"ok": ok, "tpu": tpu, "gpus": gpus, "cpu": cpu, "packages": versions, "checks": list(map(vars, checks))}
+    data = {"ok": ok, "tpu": tpu, "gpus": cards, "cpu": cpu, "packages": versions, "checks": list(map(vars, checks))}
     return Facts(data, actions.table(rows), failed=not ok)

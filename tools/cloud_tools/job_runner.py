@@ -93,6 +93,8 @@ class _Runner:
         record.state = "succeeded" if record.exit_status == 0 else "cancelled" if record.is_cancelled else "failed"
         record.ended, record.pid = time.time(), None
         _say(f"The job {'was ' * (record.state == 'cancelled')}{record.state}.")
+        # Reading the result from a bucket imports TensorFlow, and the accelerator is the next job's by now.
+        os.environ |= {"TPU_LOAD_LIBRARY": "0", "CUDA_VISIBLE_DEVICES": ""}
         try:
             record.save()
         finally:  # A full disk is worth a notice too.

@@ -76,6 +76,8 @@ def _run(flags: argparse.Namespace) -> Facts:
             bucket = client.get_gcs_path(flags.dataset.rpartition("/")[2])
         except Exception as error:  # Its errors are its own.
             raise UserError(f"Kaggle gave no bucket ({error}). Add the data set to this notebook.") from None
+        if isinstance(bucket, str) and os.path.isdir(bucket):  # A TPU VM reads its own disk, and is given that.
+            return Facts({"ran": True, "bucket": bucket}, bucket)
     elif not flags.user:
         raise UserError("Outside a Kaggle notebook, give your Kaggle name as --user.")
     else:

@@ -106,7 +106,8 @@ def _mail(server: dict[str, Any], content: dict[str, Any]) -> None:
     # An encoded word in a job's name would otherwise be decoded into the header.
     message["Subject"] = content["text"].replace("=?", "= ?")
     message["From"], message["To"], message["Date"] = server["from"], ", ".join(server["to"]), email.utils.formatdate()
-    message["Message-ID"] = email.utils.make_msgid(domain=server["from"].rpartition("@")[2])
+    domain = server["from"].rpartition("@")[2]  # It also greets the server: Google's relay turns away "localhost".
+    message["Message-ID"] = email.utils.make_msgid(domain=domain)
     lines = [content["text"], ""]
     lines += [f"{key}: {content[key]}" for key in ("host", "model_dir", "exit_status", "restarts")]
     lines += [f"{key}: {value}" for key, value in content.get("result", {}).items() if key != "format_version"]
@@ -114,7 +115,7 @@ def _mail(server: dict[str, Any], content: dict[str, Any]) -> None:
     message.set_content("\n".join(lines).encode(errors="backslashreplace").decode(), cte="quoted-printable")
     if "report_html" in content:
         message.add_attachment(content["report_html"], subtype="html", filename="report.html", cte="base64")
-    context, place = ssl.create_default_context(), (server["host"], server["port"], "localhost")
+    context, place = ssl.create_default_context(), (server["host"], server["port"], domain)
     if server["user"] and not os.environ.get(PASSWORD):
         raise UserError(f"{PASSWORD} is not set")
     with_tls = functools.partial(smtplib.SMTP_SSL, context=context)

@@ -22,7 +22,7 @@ from resnet.tools.cloud_tools.tpu_types import TpuType
 _IMAGENET_GB, _USABLE_MEMORY, _MOST_TRIES = 150.0, 0.93, 4
 _ESTIMATES = (
     "Time and price are estimates, for an input that keeps up and a run that is never preempted. "
-    "One replica's step is considered, without the sum of gradients across replicas."
+    "The JAX engine's step on one host is considered, without the time that its sums across replicas take."
 )
 _NO_COMPILER = 'Memory and speed are from arithmetic alone. For the compiler\'s verdict, run: pip install ".[plan]"'
 
@@ -44,7 +44,9 @@ def _settled(given: Values, tpu: TpuType) -> tuple[Settings, float]:
     runtime.tensorflow()
     from resnet.run import settling
 
-    devices = Devices("TPU", tpu.replicas, tpu.chip.memory_per_device, "bfloat16", generation=tpu.generation)
+    devices = Devices(
+        "TPU", tpu.replicas, tpu.chip.memory_per_device, "bfloat16", generation=tpu.generation, engine="jax"
+    )
     settings, data, _ = settling.settle(given, draft.Facts(), devices)
     for text in settings.notices:
         if not text.endswith(("on fake data.", "without export_dir.")):  # Those are the plan's own doing.
@@ -179,7 +181,9 @@ def run(flags: argparse.Namespace) -> Facts:
     Prices(flags.prices)  # A mistake in the file is told before any long work.
     given = resnet_main.read_flags(flags.trainer_flags)
     if unused := [
-        name for name in ("tpu", "tpu_zone", "gcp_project", "model_dir", "export_dir") if given.pop(name, None)
+        name
+        for name in ("engine", "tpu", "tpu_zone", "gcp_project", "model_dir", "export_dir")
+        if given.pop(name, None)
     ]:
         console.notice(f"A plan does not depend on {', '.join(unused)}.")
     given["data_dir"] = given.get("data_dir") or FAKE_DATA[0]

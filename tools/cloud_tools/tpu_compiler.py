@@ -19,6 +19,7 @@ import resnet.common
 from resnet.common.base import console
 from resnet.common.base.errors import UserError
 from resnet.common.config.schema import Scope
+from resnet.common.engines.jax_engine.program import Program
 from resnet.common.storage import files, text_files
 from resnet.settings import device_rules
 from resnet.settings.params import SCHEMA, Params
@@ -97,18 +98,19 @@ class Compiler:
         values = {name: value for name, value in values.items() if name not in _NOT_IN_A_STEP}
         batch = params.train_batch_size // params.grad_accum_steps if step == "training" else params.eval_batch_size
         device = (params.precision, params.data_format, params.transpose_input, batch / tpu.replicas, tpu.topology)
-        key = ascii((values, device, step, self.versions, _source_digest()))
+        key = ascii(
+            (values, device, step, tpu.replicas > 1, params.grad_accum_steps > 1, self.versions, _source_digest())
+        )
         return files.cache_dir("plans", f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json")
 
-    def _run(self, text: str, tpu: TpuType) -> Needs:
+    def _run(self, program: Program, tpu: TpuType) -> Needs:
         environment = os.environ | {"TPU_ACCELERATOR_TYPE": TpuType(tpu.generation, 4).name}
         # Only the package, by its own path: the Python may be another environment's.
         script = (
             "import runpy, sys; sys.path.append(sys.argv.pop()); runpy.run_module(sys.argv.pop(), None, '__main__')"
         )
-        with tempfile.NamedTemporaryFile("w", suffix=".mlir") as file:
-            file.write(text)
-            file.flush()
+        with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
+            program.save(file.name)
             command = [self._python, "-c", script, file.name, tpu.topology, f"{__package__}.compile_step"]
             command.append(os.path.dirname(os.path.dirname(resnet.__file__)))
             try:
@@ -130,7 +132,7 @@ class Compiler:
         console.notice(
             f"Compiling the {step} step for {tpu.generation}, at {-(-batch // tpu.replicas):,} images a replica."
         )
-        needs = self._run(getattr(_steps(params, tpu), step)().text, tpu)
+        needs = self._run(getattr(_steps(params, tpu), step)(), tpu)
         if needs.compiled:
             with contextlib.suppress(OSError):
                 files.make_dirs(files.dirname(path))

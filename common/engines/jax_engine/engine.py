@@ -65,7 +65,11 @@ class _Model(Model):
         replicas.forget(list(lowered.sums)[: len(lowered.step.totals)])
         rates = (float(self._rate(step)) for step in range(first_step, first_step + steps))
         (loss, metric, finite_steps), waited = replicas.train(
-            batches, rates, lambda one: lowered.training(_one_share(one)), self._config.accumulation_steps, lowered.finish()
+            batches,
+            rates,
+            lambda one: lowered.training(_one_share(one)),
+            self._config.accumulation_steps,
+            lowered.finish(),
         )
         return Sums(float(loss), float(metric), int(finite_steps) // replicas.mesh.size, waited)
 

@@ -1,16 +1,14 @@
 """Connects JAX to the devices of a run: a TPU, GPUs or the CPU, of one host or several."""
 
-import atexit
 import contextlib
 import functools
 import os
 import signal
-from collections.abc import Iterator
 from typing import Any
 
 import jax
 
-from resnet.common.base import errors, machine, runtime, waiting
+from resnet.common.base import machine, runtime, waiting
 from resnet.common.base.errors import UserError
 from resnet.common.devices import gpus, tpu_detection
 from resnet.common.devices.cluster import Cluster
@@ -23,7 +21,7 @@ _SECONDS_TO_PART = 10
 
 def _join(what: str, timeout: float, **place: Any) -> None:
     handler = signal.getsignal(signal.SIGTERM)
-    with waiting.or_exit(what, timeout), runtime.hidden_stderr():
+    with waiting.or_exit(what, timeout), runtime.hidden_stderr("The process ended while JAX started."):
         jax.distributed.initialize(initialization_timeout=int(timeout) + 60, **place)
     with contextlib.suppress(ValueError):  # JAX takes SIGTERM for itself. Only the main thread can take it back.
         signal.signal(signal.SIGTERM, handler)
@@ -42,8 +40,8 @@ def join_tpu(with_others: bool, timeout: float) -> Cluster:
     except RuntimeError as error:
         cause = str(error).strip().partition("\n")[0][:400].rstrip(".")
         raise UserError(
-            f"JAX cannot use this machine's TPU: {cause}. Only one process can hold it, and a notebook does once it has "
-            f"used JAX. {tpu_detection.INSTALL_HINT} --nouse_tpu runs on the CPU."
+            f"JAX cannot use this machine's TPU: {cause}. Only one process can hold it, and a notebook does once it "
+            f"has used JAX. {tpu_detection.INSTALL_HINT} --nouse_tpu runs on the CPU."
         ) from None
     os.environ["TPU_LOAD_LIBRARY"] = "0"  # While it loads, so that a TensorFlow built for TPUs leaves this one alone.
     try:
@@ -64,7 +62,7 @@ def _cpus_or_gpus(cluster: Cluster, logical_devices: int, timeout: float) -> lis
         place = {"coordinator_address": cluster.addresses[0], "num_processes": len(cluster.addresses)}
         what = f"the workers of TF_CONFIG ({', '.join(cluster.addresses)}) to join"
         _join(what, timeout, process_id=cluster.index, cluster_detection_method="deactivate", **place)
-    with runtime.hidden_stderr():
+    with runtime.hidden_stderr("The process ended while JAX started."):
         found = jax.devices("cpu" if logical_devices > 1 else None)
     if found[0].platform != "cpu" or cluster.has_peers:
         return list(found)

@@ -17,7 +17,7 @@ _WAY_OUT = "Take it out of the model_fn or the backbone, or pass --engine=tensor
 
 
 class _AmongReplicas(tf.distribute.ReplicaContext):
-    """Where a layer asks for a sum over the replicas, as synchronised batch norm does, the module gets an all_reduce."""
+    """Where a layer asks for a sum over replicas, as synchronised batch norm does, the module gets an all_reduce."""
 
     def __init__(self, replicas: int) -> None:
         super().__init__(tf.distribute.get_strategy(), 0)
@@ -80,11 +80,13 @@ class Lowered:
         variables = [self._spec.variables[name] for name in self.step.training_pass.statistics]
         if variables and self._replicas > 1:
             means = self._context.total(tf.concat([tf.reshape(one, [-1]) for one in variables], 0)) / self._replicas
-            for one, mean in zip(variables, tf.split(means, [one.shape.num_elements() for one in variables]), strict=True):
+            for one, mean in zip(
+                variables, tf.split(means, [one.shape.num_elements() for one in variables]), strict=True
+            ):
                 one.assign(tf.reshape(mean, one.shape), read_value=False)
 
     def _names(self, traced: Any) -> list[str]:
-        """Of what the function captured. A variable that the spec does not list, or a large constant, gets a new one."""
+        """Of what the function captured. A large constant, or a variable outside the spec, gets a new one."""
         names = {id(getattr(one, "handle", one)): name for name, one in self.variables.items()}
         variables = {id(variable.handle): variable for variable in traced.variables}
         for tensor in traced.captured_inputs:

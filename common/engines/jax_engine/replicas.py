@@ -73,7 +73,9 @@ class Replicas:
 
         def stacked(*arrays: np.ndarray) -> jax.Array:
             pieces = jax.device_put([np.asarray(array)[None] for array in arrays], self.local_devices)
-            return jax.make_array_from_single_device_arrays((self.mesh.size, *pieces[0].shape[1:]), self._stacked, pieces)
+            return jax.make_array_from_single_device_arrays(
+                (self.mesh.size, *pieces[0].shape[1:]), self._stacked, pieces
+            )
 
         return jax.tree.map(stacked, *shares)
 

@@ -55,5 +55,7 @@ class Sharded:
             shape = (self._mesh.size, *one.shape) if is_own else one.shape
             return jax.ShapeDtypeStruct(shape, one.dtype, sharding=NamedSharding(self._mesh, layout(is_own)))
 
-        variables = ([placed(self.shapes[n], n in self._own) for n in names] for names in (self.changed, self.unchanged))
+        variables = (
+            [placed(self.shapes[n], n in self._own) for n in names] for names in (self.changed, self.unchanged)
+        )
         return *variables, [placed(one, True) for one in self.input_shapes]

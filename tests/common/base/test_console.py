@@ -4,6 +4,7 @@ import os
 import pytest
 
 from resnet.common.base import console, runtime
+from tests import helpers
 
 
 def test_progress_is_a_bar_on_a_terminal_and_lines_elsewhere(capsys, monkeypatch):
@@ -28,3 +29,10 @@ def test_verbose_shows_what_tensorflow_prints_as_it_starts(verbose, capfd):
         os.write(2, b"from C++")
         assert logging.getLogger("tensorflow").isEnabledFor(logging.WARNING) == verbose
     assert capfd.readouterr().err == "from C++" * verbose
+
+
+def test_the_reason_of_an_import_that_aborts_is_shown(tmp_path):
+    stub = helpers.write(tmp_path / "tensorflow.py", "import os; os.write(2, b'F0000 a wrong libtpu\\n'); os.abort()")
+    flags = helpers.flags(data_dir="fake", model_dir=tmp_path / "run")
+    result = helpers.python(helpers.MAIN, *flags, env=os.environ | {"PYTHONPATH": str(stub.parent)}, cwd=tmp_path)
+    assert result.stderr.startswith("F0000 a wrong libtpu\nError: The process ended while TensorFlow loaded.")

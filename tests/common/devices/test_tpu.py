@@ -17,6 +17,7 @@ from googleapiclient import discovery
 
 from resnet.common.base.errors import UserError
 from resnet.common.devices import cloud_tpu, faults, tpu_detection
+from resnet.common.engines import choice
 from resnet.common.storage.checkpoints import CheckpointFolder
 from resnet.run.hardware import Hardware
 from resnet.settings.params import Params
@@ -78,6 +79,7 @@ def test_without_a_tpu_there_is_no_resolver_and_no_connection(pci, monkeypatch):
         Hardware(Params(tpu="local", use_tpu=False))
     monkeypatch.undo()
     monkeypatch.setenv("TPU_ACCELERATOR_TYPE", "v4-8")
+    monkeypatch.setattr(choice, "installed", {"tensorflow-tpu": "2.20.0", "libtpu": "0.0.14"}.get)
     with pytest.raises(UserError, match=r"cannot see the machine's TPU.*make install-tpu"):
         Hardware(Params()).connect()
 
@@ -192,7 +194,7 @@ def test_a_remote_worker_trains_from_a_bucket_and_is_reconnected_after_a_restart
 def test_the_newer_methods_trace_under_tpu_strategy(photos):
     with forked(TRACE, data_dir=photos, **helpers.TINIEST, **helpers.EVERY_METHOD, eval_flip=True) as process:
         counts = json.loads(finish(process).splitlines()[-1])
-    assert counts["training"]["StatelessRandomUniformV2"] > 4
+    assert counts["training"]["StatelessRandomUniformFullIntV2"] > 4
     assert not any("Random" in op for op in counts["evaluation"])
 
 
@@ -219,9 +221,12 @@ def test_every_step_traces_under_tpu_strategy(values, photos):
     assert counts["training"]["CrossReplicaSum"] >= updates
 
 
-@pytest.mark.parametrize(("device", "generation"), [("0x0062", "v5p"), ("0x006f", "v6e"), ("0x005e", None)])
+@pytest.mark.parametrize(
+    ("device", "generation"), [("0x0063", "v5e"), ("0x0062", "v5p"), ("0x006f", "v6e"), ("0x005e", None)]
+)
 def test_newer_chips_are_set_up_for_pjrt_before_tensorflow_loads(device, generation, pci, monkeypatch):
     pci("1", "0x1ae0", device, "0x0000")
+    monkeypatch.setattr(choice, "installed", {"tensorflow-tpu": "2.20.0", "libtpu": "0.0.14"}.get)
     monkeypatch.setattr(os, "environ", dict(os.environ))
     monkeypatch.setitem(sys.modules, "libtpu", types.SimpleNamespace(get_library_path=lambda: "/lib/libtpu.so"))
     assert Hardware(Params()).tpu.generation == (generation or "v4")
@@ -231,3 +236,11 @@ def test_newer_chips_are_set_up_for_pjrt_before_tensorflow_loads(device, generat
     if generation:
         with pytest.raises(UserError, match="libtpu is not installed"):
             Hardware(Params())
+
+
+def test_a_tpu7x_is_found_and_a_vms_own_name_means_its_chips(pci, monkeypatch):
+    pci("1", "0x1ae0", "0x0076", "0x0000")
+    assert tpu_detection.find("my-vm", search=True) == tpu_detection.Target("local", "this machine", "tpu7x")
+    assert tpu_detection.memory_per_device("tpu7x") == 96 * 2**30
+    monkeypatch.setenv("TPU_LOAD_LIBRARY", "0")
+    assert tpu_detection.find("my-pod", search=True).is_named

@@ -14,7 +14,7 @@ from resnet.common.estimator.estimator import Estimator
 from resnet.common.storage.checkpoints import CheckpointFolder
 from tests import helpers
 from tests.helpers import TINY, log_rows, read_json, weights
-from tests.processes import finish, free_ports, trainer, wait_for
+from tests.processes import finish, forked, free_ports, trainer, wait_for
 
 SYNCED = TINY | {"train_steps": 6, "log_step_count_steps": 1, "sync_batch_norm": True, "eval_batch_size": 8}
 
@@ -131,3 +131,20 @@ def test_running_out_of_memory_gives_advice(model_dir, monkeypatch):
     monkeypatch.setattr(Estimator, "train", lambda *_: tf.zeros([2**23, 2**23]) + 1)
     with pytest.raises(UserError, match=r"^Out of memory\. Raise --grad_accum_steps \(now 1\)[^\n]*$"):
         helpers.run(model_dir=model_dir, train_steps=40)
+
+
+def test_evaluation_batches_stay_with_their_replicas(tmp_path):
+    script = helpers.write(
+        tmp_path / "script.py",
+        """from resnet.common.base import runtime
+from resnet.common.devices import cluster, distribution
+from resnet.common.engines.tf_distribute import TensorFlowEngine
+from resnet.common.estimator.specs import EstimatorSpec, RunConfig
+tf, engine = runtime.tensorflow(), TensorFlowEngine(*distribution.on_cpus_or_gpus(cluster.Cluster(), 2, 1))
+model = engine.build(lambda: EstimatorSpec({}, *[None] * 8), RunConfig(2, 2))
+ones = tf.data.Dataset.from_tensors(({"x": tf.ones([1])}, tf.ones([1]), tf.ones([1]))).repeat(6)
+batches = model.batches(lambda _: ones, 2, False)
+print([[one.backing_device[-1] for one in batch[0]["x"].values] for batch in batches])""",
+    )
+    with forked(script) as process:
+        assert finish(process).splitlines()[-1] == str([["0", "1"]] * 3)

@@ -1,0 +1,63 @@
+"""The rate of each stage of a TPU host's input that more cores would not speed up, at 224 px for 8 replicas."""
+
+import contextlib
+import dataclasses
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import tensorflow as tf
+
+from resnet.common.base.machine import MemoryBudget
+from resnet.common.estimator.specs import InputContext, untuned
+from resnet.datasets import discovery
+from resnet.imagenet_input import ImageNetInput
+from resnet.pipeline import preprocessing
+from resnet.settings.draft import Facts
+from resnet.settings.params import Params
+from resnet.settings.resolution import resolve
+
+_CONTEXT = InputContext(batch_size=128, replicas=8, static_shapes=True)
+_BATCHES = 200
+
+
+def _rate(take: Callable[[], object], images: int, rounds: int) -> float:
+    rates = []
+    for _ in range(rounds + 1):  # The first fills the cache.
+        started = time.perf_counter()
+        for _ in range(_BATCHES):
+            take()
+        rates.append(_BATCHES * images / (time.perf_counter() - started))
+    return statistics.median(rates[1:])
+
+
+def _without_decoding(records: str, side: int) -> tf.data.Dataset:
+    """The real pipeline, with a constant in place of each crop."""
+    settings = resolve({"data_dir": records}, Facts())
+    data = discovery.discover(settings)
+    split = dataclasses.replace(data.split("train"), classes=range(data.num_classes))
+    params = Params(image_size=side, transpose_input=False, num_parallel_calls=64)
+    with mock.patch.object(preprocessing, "for_training", lambda *_: tf.ones([side, side, 3], tf.uint8)):
+        return ImageNetInput(split, params, MemoryBudget(2**32)).training(_CONTEXT)
+
+
+def _stages(records: str) -> Iterator[tuple[str, Iterator[Any], int]]:
+    size = _CONTEXT.batch_size
+    yield "records, shuffling and the hand-over to the decoders", iter(_without_decoding(records, 1)), size
+    yield "the same, and gathering 224 px crops into batches", iter(_without_decoding(records, 224)), size
+    import jax
+
+    from resnet.common.engines.jax_engine import engine, replicas
+
+    with contextlib.suppress(RuntimeError):  # JAX has started already.
+        jax.config.update("jax_num_cpu_devices", _CONTEXT.replicas)
+    batches = untuned(tf.data.Dataset.from_tensors(next(iter(_without_decoding(records, 224)))).repeat())
+    feed = engine.feed(batches, replicas.Replicas(jax.devices("cpu")))
+    yield "the JAX engine's feed, to CPU devices", feed, size * len(jax.devices("cpu"))
+
+
+def measure(records: str, rounds: int) -> str:
+    rates = {name: _rate(batches.__next__, images, rounds) for name, batches, images in _stages(records)}
+    return "\n".join(f"{name:<56}{rate:>10,.0f} images/s" for name, rate in rates.items())
