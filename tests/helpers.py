@@ -64,11 +64,11 @@ def write_classes(root, counts, seed=0):
     return root
 
 
-def write_records(path, examples):
+def write_records(path, examples, compression=""):
     """Writes dicts of bytes and ints as tf.train.Examples."""
     tf = runtime.tensorflow()
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tf.io.TFRecordWriter(str(path)) as writer:
+    with tf.io.TFRecordWriter(str(path), compression) as writer:
         for values in examples:
             example = tf.train.Example()
             for key, value in values.items():

@@ -62,7 +62,7 @@ def run(arguments: Sequence[str]) -> None:
         raise UserError('Serving needs starlette and uvicorn. In the checkout, run: pip install ".[serve]"')
     import uvicorn
 
-    from resnet.tools.serving import app, models
+    from resnet.tools.serving import app, connections, models
 
     path, stop = files.absolute(flags.export_dir), threading.Event()
     with _listen(flags) as listener:
@@ -73,7 +73,7 @@ def run(arguments: Sequence[str]) -> None:
             console.notice("format has no effect on a single file.")
         limits = app.Limits(int(flags.max_body_mb * 2**20), flags.max_pixels, flags.max_images, flags.max_batch_size)
         options = {"log_level": "warning", "limit_concurrency": flags.max_connections, "lifespan": "off"}
-        config = uvicorn.Config(app.make(flags.model_name, served, limits), **options)  # type: ignore[arg-type]
+        config = uvicorn.Config(app.make(flags.model_name, served, limits), http=connections.Impatient, **options)  # type: ignore[arg-type]
         host = f"[{flags.host}]" if ":" in flags.host else flags.host
         console.info(f"Serving {served.current.runner.export.path} at http://{host}:{listener.getsockname()[1]}/")
         try:

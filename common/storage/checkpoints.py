@@ -136,7 +136,10 @@ class CheckpointFolder:
                 files.rename(path, f"{path}.damaged")
         best = self.best()
         if best is not None and best.step > step:
-            files.remove(self._best_path)
+            self.forget_best()
+
+    def forget_best(self) -> None:
+        files.remove(self._best_path)
 
     def best(self) -> Best | None:
         return text_files.read_json_if_there(self._best_path, FORMAT_VERSION, Best)

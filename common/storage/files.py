@@ -161,6 +161,17 @@ def open_binary(path: str, mode: str = "rb") -> Iterator[IO[bytes]]:
             yield file
 
 
+@contextlib.contextmanager
+def open_seekable(path: str) -> Iterator[IO[bytes]]:
+    """For a library that needs all of a real file's methods, which a bucket's object lacks. That is copied first."""
+    with open(path, "rb") if not is_remote(path) else tempfile.NamedTemporaryFile() as file:
+        if is_remote(path):
+            with open_binary(path) as remote:
+                shutil.copyfileobj(remote, file, 2**24)
+            file.seek(0)
+        yield file
+
+
 def read_bytes(path: str, limit: int = -1) -> bytes:
     with open_binary(path) as file:
         if limit < 0 and is_remote(path):

@@ -1,10 +1,13 @@
 """Text that people and spreadsheets write: encodings, line lists, CSV, and our own versioned JSON."""
 
+import contextlib
 import csv
 import io
+import itertools
 import json
 import math
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 from resnet.common.base import console
@@ -12,51 +15,85 @@ from resnet.common.base.errors import UserError
 from resnet.common.storage import files
 
 T = TypeVar("T")
-_MOST_CHAOS = 0.2  # In Windows-1252, which nearly any bytes can be read as. It is charset_normalizer's own limit.
+_BYTES_THAT_TELL, _LINES_THAT_TELL, _LONGEST_LINE, _MOST_BYTES_OF_NAMES = 2**23, 24, 2**24, 2**25
+_NOT_TEXT = "is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8."
+# Nearly any bytes can be read as Windows-1252, but Western text has no word without a plain letter, nor these signs.
+_NOT_WESTERN = re.compile(
+    r"(?<![A-Za-z])[^\0-\x7f\xa0]{2}(?![A-Za-z])|[^\0-\x7f\xa0]{4}|[\u0192\u201a\u02c6\u2030\u2039\u02dc]"
+)
+_END = "\uffff"
+_noticed: set[str] = set()
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def read_text(path: str, limit: int | None = None) -> str:
-    """Reads UTF-8, UTF-16 with a byte order mark, or Windows-1252, with any line ending."""
+def _encoding(path: str, start: bytes) -> str:
     import charset_normalizer  # Late, as msgspec is below: a Predictor on LiteRT works without either.
 
+    # No threshold, and not best(): by plausibility alone, a UTF-8 file with the class "≥5" is read as Windows-1252.
+    readings = charset_normalizer.from_bytes(start, threshold=math.inf, cp_isolation=["utf_8", "utf_16", "cp1252"])
+    found = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
+    if found is None or "\0" in (text := str(found)) or (found.encoding == "cp1252" and _NOT_WESTERN.search(text)):
+        raise UserError(f"{path} {_NOT_TEXT}")
+    if found.encoding == "cp1252" and path not in _noticed:
+        _noticed.add(path)
+        console.notice(f"{path} is not UTF-8; reading it as Windows-1252.")
+    return "utf-8-sig" if found.encoding == "utf_8" else found.encoding
+
+
+def lines(path: str, limit: int) -> Iterator[str]:
+    """Streams UTF-8, UTF-16 with a byte order mark, or Windows-1252, with any line ending. `limit` is in bytes."""
     try:
-        data = files.read_bytes(files.absolute(path), -1 if limit is None else limit + 1)
+        if files.stat(whole := files.absolute(path)).size > limit:
+            raise UserError(f"{path} is larger than the limit of {limit // 2**20:,} MiB for this kind of file.")
+        with files.open_seekable(whole) as file:
+            start = file.read(_BYTES_THAT_TELL)
+            encoding = _encoding(path, start.rpartition(b"\n")[0] if (more := file.read(1)) else start)
+            source = file if more and file.seek(0) == 0 else io.BytesIO(start)  # A pipe can be read only once.
+            text = io.TextIOWrapper(source, encoding)
+            while line := text.readline(_LONGEST_LINE):
+                if len(line) == _LONGEST_LINE:
+                    raise UserError(f"{path} has a line that is longer than the limit of {_LONGEST_LINE // 2**20} MiB.")
+                yield line
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror or error}") from None
-    if limit is not None and len(data) > limit:
-        raise UserError(f"{path} is larger than the limit of {limit // 2**20} MiB for this kind of file.")
-    # No threshold, and not best(): by plausibility alone, a UTF-8 file with the class "≥5" is read as Windows-1252.
-    readings = charset_normalizer.from_bytes(data, threshold=math.inf, cp_isolation=["utf_8", "utf_16", "cp1252"])
-    found = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
-    if found is None or "\0" in (text := str(found)) or (found.encoding == "cp1252" and found.chaos > _MOST_CHAOS):
-        raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    if found.encoding == "cp1252":
-        console.notice(f"{path} is not UTF-8; reading it as Windows-1252.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeError:
+        raise UserError(f"{path} {_NOT_TEXT}") from None
+
+
+def read_text(path: str, limit: int) -> str:
+    return "".join(lines(path, limit))
 
 
 def read_lines(path: str) -> list[str]:
-    """Returns a file's lines without surrounding space or blank lines."""
-    return [line.strip() for line in read_text(path).split("\n") if line.strip()]
+    """A list of classes, without surrounding space or blank lines."""
+    return list(filter(None, map(str.strip, lines(path, _MOST_BYTES_OF_NAMES))))
 
 
-def read_csv(path: str) -> list[tuple[int, list[str]]]:
-    """Returns (line number, cells) for each row with content. Commas, semicolons or tabs separate cells."""
-    text = read_text(path)
-    first = text.lstrip().partition("\n")[0]
-    if first.lower().startswith("sep=") and len(first) == 5:  # Excel's hint.
-        text = text.replace(first, "", 1)
-    try:
-        delimiter = csv.Sniffer().sniff(first[:10_000], ",;\t").delimiter
-    except csv.Error:
-        raise UserError(f"{path} needs columns, with commas, semicolons or tabs between them.") from None
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    try:
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-    except csv.Error as error:
-        raise UserError(f"{path}, line {reader.line_num}: {error}") from None
-    return [(line, cells) for line, cells in rows if any(cells)]
+def _delimiter(path: str, first_lines: list[str]) -> str:
+    """A title has none or another, so the lines are tried from ever further down."""
+    filled = [line[:2000] for line in first_lines if line.strip()]
+    for delimiters, start in itertools.product((",;\t|", " "), range(len(filled))):
+        with contextlib.suppress(csv.Error):
+            return csv.Sniffer().sniff("".join(filled[start:]).replace("'", ""), delimiters).delimiter
+    raise UserError(f"{path} needs columns, with commas, semicolons or tabs between them.")
+
+
+def csv_rows(path: str, limit: int) -> Iterator[tuple[int, list[str]]]:
+    """Streams (line number, cells) for each row with content."""
+    first = list(itertools.islice(stream := lines(path, limit), _LINES_THAT_TELL))
+    first = ["\n" if re.fullmatch(r'"?sep=."?\n', line, re.IGNORECASE) else line for line in first]  # Excel's hint.
+    delimiter, line, cells = _delimiter(path, first) if "".join(first).strip() else ",", 1, [""]
+    # The last line of all is a row by itself, unless a quote is still open.
+    reader = csv.reader(itertools.chain(first, stream, [_END]), delimiter=delimiter, skipinitialspace=True)
+    with contextlib.suppress(csv.Error):  # A cell that goes on and on.
+        for cells in reader:
+            if cells and cells[-1].endswith(_END):
+                break
+            if any(stripped := [cell.strip() for cell in cells]):
+                yield line, stripped
+            line = reader.line_num + 1
+    if cells != [_END]:
+        raise UserError(f'{path}, line {line}: a quote (") opens here and is never closed, or a cell is far too long.')
 
 
 def csv_line(cells: Iterable[object]) -> str:

@@ -42,21 +42,29 @@ def ids_by_name(model_names: Sequence[str]) -> dict[str, int]:
     return ids | {name: index for index, name in enumerate(model_names)}
 
 
+class OtherClassesError(UserError):
+    """The data's classes are not the model's."""
+
+
 def label_map(data_names: Sequence[str], data_classes: int, model_names: Sequence[str], renamed: bool) -> list[int]:
-    """Returns the model's class for each label of the data. `renamed` allows new names in the data's order."""
+    """Returns the model's class for each label of the data. `renamed` allows wholly new names, in the data's order."""
     ids = ids_by_name(model_names)
+    if ids.keys().isdisjoint(data_names):
+        folded = {name.casefold(): index for name, index in ids.items()}
+        ids = {name: folded[name.casefold()] for name in data_names if name.casefold() in folded}
     unknown = [name for name in data_names if name not in ids]
-    if data_names and not unknown:
+    if data_names and not unknown and len({ids[name] for name in data_names}) == len(data_names):
         return [ids[name] for name in data_names]
     unnamed = not data_names or tuple(model_names) == numbered(len(model_names))
     if unnamed and data_classes > len(model_names):
-        raise UserError(
+        raise OtherClassesError(
             f"The data has labels for {data_classes:,} classes, but the model has {len(model_names):,}. "
             "Check num_label_classes, class_names and label_offset."
         )
-    if not data_names or ((renamed or unnamed) and len(data_names) == len(model_names)):
+    is_all_new = len(unknown) == len(data_names) == len(model_names)
+    if not data_names or ((renamed or unnamed) and is_all_new):
         return list(range(len(model_names)))
-    raise UserError(
-        f"The data has classes that the model does not: {some(unknown)}. The model's are {some(model_names)}. "
-        "To learn new classes, train in a new --model_dir with this model as --resnet_checkpoint."
-    )
+    matched = {ids[name] for name in data_names if name in ids}
+    odd = some(name for index, name in enumerate(model_names) if index not in matched)
+    rest = f"The model has {odd}, which the data does not." if odd else f"The model's are {some(model_names)}."
+    raise OtherClassesError(f"The data has classes that the model does not: {some(unknown or data_names)}. {rest}")

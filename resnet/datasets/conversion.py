@@ -9,17 +9,20 @@ import re
 import zlib
 from collections.abc import Iterator
 
+import numpy as np
+import safetensors.numpy
+
 from resnet.common.base import console, machine, parallel, runtime
 from resnet.common.base.errors import UserError
 from resnet.common.storage import claim, files
-from resnet.datasets import manifest, splitting
-from resnet.datasets.layouts import Listing
+from resnet.datasets import copies, manifest, splitting
+from resnet.datasets.listing import Listing
 from resnet.datasets.manifest import Manifest, ShardEntry, SplitEntry
 from resnet.images import reading
 
 SHARD_NAME = re.compile(r"(train|validation|test)-\d{5,}-of-\d{5,}")
 _SMALLEST_SHARD, _LARGEST_SHARD, _SHARDS_WANTED = 4 * 2**20, 128 * 2**20, 16
-_MOST_WARNINGS = 20
+_MOST_WARNINGS, _SHARE_OF_BLANKS = 20, 0.05
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,19 +36,12 @@ class Options:
     workers: int | None = None
 
 
-def _stat(listing: Listing, path: str) -> files.Stat:
-    try:
-        return files.stat(files.join(listing.root, path))
-    except OSError:  # Reported with the other bad images, when it is read.
-        return files.Stat(0, 0)
-
-
 def fingerprint(listing: Listing, options: Options, times: bool = False) -> str:
     """Changes with any image's name, size, class or split, with the options, and perhaps with a file's time."""
     digest = hashlib.sha256(ascii((options.seed, options.max_short_side, options.shrunk_splits)).encode())
     for split, images in listing.splits.items():
         for path in sorted(images):
-            digest.update(ascii((split, path, images[path], _stat(listing, path)[: 2 if times else 1])).encode())
+            digest.update(ascii((split, path, images[path], listing.stats[path][: 2 if times else 1])).encode())
     return digest.hexdigest()
 
 
@@ -75,23 +71,28 @@ class _Conversion:
         self._listing, self._options, self._staging, self._progress = listing, options, staging, progress
         self._class_ids = {name: index for index, name in enumerate(listing.class_names)}
         self.skipped: dict[str, str] = {}
+        self.digests: dict[str, dict[str, int]] = {name: {} for name in listing.splits}
+        self.blank: list[str] = []
 
     def _records(self, split: str) -> Iterator[bytes]:
         images, options = self._listing.splits[split], self._options
         limit = options.max_short_side if split in options.shrunk_splits else None
 
-        def encode(path: str) -> tuple[str, bytes | reading.BadImageError]:
+        def encode(path: str) -> tuple[str, tuple[bytes, int, bool] | reading.BadImageError]:
             try:
-                jpeg = reading.as_jpeg(files.join(self._listing.root, path), limit)
+                jpeg = reading.as_jpeg(data := reading.read(files.join(self._listing.root, path)), limit)
             except reading.BadImageError as error:
                 return path, error
-            return path, _record(jpeg, path, images[path], self._class_ids[images[path]])
+            record = _record(jpeg, path, images[path], self._class_ids[images[path]])
+            return path, (record, copies.digest(data), jpeg.is_blank)
 
         paths = splitting.shuffled(images, f"order {options.seed}")
         for path, result in parallel.ordered_map(encode, paths, options.workers or machine.cores()):
             self._progress.advance(1)
-            if isinstance(result, bytes):
-                yield result
+            if isinstance(result, tuple):
+                record, self.digests[split][path], is_blank = result
+                self.blank += [path] * is_blank
+                yield record
                 continue
             where = files.join(self._listing.root, path)
             if options.strict:
@@ -102,7 +103,7 @@ class _Conversion:
 
     def write_split(self, split: str) -> SplitEntry:
         """Fills one shard after another, since the size of shrunk images is not known beforehand."""
-        source_bytes = sum(_stat(self._listing, path).size for path in self._listing.splits[split])
+        source_bytes = sum(self._listing.stats[path].size for path in self._listing.splits[split])
         target = min(max(source_bytes // _SHARDS_WANTED, _SMALLEST_SHARD), _LARGEST_SHARD)
         records, counts = self._records(split), list[int]()
         for first in records:
@@ -122,7 +123,16 @@ class _Conversion:
             os.rename(os.path.join(self._staging, str(index)), path)
             files.sync(path)
             entries.append(ShardEntry(name, count, os.path.getsize(path), _crc32(path)))
-        return SplitEntry(sum(counts), entries)
+        return SplitEntry(sum(counts), entries, copies.identity(self.digests[split], self._listing.splits[split]))
+
+    def warnings(self) -> tuple[str, ...]:
+        found, count = copies.warnings(self._listing, self.digests), sum(map(len, self.digests.values()))
+        if len(self.blank) > max(_SHARE_OF_BLANKS * count, 2):
+            found.append(
+                f"{len(self.blank):,} of {count:,} images are one flat colour, {self.blank[0]} among them. "
+                "Transparency is shown on white, and 16 bits by their upper 8. --preview shows what the network sees."
+            )
+        return tuple(found)
 
 
 @contextlib.contextmanager
@@ -159,14 +169,26 @@ def convert(listing: Listing, folder: str, options: Options) -> Manifest:
         stack.callback(files.remove, staging)
         files.remove(staging)
         files.make_dirs(staging)
+        source, root = fingerprint(listing, options), listing.root
+        if listing.unpack:
+            listing.unpack(unpacked := os.path.join(staging, "unpacked"))
+            listing = dataclasses.replace(listing, root=unpacked, unpack=None)
+        listing = copies.together(listing)
         with console.Progress("Converting", sum(map(len, listing.splits.values())), "images") as progress:
             conversion = _Conversion(listing, options, staging, progress)
             shards = {name: split for name in listing.splits if (split := conversion.write_split(name)).count}
-        if len(conversion.skipped) > _MOST_WARNINGS:
-            console.warning(f"{len(conversion.skipped):,} images were skipped; {manifest.FILE_NAME} lists them all.")
+        files.remove(os.path.join(staging, "unpacked"))
         if not shards:
-            raise UserError(f"None of the images in {listing.root} could be read.")
-        result = Manifest(listing.class_names, shards, conversion.skipped, fingerprint(listing, options))
+            path, cause = next(iter(conversion.skipped.items()))
+            raise UserError(f"None of the {len(conversion.skipped):,} images in {root} could be read. {path}: {cause}.")
+        result = Manifest(listing.class_names, shards, conversion.skipped, source, conversion.warnings())
+        if len(conversion.skipped) > _MOST_WARNINGS:
+            console.warning(
+                f"{len(conversion.skipped):,} images were skipped; {folder}/{manifest.FILE_NAME} lists them."
+            )
+        digests = {name: np.fromiter(found.values(), np.uint64) for name, found in conversion.digests.items()}
+        with files.replacing(os.path.join(staging, manifest.DIGESTS)) as file:
+            file.write(safetensors.numpy.save(digests))
         with publishing(folder, result):
             for name in os.listdir(staging):
                 os.replace(os.path.join(staging, name), os.path.join(folder, name))

@@ -4,10 +4,16 @@ import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+import safetensors.numpy
+
 from resnet.catalog import class_names
-from resnet.common.base.errors import UserError
+from resnet.common.base import console
+from resnet.common.base.errors import UserError, some
 from resnet.common.storage import files, text_files
-from resnet.datasets import built_in, image_cache, manifest, record_files, record_scan, records
+from resnet.datasets import built_in, copies, image_cache, listing, manifest, record_files, record_scan, records
+from resnet.datasets.hints import Hints
+from resnet.datasets.inventory import Account, Reason
 from resnet.datasets.records import Keys, Shard, Split
 from resnet.settings.draft import DataFacts
 from resnet.settings.params import BUILT_IN_DATA
@@ -18,6 +24,9 @@ _OUR_KEYS = Keys("image/encoded", "image/class/label", 1, "image/class/text", "i
 _MOST_BYTES_TO_COUNT = 4 * 2**30  # Above this, counts that are known or given are trusted.
 _MOST_CLASSES = 1_000_000
 _FAKE_EVAL_IMAGES = 256
+_FOR_RECORDS = ("label_offset", "image_key", "label_key")
+_FOR_IMAGES = ("test_split", "split_seed", *(field.name for field in dataclasses.fields(Hints)))
+_BAD, _BESIDE = Reason("images that cannot be read"), Reason("other files and folders beside the records")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +38,19 @@ class DataSet:
     class_names: tuple[str, ...] = ()
     num_classes: int = 0
     unused_settings: tuple[str, ...] = ()
+    lines: tuple[tuple[str, str], ...] = ()  # The layout, and what was left out.
+    digests_path: str = ""
+
+    def digests(self, split: str) -> np.ndarray:
+        """Of the files of a split that we converted. Of other records, none are known."""
+        if split not in self.splits or not self.splits[split].identity.startswith("images:"):
+            return np.empty(0, np.uint64)
+        try:
+            return safetensors.numpy.load(files.read_bytes(self.digests_path))[split]
+        except FileNotFoundError:  # The shards were copied without it.
+            return np.empty(0, np.uint64)
+        except (safetensors.SafetensorError, KeyError):
+            raise manifest.DamagedError(self.digests_path) from None
 
     @property
     def facts(self) -> DataFacts:
@@ -48,18 +70,28 @@ class DataSet:
         """With the model's class for each label."""
         renamed, names = "class_names" in settings.given, settings.params.class_names
         classes = class_names.label_map(self.class_names, self.num_classes, names, renamed)
+        if self.class_names and set(names).isdisjoint(self.class_names) and renamed:
+            pairs = (f"{name} is {names[index]}" for name, index in zip(self.class_names, classes, strict=True))
+            console.notice(f"class_names renames the data's classes: {some(pairs)}.")
         has_room = self.num_classes < len(names) and not self.class_names  # Named classes have found their places.
         if class_names.has_background(names) and self._starts_at_one and has_room:
             classes = classes[1:]
         splits = {name: dataclasses.replace(split, classes=classes) for name, split in self.splits.items()}
         return dataclasses.replace(self, splits=splits)
 
+    @property
+    def split_to_predict(self) -> str:
+        return "test" if "test" in self.splits or "validation" not in self.splits else "validation"
+
     def split(self, name: str, labelled: bool = True) -> Split:
         if name not in self.splits:
             hint = " Pass --validation_split=0.1 to hold some out, or use --mode=train." if name == "validation" else ""
             raise UserError(f"{self.location} has no {name} split, only {' and '.join(self.splits)}.{hint}")
-        if labelled and self.splits[name].keys.label is None:
-            raise UserError(f"The {name} records in {self.location} have no labels, so they can only be predicted.")
+        if labelled and (keys := self.splits[name].keys).label is None:
+            raise UserError(
+                f"The {name} records in {self.location} have no labels, so they can only be predicted. Their keys are "
+                f"{some(keys.found, 12)}. If one holds each image's class as a whole number, give it as --label_key."
+            )
         return self.splits[name]
 
 
@@ -67,12 +99,14 @@ def _fake(settings: Settings) -> DataSet:
     params, held_out = settings.params, settings.given.get("num_eval_images", _FAKE_EVAL_IMAGES)
     counts = {"train": params.num_train_images, "validation": held_out, "test": held_out}
     splits = {name: Split(name, (), _OUR_KEYS, count) for name, count in counts.items()}
-    return DataSet(
-        params.data_dir, splits, unused_settings=("label_offset", "validation_split", "test_split", "split_seed")
-    )
+    return DataSet(params.data_dir, splits, unused_settings=("validation_split", *_FOR_RECORDS, *_FOR_IMAGES))
 
 
-def _from_manifest(folder: str, found: manifest.Manifest, unused: tuple[str, ...]) -> DataSet:
+def _identity(kind: str, *content: object) -> str:
+    return f"{kind}:{copies.digest(ascii(content).encode()):016x}"
+
+
+def _from_manifest(folder: str, found: manifest.Manifest, unused: tuple[str, ...], account: Account) -> DataSet:
     splits = {}
     for name, split in found.splits.items():
         shards = [Shard(files.join(folder, entry.name), entry.bytes, entry.count) for entry in split.shards]
@@ -81,11 +115,14 @@ def _from_manifest(folder: str, found: manifest.Manifest, unused: tuple[str, ...
                 raise UserError(f"{shard.path} is missing, though {manifest.FILE_NAME} lists it. Copy it again.")
             if size != shard.size:
                 raise UserError(f"{shard.path} is damaged: it has {size:,} bytes, not {shard.size:,}. Copy it again.")
-        splits[name] = Split(name, shards, _OUR_KEYS, split.count, all_jpeg=True)
-    is_imagenet = found.class_names == class_names.imagenet_synsets()
-    return DataSet(
-        folder, splits, class_names.imagenet() if is_imagenet else found.class_names, len(found.class_names), unused
-    )
+        identity = split.identity or _identity("shards", [entry.crc32 for entry in split.shards])
+        splits[name] = Split(name, shards, _OUR_KEYS, split.count, all_jpeg=True, identity=identity)
+    account.leave(_BAD, found.skipped)
+    for text in found.warnings:
+        console.warning(text)
+    names = class_names.imagenet() if found.class_names == class_names.imagenet_synsets() else found.class_names
+    digests = files.join(folder, manifest.DIGESTS)
+    return DataSet(folder, splits, names, len(names), (*_FOR_RECORDS, *unused), tuple(account.lines()), digests)
 
 
 def _hold_out(split: Split, share: float) -> dict[str, Split]:
@@ -104,9 +141,8 @@ def _hold_out(split: Split, share: float) -> dict[str, Split]:
         if not split.counted:
             count = round(split.count * (share if name == "validation" else 1 - share))
         if count:
-            splits[name] = dataclasses.replace(
-                split, name=name, shards=[s for s in shards if s.count != 0], count=count
-            )
+            kept, identity = [s for s in shards if s.count != 0], _identity("part", split.identity, name, share)
+            splits[name] = dataclasses.replace(split, name=name, shards=kept, count=count, identity=identity)
     return splits
 
 
@@ -143,11 +179,12 @@ def from_record_files(location: str, paths: Sequence[str], settings: Settings, h
     splits, labels, classes_known = {}, dict[int, str](), True
     limit = settings.given.get("num_label_classes", _MOST_CLASSES)
     for group, sizes in groups.items():
-        name, keys = group or "train", records.detect_keys(next(iter(sizes)))
+        name, keys = group or "train", records.detect_keys(next(iter(sizes)), params.image_key, params.label_key)
         if params.label_offset is not None:
             keys = dataclasses.replace(keys, first_label=params.label_offset)
         if count := _trusted_count(name, sizes, settings):
-            splits[name] = Split(name, [Shard(path, size) for path, size in sizes.items()], keys, count)
+            shards = [Shard(path, size, compression=keys.compression) for path, size in sizes.items()]
+            splits[name] = Split(name, shards, keys, count, identity=_identity("sizes", list(sizes.values())))
             classes_known = False
             continue
         scans = dict(zip(sizes, record_scan.scan(list(sizes), keys), strict=True))
@@ -157,8 +194,9 @@ def from_record_files(location: str, paths: Sequence[str], settings: Settings, h
             for label, text in scan.labels.items() if keys.label else ():
                 record_scan.check_label(path, label, keys, limit)
                 labels[label - keys.first_label] = text
-        shards = [Shard(path, sizes[path], scan.records) for path, scan in scans.items()]
-        splits[name] = Split(name, shards, keys, sum(scan.records for scan in scans.values()))
+        shards = [Shard(path, sizes[path], scan.records, compression=keys.compression) for path, scan in scans.items()]
+        identity = _identity("records", keys.first_label, [scan.checksum for scan in scans.values()])
+        splits[name] = Split(name, shards, keys, sum(scan.records for scan in scans.values()), identity=identity)
     names, num_classes = _names_by_label(labels, files.dirname(paths[0])) if classes_known else ((), 0)
     # tensorflow/tpu's train shards are all trained on unless a share is asked for; other layouts expect a split.
     wanted = "train" in splits and (not splits["train"].keys.is_tpu or "validation_split" in settings.given)
@@ -166,18 +204,32 @@ def from_record_files(location: str, paths: Sequence[str], settings: Settings, h
     holds_out = holds_out and (wanted or record_files.UNSPLIT in groups)
     if holds_out:
         splits |= _hold_out(splits.pop("train"), params.validation_split)
-    unused = ("test_split", "split_seed", *(() if holds_out else ("validation_split",)))
-    return DataSet(location, splits, names, num_classes, unused)
+    unused, keys = (*_FOR_IMAGES, *(() if holds_out else ("validation_split",))), next(iter(splits.values())).keys
+    layout = f"TFRecords{f' ({keys.compression})' * bool(keys.compression)}: the image under {keys.image}"
+    layout += f", and labels from {keys.first_label} under {keys.label}" if keys.label else ", and no label"
+    return DataSet(location, splits, names, num_classes, unused, tuple(_account(location, paths, layout).lines()))
+
+
+def _account(location: str, paths: Sequence[str], layout: str) -> Account:
+    account = Account()
+    account.notes.append(("Layout", layout))
+    folders, used = {files.dirname(path) for path in paths}, {"label.labels.txt", manifest.FILE_NAME, manifest.DIGESTS}
+    read = {*paths, *folders}
+    for folder in sorted({location, *folders}) if files.is_dir(location) else ():
+        beside = (name for name in files.list_dir(folder) if name not in used and not name.startswith("."))
+        account.leave(_BESIDE, (name for name in beside if files.join(folder, name) not in read))
+    return account
 
 
 def _from_images(settings: Settings) -> DataSet:
-    folder, found, unused = image_cache.converted(settings.params)
-    data = _from_manifest(folder, found, ("label_offset", *unused))
+    folder, found, listed = image_cache.converted(settings.params)
+    data = _from_manifest(folder, found, listed.unused_settings, listed.account)
     return dataclasses.replace(data, location=settings.params.data_dir)
 
 
 def _converted(location: str, found: manifest.Manifest, settings: Settings) -> DataSet:
-    data = _from_manifest(location, found, ("label_offset", "test_split", "split_seed"))
+    paths = [files.join(location, shard.name) for shard in found.shards]
+    data = _from_manifest(location, found, _FOR_IMAGES, _account(location, paths, "TFRecords of our converter"))
     if "validation" in data.splits or "validation_split" not in settings.given:
         return dataclasses.replace(data, unused_settings=(*data.unused_settings, "validation_split"))
     held_out = _hold_out(data.split("train"), settings.params.validation_split)
@@ -195,5 +247,6 @@ def discover(settings: Settings) -> DataSet:
         found = manifest.read(location) if is_folder else None
         return _converted(location, found, settings) if found else from_record_files(location, paths, settings)
     if not is_folder:
+        listing.refuse_archive(location)
         raise UserError(f"data_dir {location} is not a folder, and names no TFRecord files.")
     return _from_images(settings)

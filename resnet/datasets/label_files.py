@@ -1,67 +1,135 @@
-"""Labels that come in a file: a CSV table, or ImageNet's list with one line per image."""
+"""Labels that come in a file: a table that names each image, or ImageNet's list with one line for each."""
 
+import dataclasses
+import itertools
 import posixpath
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 
-from resnet.common.base.errors import UserError
+from resnet.common.base.errors import UserError, some
 from resnet.common.storage import text_files
-from resnet.datasets.splitting import SPLIT_NAMES
-from resnet.images import reading
+from resnet.datasets import names, table_columns, table_rows
+from resnet.datasets.file_index import FileIndex
+from resnet.datasets.hints import Hints
+from resnet.datasets.inventory import Account, Reason, Tree
+from resnet.datasets.splitting import Labelled, natural_order
+from resnet.datasets.table_columns import NotOfImagesError, cell_of
 
-_FILE_COLUMNS = ("file", "filename", "file_name", "path", "filepath", "image_path", "image", "image_id", "id")
-_LABEL_COLUMNS = ("label", "class", "class_name", "category", "labels", "target")
+NO_FILE = Reason("rows that name no image", matters=True, of_files=False)
+NO_LABEL = Reason("rows with no label", matters=True, of_files=False)
+_NO_DATA = Reason("titles, repeated headers and repeated rows", of_files=False)
+_SAMPLE_ROWS = 200
 
 
-def read_label_list(path: str, images: Sequence[str], folder: str) -> dict[str, str]:
-    labels = text_files.read_lines(path)
-    if len(labels) != len(images):
+def read_label_list(path: str, images: Sequence[str], hints: Hints) -> Labelled:
+    lines = filter(None, map(str.strip, text_files.lines(path, table_rows.MOST_BYTES)))
+    labels = list(itertools.islice(lines, len(images)))
+    if (count := len(labels) + sum(1 for _ in lines)) != len(images):
         raise UserError(
-            f"{path} has {len(labels):,} labels but {folder} has {len(images):,} images. "
+            f"{path} has {count:,} labels but {posixpath.dirname(images[0])} has {len(images):,} images. "
             "It needs one line for each image, in the order of their names."
         )
-    return dict(zip(sorted(images), labels, strict=True))
-
-
-def _columns(path: str, first_row: Sequence[str]) -> tuple[int, int, int | None, bool]:
-    """Returns the columns of the file, the label and the split, and whether the row is a header."""
-    header = [cell.lower().replace(" ", "_") for cell in first_row]
-    file_column, label_column = (
-        next((header.index(name) for name in names if name in header), None)
-        for names in (_FILE_COLUMNS, _LABEL_COLUMNS)
-    )
-    if file_column is not None and label_column is not None:
-        return file_column, label_column, header.index("split") if "split" in header else None, True
-    if file_column is None and len(header) >= 2 and "." in header[0]:
-        return 0, 1, None, False
-    raise UserError(f"{path} needs columns named file and label (and perhaps split), not {', '.join(first_row)[:80]}.")
-
-
-def read_csv(path: str, root: str) -> dict[str, dict[str, str]]:
-    """Returns each split's images with their labels; without a split column, all come under the empty name."""
-    rows = text_files.read_csv(path)
-    if not rows:
-        raise UserError(f"{path} is empty.")
-    file_column, label_column, split_column, has_header = _columns(path, rows[0][1])
-    found = set(reading.walk(root))
-    by_stem = {posixpath.splitext(image)[0]: image for image in sorted(found)}  # Kaggle's tables omit the extension.
-    splits: dict[str, dict[str, str]] = {}
-    seen: dict[str, tuple[str, str]] = {}
-    for line, cells in rows[has_header:]:
-        if any(cells[len(rows[0][1]) :]):
-            raise UserError(f"{path}, line {line}: more cells than the first row has. Quote a name that has a comma.")
-        image, label, split = (
-            cells[column] if column is not None and column < len(cells) else ""
-            for column in (file_column, label_column, split_column)
+    by_text, by_number = (dict(zip(order(images), labels, strict=True)) for order in (sorted, natural_order))
+    is_numbered = len({re.sub(r"\d+", "", posixpath.splitext(image)[0]) for image in images}) * 2 <= len(images)
+    if is_numbered and by_text != by_number and not hints.is_first_version:
+        raise UserError(
+            f"{path} may follow the files by number (2 before 10) or as text (10 before 2), and the labels differ. "
+            "Put each file's name before its label, with a comma between, and give that table as --labels_csv."
         )
-        if not (image and label):
-            raise UserError(f"{path}, line {line}: the {'label' if image else 'file'} is missing.")
-        if split_column is not None and split.lower() not in SPLIT_NAMES:
-            raise UserError(f"{path}, line {line}: the split must be train, validation or test, not {split!r}.")
-        if image not in found:
-            image = posixpath.normpath(image.replace("\\", "/"))
-            image = image if image in found else by_stem.get(image, image)
-        split = SPLIT_NAMES.get(split.lower(), "")
-        if seen.setdefault(image, (label, split)) != (label, split):
-            raise UserError(f"{path}, line {line}: {image} was already listed with another label or split.")
-        splits.setdefault(split, {})[image] = label
-    return splits
+    return by_text
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """`split` is from the table's column, if it has one. `first_key` is the name by which version 1 split the image."""
+
+    image: str
+    label: str
+    split: str
+    first_key: str
+
+
+class Table:
+    """Opening one reads its first rows, to tell its columns. `inner` is its path from the root, or an absolute one."""
+
+    def __init__(self, inner: str, tree: Tree, index: FileIndex, hints: Hints, classes: Collection[str] = ()) -> None:
+        self.inner, self.path, self._index, self._hints = inner, tree.path(inner), index, hints
+        folder = posixpath.dirname(inner)
+        self._folder = f"{folder}/" if f"{folder}/" in tree.folders else ""
+        stem = posixpath.splitext(names.last(inner))[0]
+        self.split = names.split_in(stem)[0] or names.split_in(names.last(self._folder))[0]
+        sample = [cells for _, cells in itertools.islice(table_rows.read(self.path), _SAMPLE_ROWS)]
+        if not sample:
+            raise NotOfImagesError(f"{self.path} is empty.")
+
+        def names_image(cell: str) -> bool:
+            return bool(index.find(cell, self._folder))
+
+        place = table_columns.header_place(sample, names_image, hints)
+        self._skipped, self._has_header = (0, False) if place is None else (place + 1, True)
+        rows = sample[self._skipped :]
+        width = max((len(row) for row in rows[:20] if any(map(names_image, row))), default=0)
+        header = [f"column {number + 1}" for number in range(width)] if place is None else sample[place]
+        file = table_columns.file_column(self.path, header, rows, names_image, hints)
+        self.sample = [row for row in rows if names_image(cell_of(row, file))]
+        self.columns = table_columns.columns_of(self.path, header, self.sample, file, hints, classes)
+
+    def _one(self, found: list[str], split: str, where: str) -> str:
+        """Kaggle's sets may give a training and a test image one name. A table that names no split is of training."""
+        if len(found) > 1:
+            found = [path for path in found if path.startswith(self._folder)] or found
+        if len(found) > 1:
+            found = [path for path in found if folder_split(path) == (split or self.split or "train")] or found
+        if len(found) > 1:
+            raise UserError(f"{where}: several images fit: {some(found)}. Write the path from the data's folder.")
+        return found[0]
+
+    def sample_labels(self) -> Labelled:
+        """Of the images that its first rows name beyond doubt."""
+        found = ((self._index.find(cell_of(row, self.columns.file), self._folder), row) for row in self.sample)
+        return {paths[0]: self.columns.label_of(row, self.path) for paths, row in found if len(paths) == 1}
+
+    def entries(self, account: Account) -> Iterator[Entry]:
+        """With `is_first_version`, also those whose image is missing, which then is empty."""
+        columns, name, seen, count = self.columns, names.last(self.inner), dict[str, tuple[str, str]](), 0
+        header = list(map(names.folded, columns.header))
+        for count, (line, cells) in enumerate(table_rows.read(self.path), 1):
+            cell, where = cell_of(cells, columns.file), f"{self.path}, line {line}"
+            is_header = names.folded(cell) == cell_of(header, columns.file) and list(map(names.folded, cells)) == header
+            if count <= self._skipped or is_header:
+                account.leave(_NO_DATA, [f"{name}:{line}"] * (count != self._skipped))
+                continue
+            if any("\n" in cell_of(cells, column) for column in (columns.file, *columns.label)):
+                raise UserError(f'{where}: a quote (") opens here, and is not closed on this line.')
+            if not (found := self._index.find(cell, self._folder)):
+                account.leave(NO_FILE, [f"{name}:{line} {cell}"])
+                if self._hints.is_first_version and cell and (label := columns.label_of(cells, where)):
+                    yield Entry("", label, columns.split_of(cells, where), _as_written(cell))
+                continue
+            if any(cells[len(header) :]):
+                raise UserError(f"{where}: more cells than the first row has. Quote a name that has a comma.")
+            if not (label := columns.label_of(cells, where)):
+                account.leave(NO_LABEL, [f"{name}:{line} {cell_of(cells, columns.label[0])}".strip()])
+                continue
+            split = columns.split_of(cells, where)
+            image = self._one(found, split, where)
+            if image in seen:
+                if (names.folded(seen[image][0]), seen[image][1]) != (names.folded(label), split):
+                    raise UserError(f"{where}: {image} was already listed with another label or split.")
+                account.leave(_NO_DATA, [f"{name}:{line}"])
+                continue
+            seen[image] = label, split
+            is_exact = not self._hints.is_first_version or self._index.exactly(cell, self._folder)
+            yield Entry(image, label, split, image if is_exact else _as_written(cell))
+        rows = count - self._has_header
+        account.notes.append(("Table", f"{self.inner}: {len(seen):,} of {rows:,} rows used; {columns.describe()}"))
+
+
+def _as_written(cell: str) -> str:
+    return posixpath.normpath(cell.replace("\\", "/"))
+
+
+def folder_split(path: str) -> str:
+    """The split that the nearest of an image's folders is named for, or nothing."""
+    kinds = (names.split_in(folder) for folder in reversed(path.split("/")[:-1]))
+    return next((kind for kind, rest in kinds if kind and not rest), "")

@@ -1,144 +1,206 @@
 """The layouts of a folder of labelled images. A row of LAYOUTS is all that training, predict and the converter know."""
 
+import collections
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+import functools
+import re
+from collections.abc import Callable, Collection
 
-from resnet.common.base import console
 from resnet.common.base.errors import UserError, some
 from resnet.common.storage import files
-from resnet.datasets import label_files
-from resnet.datasets.splitting import SPLIT_NAMES, Labelled, SplitRule, natural_order, stratified_split
-from resnet.images import reading
+from resnet.datasets import label_files, names, parquet_images
+from resnet.datasets.inventory import as_text
+from resnet.datasets.label_files import Table
+from resnet.datasets.splitting import Labelled
+from resnet.datasets.survey import Splits, Survey
+from resnet.datasets.table_columns import NotOfImagesError
+
+_LABEL_LIST = "synset_labels.txt"
+_CLASS_AND_NUMBER = re.compile(r"(.*\D)[._ -]\d+\.\w+")
 
 
-@dataclasses.dataclass(frozen=True)
-class Listing:
-    """`unused_settings` names the parts of the SplitRule that a folder with its own splits had no use for."""
-
-    root: str
-    class_names: tuple[str, ...]
-    splits: Mapping[str, Labelled]
-    unused_settings: tuple[str, ...] = ()
-
-
-@dataclasses.dataclass(frozen=True)
-class Hints:
-    """Files of labels that the user names, where they are not in their usual place."""
-
-    labels_csv: str = ""
-    label_list: str = ""
-
-
-Splits = dict[str, Labelled]  # Images that are in no split come under the empty name.
-
-
-def _subfolders(folder: str) -> list[str]:
-    names = (name for name in files.list_dir(folder) if not reading.is_junk(name))
-    return [name for name in names if files.is_dir(files.join(folder, name))]
-
-
-def _by_class_folder(paths: Sequence[str], prefix: str, folder: str) -> Labelled:
-    loose = [path for path in paths if "/" not in path]
-    if loose:
-        console.warning(f"Not used, since they are in {folder} and not in a class folder: {some(loose)}.")
-    return {prefix + path: path.partition("/")[0] for path in paths if "/" in path}
-
-
-def _split_folder(root: str, name: str, label_list: str) -> Labelled:
-    folder = files.join(root, name)
-    paths = list(reading.walk(folder))
-    if not paths or any("/" in path for path in paths):
-        return _by_class_folder(paths, f"{name}/", folder)
-    split = SPLIT_NAMES[name.lower()]
-    if split == "test":
-        console.notice(f"{folder} has no class folders, so it is left out. Give it to --predict_input instead.")
-        return {}
-    label_list = label_list or files.join(root, "synset_labels.txt")
-    if split == "train" or not files.exists(label_list):
-        listed = f", or list their classes in {label_list}, one a line in file order" if split != "train" else ""
-        raise UserError(f"The images in {folder} have no labels. Put them in one folder per class{listed}.")
-    return {f"{name}/{path}": label for path, label in label_files.read_label_list(label_list, paths, folder).items()}
-
-
-def _table(root: str, hints: Hints) -> Splits | None:
-    path = hints.labels_csv or files.join(root, "labels.csv")
-    return label_files.read_csv(path, root) if hints.labels_csv or files.exists(path) else None
-
-
-def _split_folders(root: str, hints: Hints) -> Splits | None:
-    folders = _subfolders(root)
-    named = [name for name in folders if name.lower() in SPLIT_NAMES]
-    kinds = [SPLIT_NAMES[name.lower()] for name in named]
-    # `train` beside `car` and `bus` is a class; beside `val`, or with folders inside, it is a split.
-    if "train" not in kinds or not (len(named) > 1 or _subfolders(files.join(root, named[0]))):
+def _named_table(survey: Survey) -> Splits | None:
+    if not (path := survey.named_table()):
         return None
-    if len(set(kinds)) < len(kinds):
-        raise UserError(f"{root} has two folders for one split: {some(named)}. Keep one of each.")
-    if others := [name for name in folders if name not in named]:
-        console.notice(f"Not used, since they are not named train, validation or test: {some(others)}.")
-    return {kind: _split_folder(root, name, hints.label_list) for kind, name in zip(kinds, named, strict=True)}
+    try:
+        table = Table(path, survey.tree, survey.index, survey.hints)
+    except NotOfImagesError:
+        if survey.hints.labels_csv or not survey.tables():  # Beside train.csv, a labels.csv may name the classes.
+            raise
+        return None
+    parent, labelled = _class_parent(survey), table.sample_labels()
+    if parent != survey.base and len(survey.tree.folders[parent]) > 1 and table.split != "train":
+        flat = [survey.inside(folder) for folder, kind in survey.split_folders(survey.base).items() if kind != "train"]
+        flat = [folder for folder in flat if not survey.tree.folders[folder]]
+        if flat and (table.split or all(image.startswith(tuple(flat)) for image in labelled)):
+            return None  # It is for a flat split beside class folders.
+    if not (splits := survey.read([table])):
+        raise UserError(
+            f"No row of {table.path} gives a label to an image in {survey.tree.root}. {_example(table, survey)}"
+        )
+    return splits
 
 
-def _class_folders(root: str, hints: Hints) -> Splits | None:
-    if hints.label_list:
-        raise UserError(f"A label list needs train and validation folders, which {root} does not have.")
-    paths = list(reading.walk(root))
-    return {"": _by_class_folder(paths, "", root)} if any("/" in path for path in paths) else None
+def _example(table: Table, survey: Survey) -> str:
+    there = f"images there are named as {survey.tree.images[0]}" if survey.tree.images else "it has no image"
+    return f"It was read with the {table.columns.describe()}; {there}."
+
+
+def _class_parent(survey: Survey) -> str:
+    """The folder whose folders would be the classes."""
+    training = [folder for folder, kind in survey.split_folders(survey.base).items() if kind == "train"]
+    return survey.inside(training[0]) if training else survey.base
+
+
+def _agrees(table: Table, by_folder: Labelled) -> bool:
+    """Whether its classes are the folders, under these names or others."""
+    pairs = {
+        (by_folder[image], label) for image, label in table.sample_labels().items() if label and image in by_folder
+    }
+    return len(pairs) == len(dict(pairs)) == len({label for _, label in pairs})
+
+
+def _found_tables(survey: Survey) -> Splits | None:
+    """Tables that nobody named. Where folders could be the classes too, a table must not contradict them."""
+    parent, refusals = _class_parent(survey), list[UserError]()
+    folders = [names.last(folder) for folder in survey.tree.folders[parent]]
+    if len(folders) > 1 and not all(map(names.is_filler, folders)) and survey.hints.data_layout == "auto":
+        if survey.hints.labels_csv:
+            return None
+        tables = survey.tables(folders)
+        by_folder = survey.by_class_folder(parent) if tables else {}
+        others = [table for table in tables if table.columns.is_sure and not _agrees(table, by_folder)]
+        if not others or survey.hints.is_first_version:
+            return None
+        if not (survey.hints.label_column or survey.hints.file_column):
+            raise UserError(
+                f"{others[0].path} gives other classes than the folders ({some(folders)}). Pass "
+                f"--labels_csv={others[0].inner} for the table's, or --data_layout=folders for the folders'."
+            )
+    tables = survey.one_for_each_split(survey.tables(refusals=refusals))
+    if refusals:
+        raise refusals[0]
+    return survey.read(tables) if any(table.split in ("", "train") for table in tables) else None
+
+
+def _parquet(survey: Survey) -> Splits | None:
+    if len(survey.tree.folders[survey.base]) > 1 or not (found := parquet_images.find(survey.tree)):
+        return None
+    if len(groups := {path.rpartition("/")[0] for path in found if not label_files.folder_split(path)}) > 1:
+        raise UserError(f"{survey.tree.root} has Parquet files in {some(sorted(groups))}. Give one of those folders.")
+    splits: Splits = collections.defaultdict(dict)
+    for inner in found:
+        survey.used[inner] = None
+        for split, path, label in parquet_images.labels(survey.tree, inner, survey.hints, survey.account):
+            splits[split][path] = label
+    if "" in splits and len(splits) > 1:
+        raise UserError(f"Only some Parquet files in {survey.tree.root} are named for a split: not {min(splits[''])}.")
+    survey.heeded |= {"file_column", "label_column"}
+    survey.unpack = functools.partial(parquet_images.unpack, survey.tree, found, survey.hints)
+    return {"": splits["train"]} if list(splits) == ["train"] else dict(splits)
+
+
+def _flat_split(survey: Survey, folder: str, split: str, classes: Collection[str]) -> Labelled:
+    """A held-out folder with no class folders takes its labels from a table or a list."""
+    hints, images = survey.hints, survey.tree.direct[folder]
+    label_list = survey.tree.path(hints.label_list or survey.base + _LABEL_LIST)
+    if split == "validation" and (hints.label_list or (files.exists(label_list) and not hints.labels_csv)):
+        survey.heeded.add("label_list")
+        survey.used[label_list.removeprefix(f"{survey.tree.root}/")] = None
+        return label_files.read_label_list(label_list, images, hints)
+    named = [Table(survey.named_table(), survey.tree, survey.index, hints, classes)] if hints.labels_csv else []
+    for table in named or survey.tables(classes):
+        labels = [label for image, label in table.sample_labels().items() if image.startswith(folder)]
+        if table.split in ("", split) and sum(label in classes for label in labels) * 2 > len(labels):
+            table.split = split
+            found = survey.read([table]).values()
+            return {image: label for one in found for image, label in one.items() if image.startswith(folder)}
+    if split == "test":
+        return {}
+    raise UserError(
+        f"The images in {survey.tree.path(folder)} have no labels. Put them in one folder per class, name a table "
+        f"of them {split}.csv, or list their classes in {label_list}, one a line in file order."
+    )
+
+
+def _split_folders(survey: Survey) -> Splits | None:
+    named, tree = survey.split_folders(survey.base), survey.tree
+    training = [folder for folder, kind in named.items() if kind == "train"]
+    # `train` beside `car` and `bus` is a class; beside `val`, or with folders inside, it is a split.
+    if not training or not (len(named) > 1 or tree.folders[training[0]]):
+        return None
+    if len(set(named.values())) < len(named):
+        raise UserError(f"{tree.path(survey.base)} has two folders for one split: {some(named)}. Keep one of each.")
+    if not (train := survey.by_class_folder(parent := survey.inside(training[0]))):
+        raise UserError(f"The images in {tree.path(parent)} have no labels. {advice(survey)}")
+    survey.warn_of_merged_folders(parent)
+    splits, classes = {"train": train}, set(train.values())
+    for folder, split in ((survey.inside(folder, classes), kind) for folder, kind in named.items() if kind != "train"):
+        splits[split] = survey.by_class_folder(folder) or _flat_split(survey, folder, split, classes)
+    if set(map(names.folded, classes)).isdisjoint(map(names.folded, found := set(splits.get("test", {}).values()))):
+        splits["test"] = splits["test"] if len(found) > 1 else {}  # One folder such as test/unknown labels nothing.
+    return splits
+
+
+def _splits_in_classes(survey: Survey) -> Splits | None:
+    classes = {folder: survey.split_folders(folder) for folder in survey.tree.folders[survey.base]}
+    is_split = (
+        len(found) == len(survey.tree.folders[one]) and "train" in found.values() for one, found in classes.items()
+    )
+    if len(classes) < 2 or not all(is_split) or max(map(len, classes.values())) < 2 or survey.hints.is_first_version:
+        return None
+    splits: Splits = collections.defaultdict(dict)
+    for folder, found in classes.items():
+        for inner, split in found.items():
+            splits[split] |= dict.fromkeys(survey.tree.under(inner), as_text(names.last(folder)))
+    return dict(splits)
+
+
+def _class_folders(survey: Survey) -> Splits | None:
+    if not (found := survey.by_class_folder(survey.base)):
+        return None
+    survey.warn_of_merged_folders(survey.base)
+    return {"": found}
+
+
+def _file_names(survey: Survey) -> Splits | None:
+    """Only on request: IMG_1 and DSC_2 would pass for two classes."""
+    if survey.hints.data_layout == "auto":
+        return None
+    splits: Splits = collections.defaultdict(dict)
+    for image in survey.tree.images:
+        if match := _CLASS_AND_NUMBER.fullmatch(names.last(image)):
+            splits[label_files.folder_split(image)][image] = as_text(match[1])
+    return dict(splits) if "train" in splits and len(splits) > 1 and "" not in splits else {"": _together(splits)}
+
+
+def _together(splits: Splits) -> Labelled:
+    return {image: label for found in splits.values() for image, label in found.items()}
+
+
+def advice(survey: Survey) -> str:
+    """For images that have no labels."""
+    starts = {match[1] for image in survey.tree.images if (match := _CLASS_AND_NUMBER.fullmatch(names.last(image)))}
+    by_name = f" If their names start with the class ({some(sorted(starts))}), pass --data_layout=file_names."
+    text = "Put them in one folder per class, or give a table of them as --labels_csv." + by_name * (len(starts) > 1)
+    return " ".join([text, *survey.doubts[:1]])
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """`read` gives None for a folder of another layout. With `lists_labels`, the folders' names are not the classes."""
+    """`read` gives None for a folder of another layout. `kind` is the `data_layout` that asks for it."""
 
     name: str
-    read: Callable[[str, Hints], Splits | None]
-    lists_labels: bool = False
+    read: Callable[[Survey], Splits | None]
+    kind: str = "folders"
 
 
 LAYOUTS = [  # The first that reads a folder counts.
-    Layout("images with a labels.csv", _table, lists_labels=True),
-    Layout("train and validation folders of class folders", _split_folders),
-    Layout("two or more class folders", _class_folders),
+    Layout("images with a table of labels", _named_table, "table"),
+    Layout("Parquet files of images", _parquet, "parquet"),
+    Layout("images with a table of labels", _found_tables, "table"),
+    Layout("split folders of class folders", _split_folders),
+    Layout("class folders of split folders", _splits_in_classes),
+    Layout("class folders", _class_folders),
+    Layout("the class at the start of each file's name", _file_names, "file_names"),
 ]
-
-
-def listed_labels(root: str) -> Labelled:
-    """The labels that a file in the folder gives, whatever their splits."""
-    found = (layout.read(root, Hints()) for layout in LAYOUTS if layout.lists_labels)
-    return {path: label for split in next(filter(None, found), {}).values() for path, label in split.items()}
-
-
-def _without_wrapper(root: str) -> str:
-    """Steps into the one folder that unpacking an archive leaves."""
-    folders = _subfolders(root)
-    if len(folders) == 1 and folders[0].lower() not in SPLIT_NAMES and _subfolders(files.join(root, folders[0])):
-        return files.join(root, folders[0])
-    return root
-
-
-def _read(root: str, hints: Hints) -> tuple[str, Splits]:
-    for layout in LAYOUTS:
-        folder = root if layout.lists_labels else _without_wrapper(root)
-        if (splits := layout.read(folder, hints)) is not None:
-            return folder, splits
-    return root, {}
-
-
-def list_images(root: str, rule: SplitRule, hints: Hints | None = None) -> Listing:
-    if not files.is_dir(root):
-        raise UserError(f"{root} is not a folder.")
-    root, splits = _read(root, hints or Hints())
-    class_names = natural_order(name for images in splits.values() for name in images.values())
-    if len(class_names) < 2:
-        found = f"only one class, {class_names[0]}" if class_names else "no labelled images"
-        raise UserError(f"{root} holds {found}. Expected TFRecords; {'; '.join(one.name for one in LAYOUTS)}.")
-    unused: tuple[str, ...] = ("validation_split", "test_split", "split_seed")
-    if "" in splits:
-        splits, unused = stratified_split(splits[""], rule), ()
-    elif not splits.get("validation"):
-        carved = stratified_split(splits.get("train", {}), dataclasses.replace(rule, test=0))
-        splits, unused = carved | {"test": splits.get("test", {})}, ("test_split",)
-    if untrained := set(class_names) - set(splits.get("train", {}).values()):
-        console.warning(f"These classes have no training image: {some(natural_order(untrained))}.")
-    ordered = {name: splits[name] for name in ("train", "validation", "test") if splits.get(name)}
-    return Listing(root, tuple(class_names), ordered, unused)

@@ -2,11 +2,19 @@
 
 import dataclasses
 
+from resnet.common.base.errors import UserError
 from resnet.common.storage import files, text_files
 
 FORMAT_VERSION = 1
 FILE_NAME = "manifest.json"
+DIGESTS = "digests.safetensors"  # For each split, the first 8 bytes of the SHA-256 of each image's file.
 INCOMPLETE = "INCOMPLETE"  # Present while shards are being moved or uploaded into a folder.
+
+
+class DamagedError(UserError):
+    def __init__(self, path: str) -> None:
+        super().__init__(f"{path} is cut short, damaged or not a TFRecord file. Copy or convert it again.")
+        self.path = path
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,8 +27,11 @@ class ShardEntry:
 
 @dataclasses.dataclass(frozen=True)
 class SplitEntry:
+    """`identity` is of its pictures and their classes. A set that has one also has DIGESTS."""
+
     count: int
     shards: list[ShardEntry]
+    identity: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +42,7 @@ class Manifest:
     splits: dict[str, SplitEntry]
     skipped: dict[str, str]
     source: str
+    warnings: tuple[str, ...] = ()
 
     @property
     def shards(self) -> list[ShardEntry]:

@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from resnet.common.base import console, parallel
 from resnet.common.base.errors import UserError
 from resnet.common.storage import files
+from resnet.datasets.inventory import ARCHIVES
 from resnet.datasets.splitting import SPLIT_NAMES
 from resnet.images import reading
 
-_NUMBERED = re.compile(r"(.*?)-?\d+-of-(\d+)(\.tfrec(ords?)?)?")
-_RECORD_NAME = re.compile(r".*(\d-of-\d+|\.tfrec(ords?)?(-\d+)?)|(train|validation|test)-\d+", re.IGNORECASE)
+_NUMBERED = re.compile(r"(.*?)-?\d+-of-(\d+)(\.tfrec(ords?)?)?(\.\w+)?")
+_RECORD_NAME = re.compile(
+    r"(.*(\d-of-\d+|\.(tfrec(ords?)?|records?)(-\d+)?)|(train|validation|test)-\d+)(\.(gz|gzip|zlib))?", re.IGNORECASE
+)
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)})(?![a-z])")
 UNSPLIT = ""
 REQUESTS_AT_ONCE = 16  # On a bucket, each look at a file is a request.
@@ -38,7 +41,9 @@ def find(location: str) -> list[str]:
     """Returns the record files in a folder and its split folders, or those that a glob or a file name gives."""
     if not files.is_dir(location):
         matches = [location] if files.exists(location) else files.glob(location)
-        visible = [path for path in matches if not reading.is_junk(files.basename(path))]
+        visible = [
+            path for path in matches if not (reading.is_junk(files.basename(path)) or path.lower().endswith(ARCHIVES))
+        ]
         return list(filter(looks_like_records, visible)) or list(filter(_starts_like_records, visible))
     inner = [files.join(location, name) for name in files.list_dir(location) if name.lower() in SPLIT_NAMES]
     paths = (files.join(folder, name) for folder in (location, *inner) for name in files.list_dir(folder))

@@ -5,6 +5,8 @@ import contextlib
 import dataclasses
 import hashlib
 import itertools
+import os
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -24,10 +26,14 @@ _CACHE_VERSION, _BATCH = 1, 128
 
 @dataclasses.dataclass(frozen=True)
 class Scan:
-    """`labels` has every label seen, with its class's name where the records give one."""
+    """`labels` has every label seen, with its class's name where the records give one.
+
+    `checksum` is of each record's label and the length of its image.
+    """
 
     records: int
     labels: dict[int, str]
+    checksum: int
 
 
 @tf.autograph.experimental.do_not_convert
@@ -60,29 +66,33 @@ def _parsed_batches(
 
 
 def _scan(paths: Sequence[str], keys: Keys, progress: console.Progress | None = None) -> list[Scan]:
-    counts, labels = [0] * len(paths), [dict[int, str]() for _ in paths]
-    for index, parsed in _parsed_batches([Shard(path, 0) for path in paths], keys, progress):
+    counts, checksums, labels = [0] * len(paths), [0] * len(paths), [dict[int, str]() for _ in paths]
+    shards = [Shard(path, 0, compression=keys.compression) for path in paths]
+    for index, parsed in _parsed_batches(shards, keys, progress):
         counts[index] += len(parsed[keys.image])
+        for key in filter(None, (keys.image, keys.label)):
+            checksums[index] = zlib.crc32(parsed[key].tobytes(), checksums[index])
         if keys.label:
             names = parsed[keys.class_name] if keys.class_name else itertools.repeat(b"")
             for label, name in zip(parsed[keys.label].tolist(), names, strict=False):
                 labels[index][label] = name.decode(errors="replace")
-    return list(map(Scan, counts, labels))
+    return list(map(Scan, counts, labels, checksums))
 
 
 def scan(paths: Sequence[str], keys: Keys) -> list[Scan]:
     """Scans each file. The result is kept in the cache until a file changes."""
     stats = parallel.ordered_map(files.stat, paths, record_files.REQUESTS_AT_ONCE)
-    key = hashlib.sha256(ascii(list(zip(paths, stats, strict=True))).encode()).hexdigest()[:32]
+    key = hashlib.sha256(ascii((keys.image, keys.label, *zip(paths, stats, strict=True))).encode()).hexdigest()[:32]
     cached = files.cache_dir("scans", f"{key}.json")
     with contextlib.suppress(OSError, UserError):
         entries = text_files.read_json(cached, _CACHE_VERSION, dict)["shards"]
-        return [Scan(count, dict(labels)) for count, labels in entries]
+        os.utime(cached)  # What nothing has used for long is removed.
+        return [Scan(count, dict(labels), checksum) for count, labels, checksum in entries]
     with console.Progress("Counting records", len(paths), "shards") as progress:
         scans = _scan(paths, keys, progress)
     with contextlib.suppress(OSError):  # Without a cache, the next run counts again.
         files.make_dirs(files.dirname(cached))
-        entries = [(found.records, list(found.labels.items())) for found in scans]
+        entries = [(found.records, list(found.labels.items()), found.checksum) for found in scans]
         text_files.write_json(cached, _CACHE_VERSION, {"shards": entries})
     return scans
 
@@ -119,7 +129,7 @@ def _find_fault(splits: Sequence[Split], decode: bool) -> None:
             for label in _scan([shard.path], keys)[0].labels if not decode else ():
                 check_label(shard.path, label, keys, len(split.classes))
             try:
-                for record in tf.data.TFRecordDataset(shard.path) if decode else ():
+                for record in tf.data.TFRecordDataset(shard.path, keys.compression) if decode else ():
                     decoding.decode(tf.io.parse_single_example(record, keys.features())[keys.image])
             except tf.errors.OpError as error:
                 raise records.damaged(shard.path, error) from None

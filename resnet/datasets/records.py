@@ -12,6 +12,7 @@ from resnet.common.base.errors import UserError, some
 from resnet.common.devices.faults import first_line
 from resnet.common.estimator.specs import until_the_end
 from resnet.common.storage import files
+from resnet.datasets.manifest import DamagedError
 
 NO_LABEL = -(2**40)
 _REMOTE_READ_BYTES = 8 * 2**20
@@ -26,6 +27,8 @@ class Keys:
     first_label: int = 0
     class_name: str | None = None
     file_name: str | None = None
+    compression: str = ""
+    found: tuple[str, ...] = ()  # All the keys of the first record, for messages.
 
     def features(self, names: bool = False) -> dict[str, Any]:
         features = {self.image: tf.io.FixedLenFeature([], tf.string)}
@@ -61,6 +64,7 @@ class Shard:
     records: int | None = None
     held_share: float = 0.0
     held: bool = False
+    compression: str = ""
 
     @property
     def count(self) -> int | None:
@@ -74,7 +78,9 @@ class Shard:
 
     def read_alike(self, path: str | tf.Tensor) -> tf.data.Dataset:
         """Reads another file of the same split."""
-        records = tf.data.TFRecordDataset(path, buffer_size=_REMOTE_READ_BYTES if files.is_remote(self.path) else None)
+        records = tf.data.TFRecordDataset(
+            path, self.compression, _REMOTE_READ_BYTES if files.is_remote(self.path) else None
+        )
         if not self.held_share:
             return records
 
@@ -89,7 +95,7 @@ class Shard:
 class Split:
     """`count` is exact where the shards were counted. `all_jpeg` is known only of our own conversions.
 
-    `classes` has the model's class for each label, counted from 0.
+    `classes` has the model's class for each label, counted from 0. `identity` changes with the content, as KIND:HASH.
     """
 
     name: str
@@ -98,6 +104,7 @@ class Split:
     count: int
     all_jpeg: bool = False
     classes: Sequence[int] = ()
+    identity: str = ""
 
     @property
     def counted(self) -> bool:
@@ -115,7 +122,7 @@ class Split:
 def damaged(path: str, error: tf.errors.OpError) -> Exception:
     """Explains a failure to read one shard."""
     if isinstance(error, tf.errors.DataLossError):
-        return UserError(f"{path} is cut short, damaged, compressed or not a TFRecord file. Copy or convert it again.")
+        return DamagedError(path)
     if isinstance(error, tf.errors.InvalidArgumentError):
         return UserError(f"{path} has a record that cannot be used: {first_line(error)}")
     return error
@@ -133,12 +140,21 @@ def one_by_one(make: Callable[[], tf.data.Dataset]) -> Iterator[bytes]:
         yield from batch.numpy()
 
 
-def detect_keys(path: str) -> Keys:
-    """Tells the keys from a file's first record."""
-    try:
-        record = next(iter(tf.data.TFRecordDataset(path))).numpy()
-    except tf.errors.OpError as error:
-        raise damaged(path, error) from None
+def _first_record(path: str) -> tuple[bytes, str]:
+    """With the file's compression."""
+    for compression in ("", "GZIP", "ZLIB"):
+        try:
+            return next(iter(tf.data.TFRecordDataset(path, compression))).numpy(), compression
+        except (tf.errors.DataLossError, StopIteration):
+            continue
+        except tf.errors.OpError as error:
+            raise damaged(path, error) from None
+    raise DamagedError(path)
+
+
+def detect_keys(path: str, image_key: str = "", label_key: str = "") -> Keys:
+    """Tells the keys that are not given from a file's first record."""
+    record, compression = _first_record(path)
     try:
         found = tf.train.Example.FromString(record).features.feature
     except Exception:  # protobuf's error types differ between its builds.
@@ -147,14 +163,19 @@ def detect_keys(path: str) -> Keys:
     def first(kind: str, *keys: str) -> str | None:
         return next((key for key in keys if key in found and len(getattr(found[key], kind).value) == 1), None)
 
-    image = first("bytes_list", "image/encoded", "image")
-    if image is None:
-        raise UserError(f"{path} has no image under image/encoded or image. Its keys are {some(sorted(found), 10)}.")
-    label = first("int64_list", "image/class/label", "class", "label")
+    images = [image_key] if image_key else ["image/encoded", "image", "image_raw"]
+    if (image := first("bytes_list", *images)) is None:
+        raise UserError(
+            f"{path} has no image under {' or '.join(images)}. Its keys are {some(sorted(found), 12)}. "
+            "Name the image's as --image_key, and the label's as --label_key."
+        )
+    label = first("int64_list", *([label_key] if label_key else ["image/class/label", "class", "label", "target"]))
     return Keys(
         image,
         label,
         first_label=1 if label == "image/class/label" else 0,
         class_name=first("bytes_list", "image/class/synset", "image/class/text", "label"),
-        file_name=first("bytes_list", "image/filename", "id", "file_name"),
+        file_name=first("bytes_list", "image/filename", "id", "file_name", "image_name"),
+        compression=compression,
+        found=tuple(sorted(found)),
     )

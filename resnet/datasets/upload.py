@@ -40,6 +40,8 @@ def upload(folder: str, result: Manifest, target: str) -> None:
             if name in plan and earlier.get(name) != plan[name]:
                 files.remove(files.join(target, name))
         text_files.write_json(plan_path, _PLAN_VERSION, {"crc32": plan})
+        if files.exists(digests := files.join(folder, manifest.DIGESTS)):
+            files.copy(digests, files.join(target, manifest.DIGESTS))
         with console.Progress("Uploading", len(shards), "shards") as progress:
             for _ in parallel.ordered_map(send, shards, _UPLOADS_AT_ONCE):
                 progress.advance(1)

@@ -1,10 +1,12 @@
 """Writes the next numbered version, with every format asked for."""
 
+import contextlib
 import dataclasses
 import functools
 import json
 import os
 import pkgutil
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,10 +18,11 @@ from resnet.common.base.errors import UserError
 from resnet.common.engines.tf_distribute import TensorFlowEngine
 from resnet.common.estimator.estimator import Estimator
 from resnet.common.estimator.specs import RunConfig
-from resnet.common.storage import checkpoints, files, versions
+from resnet.common.storage import checkpoints, files, text_files, versions
 from resnet.common.storage.checkpoints import Arrays
 from resnet.datasets import records
 from resnet.datasets.discovery import DataSet
+from resnet.datasets.hints import Hints
 from resnet.export import checks
 from resnet.export.source import Source
 from resnet.inference import exports
@@ -27,19 +30,54 @@ from resnet.inference.formats import FORMATS, SAVED_MODEL
 from resnet.models import folding
 from resnet.pipeline import data_order, preprocessing
 from resnet.pipeline.features import IMAGES
-from resnet.settings.params import Params
+from resnet.settings.params import Export, Params
 from resnet.settings.resolution import Settings
 from resnet.training.model_fn import Classifier
 
 _CHECKED_IMAGES = 4
-_SPLIT_RULE = ("validation_split", "test_split", "split_seed", "label_offset")
+_SPLIT_RULE: tuple[str, ...] = (
+    "validation_split",
+    "test_split",
+    "split_seed",
+    "label_offset",
+    "image_key",
+    "label_key",
+)
+_SPLIT_RULE += tuple(field.name for field in dataclasses.fields(Hints))
 
 
-def _description(settings: Settings, step: int) -> str:
+def _checksum(params: Params, arrays: Arrays) -> int:
+    """Of the weights, and of the settings that say how they are exported."""
+    own = [
+        getattr(params, field.name)
+        for field in dataclasses.fields(Export)
+        if field.name not in ("export_dir", "export_formats")
+    ]
+    return functools.reduce(
+        lambda value, name: zlib.crc32(arrays[name].tobytes(), value), sorted(arrays), zlib.crc32(ascii(own).encode())
+    )
+
+
+def already_at(settings: Settings, arrays: Arrays, step: int) -> str:
+    """The newest version, if exporting would only repeat it. One that has no checksum is known by its step."""
+    params = settings.params
+    _, found = next(exports.newest_first(params.export_dir), ("", {}))
+    if not found.keys() >= set(params.export_formats):
+        return ""
+    folder = next(iter(found.values())).folder
+    with contextlib.suppress(OSError, UserError):
+        there = text_files.read_json(files.join(folder, exports.DESCRIPTION), exports.FORMAT_VERSION, dict)
+        ours = json.loads(_description(settings, step, arrays))
+        return folder * all(there.get(key, ours[key]) == ours[key] for key in ours if key != "data")
+    return ""
+
+
+def _description(settings: Settings, step: int, arrays: Arrays) -> str:
     params = settings.params
     content = {
         "format_version": exports.FORMAT_VERSION,
         "global_step": step,
+        "checksum": _checksum(params, arrays),
         "backbone": params.backbone,
         "architecture": dataclasses.asdict(params.architecture) if params.is_resnet else {},
         "head": dataclasses.asdict(params.head),
@@ -53,7 +91,7 @@ def _description(settings: Settings, step: int) -> str:
             "channel_order": "bgr" if params.takes_bgr else "rgb",
             "eval_flip": params.eval_flip,
         },
-        "data": {name: getattr(params, name) for name in _SPLIT_RULE if name in settings.given},
+        "data": {name: getattr(params, name) for name in _SPLIT_RULE if name in (*settings.given, "split_version")},
     }
     return json.dumps(content, indent=1) + "\n"
 
@@ -127,6 +165,6 @@ def export(settings: Settings, data: DataSet | None, arrays: Arrays, step: int) 
     with runtime.on_this_cpu(), versions.NextVersion(export_dir, (exports.DESCRIPTION, SAVED_MODEL.file)) as version:
         estimator = Estimator(classifier.model_fn, RunConfig(1, 1), TensorFlowEngine())
         estimator.load_weights(_chosen_weights(params, arrays))
-        _write(version.staging, params, data, classifier, _description(settings, step))
+        _write(version.staging, params, data, classifier, _description(settings, step, arrays))
     console.info(f"Exported step {step:,} to {version.path}, as {', '.join(formats)}.")
     return version.path

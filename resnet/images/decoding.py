@@ -15,15 +15,49 @@ def _decode_bmp(encoded: tf.Tensor) -> tf.Tensor:
         return tf.raw_ops.DecodeImage(contents=encoded, channels=3, expand_animations=False)
 
 
+def _on_white(image: tf.Tensor) -> tf.Tensor:
+    """For RGB, with or without alpha."""
+    colour, alpha = image[:, :, :3], image[:, :, 3:]
+
+    def blended() -> tf.Tensor:
+        ink = (255 - tf.cast(colour, tf.int32)) * tf.cast(alpha, tf.int32)
+        return tf.cast(255 - (ink + 127) // 255, tf.uint8)
+
+    return tf.cond(tf.reduce_all(tf.equal(alpha, 255)), lambda: colour, blended)
+
+
+def _decode_gif(encoded: tf.Tensor) -> tf.Tensor:
+    """TensorFlow's decoder leaves what is transparent black. So that entry of the palette is made white and opaque."""
+
+    def byte(at: tf.Tensor | int) -> tf.Tensor:
+        return tf.cast(tf.io.decode_raw(tf.strings.substr(encoded + b"\0" * 2048, at, 1), tf.uint8)[0], tf.int32)
+
+    def replaced(data: tf.Tensor, at: tf.Tensor, new: bytes) -> tf.Tensor:
+        return tf.strings.substr(data, 0, at) + new + tf.strings.substr(data, at + len(new), -1)
+
+    colours = tf.where(byte(10) >= 128, tf.bitwise.left_shift(2, byte(10) % 8), 0)
+    after_palette = tf.strings.substr(encoded + b"\0" * 2048, 13 + 3 * colours, 1024)
+    control = 13 + 3 * colours + 1024 - tf.strings.length(_after(after_palette, b"\x21\xf9\x04"))
+    is_clear = (control < 13 + 3 * colours + 1024) & tf.equal(byte(control) % 2, 1) & (byte(control + 3) < colours)
+    opaque = tf.cond(
+        is_clear,
+        lambda: replaced(replaced(encoded, 13 + 3 * byte(control + 3), b"\xff" * 3), control, b"\0"),
+        lambda: encoded,
+    )
+    return tf.raw_ops.DecodeImage(contents=opaque, channels=3, expand_animations=False)
+
+
 def decode(encoded: tf.Tensor, accurate: bool = False) -> tf.Tensor:
-    """JPEG, PNG, GIF, BMP or WebP bytes to uint8 RGB. Alpha is dropped; an animation gives its first frame.
+    """JPEG, PNG, GIF, BMP or WebP bytes to uint8 RGB, on white. An animation gives its first frame.
 
     `accurate` decodes a JPEG as Pillow does; otherwise it is decoded as in tensorflow/tpu, with the fast DCT.
     """
     decoders = {
         b"\xff\xd8": lambda: tf.io.decode_jpeg(encoded, 3, dct_method="INTEGER_ACCURATE" if accurate else ""),
         # This decoder refuses to change the number of channels, so it is asked for what the file has.
-        b"RI": lambda: tf.raw_ops.DecodeWebP(contents=encoded)[0, :, :, :3],
+        b"RI": lambda: _on_white(tf.raw_ops.DecodeWebP(contents=encoded)[0]),
+        b"\x89P": lambda: _on_white(tf.io.decode_png(encoded, 4)),
+        b"GI": lambda: _decode_gif(encoded),
         b"BM": lambda: _decode_bmp(encoded),
     }
     image = tf.switch_case(

@@ -4,10 +4,12 @@ from typing import TYPE_CHECKING
 
 from resnet.catalog import backbones
 from resnet.common.base import console
+from resnet.common.base.errors import UserError
 from resnet.common.base.stopwatch import Stopwatch
 from resnet.common.config.schema import Values
 from resnet.common.devices import faults
 from resnet.common.storage.checkpoints import CheckpointFolder
+from resnet.datasets import manifest
 from resnet.run import hardware, start
 from resnet.settings.params import SCHEMA
 
@@ -15,26 +17,52 @@ if TYPE_CHECKING:
     from resnet.run.origin import ModelFn
 
 
-def run(given: Values, model_fn: "ModelFn | None" = None) -> None:
-    params, stopwatch = SCHEMA.build(given), Stopwatch()
-    if params.list_backbones:
-        return console.info(backbones.listing())
-    if not ((cluster := hardware.Hardware(params).cluster).is_chief or cluster.has_peers):
-        return console.notice(f"Only the chief, the first of the hosts, runs --mode={params.mode}.")
+def _run_once(given: Values, model_fn: "ModelFn | None") -> None:
+    stopwatch = Stopwatch()
     with start.started(given) as (settings, data, origin, engine):
         from resnet.export import writing  # These import TensorFlow, which has to wait for the start.
         from resnet.modes import evaluate, predict, train
         from resnet.run import summary
+        from resnet.run.provenance import Provenance
 
-        summary.show(settings.params, engine.devices, data, origin)
+        summary.show(params := settings.params, engine.devices, data, origin)
         if params.mode == "export":
             writing.export(settings, data, origin.arrays, origin.step)
-        elif params.mode == "predict":
+            return
+        if data is None:
+            predict.run(settings, None, origin, engine, model_fn)
+            return
+        provenance = Provenance(settings, data, origin.checkpoint is not None)
+        provenance.refuse_moved_classes()
+        if params.evaluates or params.mode == "predict":
+            provenance.warn_of_seen_images(params.eval_split if params.evaluates else data.split_to_predict)
+        if params.mode == "predict":
             predict.run(settings, data, origin, engine, model_fn)
+        elif params.trains:
+            train.run(settings, data, origin, engine, model_fn, stopwatch, provenance)
         else:
-            assert data is not None, "training and evaluation are refused without data"
-            (train if params.trains else evaluate).run(settings, data, origin, engine, model_fn, stopwatch)
-    return None
+            evaluate.run(settings, data, origin, engine, model_fn, stopwatch)
+
+
+def run(given: Values, model_fn: "ModelFn | None" = None) -> None:
+    params = SCHEMA.build(given)
+    if params.list_backbones:
+        return console.info(backbones.listing())
+    if not ((cluster := hardware.Hardware(params).cluster).is_chief or cluster.has_peers):
+        return console.notice(f"Only the chief, the first of the hosts, runs --mode={params.mode}.")
+    try:
+        return _run_once(given, model_fn)
+    except manifest.DamagedError as error:
+        from resnet.datasets import image_cache
+
+        if not image_cache.discard(error.path):
+            raise
+        if cluster.has_peers:
+            raise UserError(
+                f"The cache's {error.path} is damaged. Start every worker again: it is made anew."
+            ) from None
+        console.warning(f"The cache's {error.path} is damaged. Converting the images again, and going on.")
+    return _run_once(given, model_fn)
 
 
 def run_and_reconnect(given: Values, model_fn: "ModelFn | None" = None) -> None:

@@ -3,7 +3,7 @@
 import time
 
 from resnet.common.base import console, runtime
-from resnet.common.base.errors import UserError
+from resnet.common.base.errors import UserError, some
 from resnet.common.base.stopwatch import Stopwatch
 from resnet.common.base.waiting import StopRequest
 from resnet.common.estimator.engine import Engine
@@ -21,22 +21,32 @@ from resnet.report import page
 from resnet.report.reporter import Reporter, preview
 from resnet.report.results import Results
 from resnet.report.verdict import Verdict
-from resnet.run import summary
+from resnet.run import provenance, summary
 from resnet.run.inputs import Inputs
 from resnet.run.measuring import Measuring
 from resnet.run.origin import ModelFn, Origin, estimator_for
+from resnet.run.provenance import Provenance
 from resnet.settings import model_folder
 from resnet.settings.resolution import Settings
 from resnet.training.compression import Compression
 from resnet.training.model_fn import Classifier
+
+_COMPRESSION = ("target_sparsity", "prune_2_of_4", "weight_clusters", "quantization_aware")
 
 
 class _Run(Hook):
     """Joins a run's input, hooks and files. Only the chief writes."""
 
     def __init__(
-        self, settings: Settings, data: DataSet, estimator: Estimator, inputs: Inputs, watch: Stopwatch
+        self,
+        settings: Settings,
+        data: DataSet,
+        estimator: Estimator,
+        inputs: Inputs,
+        watch: Stopwatch,
+        known: Provenance,
     ) -> None:
+        self._known, self._scores_after, self._has_begun = known, known.scores_after, False
         self._settings, self._estimator, self._inputs, self._stopwatch = settings, estimator, inputs, watch
         self._params = params = settings.params
         self._folder, self._is_chief = CheckpointFolder(params.model_dir), estimator.engine.devices.is_chief
@@ -63,8 +73,12 @@ class _Run(Hook):
         self._stop_early_if_due(training)
 
     def before_phase(self, training: Training) -> None:
-        if self._is_chief:  # Not before: params.yaml tells what the weights were trained with.
+        if self._is_chief and not self._has_begun:  # Not before: these tell what the weights were trained with.
+            if self._scores_after >= training.step > 0:
+                self._folder.forget_best()
+            self._known.write(self._scores_after)
             model_folder.write(self._params.model_dir, self._settings.as_saved())
+        self._has_begun = True
         self._inputs.prepare_training(training.phase, lambda: self._saver.stop_if_asked(training))
 
     def _evaluate(self, training: Training) -> None:
@@ -77,7 +91,8 @@ class _Run(Hook):
             with training.with_averaged_weights():
                 evaluated = self._estimator.evaluate(input_fn, self._inputs.eval_count, stop_if_asked)
         self._saver.wait()
-        if self._is_chief and training.step >= self._compression.last_pruning:
+        is_comparable = self._has_begun or not self._known.scores_other_data
+        if self._is_chief and is_comparable and training.step >= self._compression.last_pruning:
             self._folder.offer_best(training.step, evaluated.metrics["top_1_accuracy"])
         self._results.add_evaluation(training.step, evaluated.metrics)
         self._reporter.add_evaluation(training.step, evaluated.examples)
@@ -99,7 +114,8 @@ class _Run(Hook):
         if not (params.early_stopping_patience and self._eval_every):
             return False
         rule = EarlyStopping(params.early_stopping_patience, params.early_stopping_min_delta, metric == "loss")
-        return bool(self._estimator.engine.largest(rule.is_due(self._results.history(metric))))
+        scores = {step: score for step, score in self._results.history(metric).items() if step > self._scores_after}
+        return bool(self._estimator.engine.largest(rule.is_due(scores)))
 
     def _stop_early_if_due(self, training: Training) -> None:
         if not training.finished and self._has_stopped_gaining():
@@ -122,11 +138,35 @@ class _Run(Hook):
             title = f"These settings differ from the folder's, and {fate}:"
             console.notice("\n  ".join([title, *self._settings.changes]))
 
+    def _heed_changes(self, step: int) -> None:
+        """Earlier scores stop counting when they are of other images, or of weights that were not compressed so."""
+        params, changed = self._params, self._known.changes("train")
+        compression = [text for text in self._settings.changes if text.partition(":")[0] in _COMPRESSION]
+        if (changed or compression) and step >= params.train_steps:
+            what = f"The data has changed since {params.model_dir} was trained ({changed})"
+            raise UserError(
+                f"{what if changed else f'The weights are not compressed so ({some(compression)})'}, and the run has "
+                f"ended, at step {step:,}. Nothing was trained or exported. To go on from these weights, raise "
+                f"--train_epochs or --train_steps. To train again with the same recipe, run:\n"
+                f"  {provenance.command_for_a_new_run(self._settings)}"
+            )
+        if found := self._known.changes("train", "validation", "test"):
+            console.warning(f"The data has changed since step {step:,} of {params.model_dir}: {found}.")
+        if step < params.train_steps and (self._known.scores_other_data or compression or changed):
+            if self._known.scores_other_data or compression or self._has_stopped_gaining():
+                self._scores_after = step
+            if self._scores_after == step and self._folder.best():
+                console.notice(
+                    f"Scores up to step {step:,} no longer count for the best checkpoint or for stopping early."
+                )
+
     def train(self, checkpoint: Checkpoint | None) -> None:
         params, step = self._params, checkpoint.step if checkpoint else 0
         if self._is_chief:
             self._folder.clear_after(step)
         evaluated = self._results.rewind(step if checkpoint else -1)
+        self._heed_changes(step)
+        evaluated = [] if self._known.scores_other_data and step >= params.train_steps else evaluated
         self._announce(step, goes_on := step < params.train_steps and not self._has_stopped_gaining())
         # The order matters: rows reach the disk before the checkpoint that follows them, and it before its evaluation.
         hooks = [self, *self._measuring.hooks(), *[self._compression] * (params.compresses and goes_on)]
@@ -147,7 +187,13 @@ def _lower_rate(settings: Settings, schedule: object) -> str:
 
 
 def run(
-    settings: Settings, data: DataSet, origin: Origin, engine: Engine, model_fn: ModelFn | None, stopwatch: Stopwatch
+    settings: Settings,
+    data: DataSet,
+    origin: Origin,
+    engine: Engine,
+    model_fn: ModelFn | None,
+    stopwatch: Stopwatch,
+    known: Provenance,
 ) -> None:
     params, started, folder = settings.params, time.monotonic(), CheckpointFolder(settings.params.model_dir)
     if engine.largest(origin.step) != -engine.largest(-origin.step):
@@ -163,7 +209,7 @@ def run(
         return preview(settings, data.split("train"), lines, summary.rates(params, estimator.spec))
     inputs = Inputs(settings, data, classifier, estimator, stopwatch)
     try:
-        _Run(settings, data, estimator, inputs, stopwatch).train(origin.checkpoint)
+        _Run(settings, data, estimator, inputs, stopwatch, known).train(origin.checkpoint)
     except DivergedError as error:
         steps = folder.steps()
         kept = f"The checkpoint of step {steps[-1]} is intact" if steps else "No checkpoint was written"
@@ -174,5 +220,7 @@ def run(
     )
     if params.exports and engine.devices.is_chief:
         chosen = Origin(folder.load_named(params.checkpoint))
+        if origin.step == folder.steps()[-1] and (path := writing.already_at(settings, chosen.arrays, chosen.step)):
+            return console.info(f"{path} already has these weights, of step {chosen.step:,}.")
         writing.export(settings, data, chosen.arrays, chosen.step)
     return None

@@ -12,8 +12,10 @@ from resnet.catalog import class_names
 from resnet.common.base import console, runtime
 from resnet.common.base.errors import UserError
 from resnet.common.storage import files
-from resnet.datasets import discovery, layouts, manifest, record_files, records
+from resnet.datasets import discovery, listing, manifest, record_files, records
 from resnet.datasets.discovery import DataSet
+from resnet.datasets.hints import Hints
+from resnet.datasets.inventory import as_text
 from resnet.datasets.records import Split
 from resnet.images import reading
 from resnet.settings.resolution import Settings
@@ -84,7 +86,7 @@ def _image_paths(location: str) -> Iterator[str]:
 def _from_image_files(settings: Settings, location: str) -> Source:
     """Walks the folders twice, to count and to read, so that no list of all the files is held."""
     ids = class_names.ids_by_name(settings.params.class_names)
-    listed = layouts.listed_labels(location) if files.is_dir(location) else {}
+    listed = listing.listed_labels(location, settings.params.as_a(Hints)) if files.is_dir(location) else {}
     listed = {files.join(location, *path.split("/")): label for path, label in listed.items()}
 
     def class_of(path: str) -> int | None:
@@ -92,8 +94,10 @@ def _from_image_files(settings: Settings, location: str) -> Source:
             return ids.get(listed.get(path, ""))
         # The nearest folder with a class's name, no higher than the one that was asked for.
         above = files.dirname(location) if files.is_dir(location) else files.dirname(files.dirname(path))
-        folders = os.path.relpath(files.dirname(path), above).split(os.sep)
-        return next((ids[name] for name in reversed(folders) if name in by_folder), None)
+        folders = as_text(os.path.relpath(files.dirname(path), above)).split(os.sep)
+        depth = settings.params.class_depth
+        nested = ("/".join(folders[max(end - depth, 0) : end]) for end in range(len(folders), 0, -1))
+        return next((ids[name] for name in nested if name in by_folder), None)
 
     by_folder = {name for name in ids if name in settings.params.class_names or not name.isdecimal()}
     labelled = collections.Counter(class_of(path) is not None for path in _image_paths(location))
@@ -105,10 +109,10 @@ def _from_image_files(settings: Settings, location: str) -> Source:
 def find(settings: Settings, data: DataSet | None) -> Source:
     """There is `data` only without a predict_input."""
     if data is None:
-        location = settings.params.predict_input
+        listing.refuse_archive(location := settings.params.predict_input)
         paths = record_files.find(location)
         return _from_record_files(settings, location, paths) if paths else _from_image_files(settings, location)
-    name = "test" if "test" in data.splits or "validation" not in data.splits else "validation"
+    name = data.split_to_predict
     split = data.split(name, labelled=False)
     if not split.shards:
         raise UserError("Fake data has nothing to predict. Give --predict_input.")

@@ -14,12 +14,14 @@ from resnet.datasets import records
 from resnet.datasets.records import Split
 from resnet.imagenet_input import ImageNetInput
 from resnet.images import reading
+from resnet.pipeline import data_order
 from resnet.pipeline.features import IMAGES
 from resnet.report import stored
 from resnet.settings.params import Params
 from resnet.settings.phases import Phase
 
 GRID = 24
+_MOST_CLASSES, _OF_A_CLASS, _MOST_RECORDS = 40, 4, 20_000
 
 
 def _caption(label: np.ndarray, names: Sequence[str]) -> str:
@@ -48,6 +50,21 @@ def _picture(encoded: bytes) -> str:
         return stored.thumbnail(reading.upright_rgb(reading.open_header(encoded), stored.PICTURE_SIDE))
     except reading.BadImageError:
         return ""
+
+
+def of_each_class(split: Split, params: Params) -> dict[str, list[tuple[str, str]]]:
+    """Pictures with their files' names, from the first records of a shuffled epoch."""
+    found: dict[int, list[tuple[str, str]]] = {}
+    most, done = min(_MOST_CLASSES, len(split.classes)), 0
+    shuffled = records.one_by_one(lambda: data_order.first_epoch(split, params.seed).take(_MOST_RECORDS))
+    for image, name, label in map(split.keys.parse, shuffled if split.shards else ()):
+        if 0 <= label < len(split.classes) and (label in found or len(found) < most):
+            if len(shown := found.setdefault(label, [])) < _OF_A_CLASS:
+                shown.append((_picture(image), name))
+                done += 1
+            if done == most * _OF_A_CLASS:
+                break
+    return {params.class_names[split.classes[label]]: found[label] for label in sorted(found)}
 
 
 def _records_at(split: Split, places: Collection[int]) -> Iterator[tuple[int, str, bytes]]:

@@ -34,6 +34,7 @@ class Run:
     evaluation: Evaluation | None = None
     batch: Batch | None = None
     schedule: Points = ()
+    by_class: Mapping[str, Sequence[tuple[str, str]]] = dataclasses.field(default_factory=dict)  # Pictures and files.
 
     @functools.cached_property
     def latest(self) -> dict[str, Row]:

@@ -14,7 +14,7 @@ from resnet.datasets.records import Split
 from resnet.report import page, rendering, stored
 from resnet.report.charts import Points
 from resnet.report.confusion import Confusion
-from resnet.report.pictures import GRID, ExamplePictures, training_batch
+from resnet.report.pictures import GRID, ExamplePictures, of_each_class, training_batch
 from resnet.report.stored import Evaluation, Prediction
 from resnet.report.verdict import Verdict
 from resnet.settings import phases
@@ -83,10 +83,11 @@ class Reporter:
 
 
 def preview(settings: Settings, train: Split, summary: Sequence[tuple[str, str]], rates: Points) -> None:
-    """Writes the schedule and a batch of the last phase, which has the strongest augmentation, and nothing else."""
+    """Writes the data, the schedule and a batch of the last phase, which has the strongest augmentation."""
     params = settings.params
     *_, last = (phase for phase in phases.of(params) if phase.first_step < params.train_steps)
     name, table = f"Preview of {files.basename(params.model_dir)}", page.settings_table(settings.as_saved())
-    run = rendering.Run(name, summary, settings=table, batch=training_batch(train, params, last), schedule=rates)
+    batch, by_class = training_batch(train, params, last), of_each_class(train, params)
+    run = rendering.Run(name, summary, settings=table, batch=batch, schedule=rates, by_class=by_class)
     files.write_text(path := files.join(params.model_dir, "preview.html"), rendering.page([run]))
     console.info(f"Nothing was trained. The schedule and a batch are in {path}.")

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from resnet.catalog import backbones
+from resnet.catalog import backbones, class_names
 from resnet.common.base import runtime
 from resnet.common.base.errors import UserError
 from resnet.common.config.schema import Values
@@ -13,17 +13,24 @@ from resnet.datasets.discovery import DataSet
 from resnet.inference.exports import Export
 from resnet.models import keras_backbone
 from resnet.run import origin as origins
+from resnet.run import provenance
 from resnet.run.origin import Origin
 from resnet.settings import checks, precedence
 from resnet.settings.draft import Facts
 from resnet.settings.resolution import Settings, resolve
 
 
-def _checked(data: DataSet, settings: Settings, devices: Devices) -> DataSet:
+def _checked(data: DataSet, settings: Settings, devices: Devices, is_trained: bool) -> DataSet:
     params = settings.params
     if devices.is_remote_tpu and params.mode != "predict" and not all(files.is_remote(s.path) for s in data.shards):
         raise UserError("A remote TPU needs TFRecords. Convert the images with tools/datasets/imagenet_to_gcs.py.")
-    data = data.for_model(settings)
+    try:
+        data = data.for_model(settings)
+    except class_names.OtherClassesError as error:
+        if not is_trained:
+            raise
+        command = provenance.command_for_a_new_run(settings)
+        raise UserError(f"{error} To learn the data's classes with the same recipe, run:\n  {command}") from None
     for name in [*["train"] * params.trains, *[params.eval_split] * params.evaluates]:
         data.split(name)
     return data
@@ -46,7 +53,7 @@ def settle(
             facts = dataclasses.replace(facts, own_activations=keras_backbone.activations(model))
     settings = resolve(command, dataclasses.replace(facts, data=data.facts if data else None, devices=devices))
     if data and params.mode != "export":  # Any images can calibrate an export.
-        data = _checked(data, settings, devices)
+        data = _checked(data, settings, devices, facts.has_checkpoint)
     if not params.trains:
         origin.notice_missing_average([n for n in ("moving_average_decay", "export_moving_average") if command.get(n)])
     return settings, data, origin

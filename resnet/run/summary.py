@@ -39,6 +39,7 @@ def of_model(params: Params, devices: Devices, data: DataSet | None, origin: Ori
     if data is not None:
         counts = ", ".join(f"{split.count:,} {name}" for name, split in data.splits.items())
         lines.append(("Data", f"{data.location}: {counts} images"))
+        lines += data.lines
     lines.append(("Classes", f"{params.num_label_classes:,}: {some(params.class_names)}"))
     if origin.export:
         return [*lines, ("Export", f"{origin.export.path}, at {params.image_size} px")]

@@ -107,5 +107,9 @@ def check_data_dir(params: Params) -> None:
     if not params.data_dir:
         needed = "--predict_input or --data_dir" if params.mode == "predict" else "--data_dir"
         raise UserError(f"--mode={params.mode} needs {needed}. To try the trainer out, pass --data_dir=demo.")
+    if any("\ud800" <= letter <= "\udfff" for letter in params.data_dir):
+        raise UserError(
+            f"data_dir {params.data_dir} is not UTF-8, so params.yaml could not hold it. Rename the folder."
+        )
     if params.data_dir not in BUILT_IN_DATA:
         require_path("data_dir", params.data_dir, BUILT_IN_DATA)

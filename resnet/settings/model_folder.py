@@ -41,7 +41,7 @@ class Saved:
         chosen = {
             name: value
             for name, value in self.lasting_derived().items()
-            if name not in ("class_names", "num_label_classes") and value is not None
+            if name not in ("class_names", "num_label_classes", "split_version") and value is not None
             if name in self.derived or value != SCHEMA.fields[name].default
         }
         return chosen | self.given

@@ -146,7 +146,7 @@ class Data(Group):
 
     scope = Scope.DATA
     data_dir: str = setting("",
-        "A folder or glob of TFRecords; a folder of images by class, split or not, or with a labels.csv; demo "
+        "A folder or glob of TFRecords; a folder of images by class or with a table of labels, split or not; demo "
         "(built in); flowers (downloaded once); fake or null (constant tensors, for timing).", words=("null",),
         needs=[need.DATA])
     num_train_images: int = setting(1281167, "Images per epoch of the schedule.", auto="counted", at_least=1,
@@ -155,6 +155,24 @@ class Data(Group):
         needs=[need.DATA, need.EVALUATION])
     label_offset: int | None = setting(None, "The label of the first class in TFRecords.",
         auto="from the records' layout", at_least=0)
+    image_key: str = setting("", "The key of the encoded image in TFRecords.", auto="from the records' layout")
+    label_key: str = setting("", "The key of the label in TFRecords.", auto="from the records' layout")
+    data_layout: str = setting("auto",
+        "Where an image's class comes from: its folder, a table, Parquet files, or the start of its name (cat.1.jpg).",
+        choices=("auto", "folders", "table", "parquet", "file_names"))
+    labels_csv: str = setting("", "A table of the images' labels: CSV, JSON lines or Parquet.",
+        auto="the one in data_dir, if any")
+    file_column: str = setting("", "The table's column of file names, by its name or number.", auto="from the table")
+    label_column: str = setting("", "The table's column of labels, by its name or number.", auto="from the table")
+    label_list: str = setting("", "The classes of a flat validation folder, one a line.",
+        auto="synset_labels.txt in data_dir")
+    class_depth: int = setting(1, "The levels of folders that name a class: 2 for a/airfield.", at_least=1, at_most=8)
+    allow_odd_classes: bool = setting(False,
+        "Go on although the classes look misread: named like splits, not in training, one for each image, or one "
+        "that holds all the others.")
+    split_version: int = setting(2,
+        "2 keeps identical files in one split, and merges the spellings of a label. 1 splits as version 1 folders did.",
+        auto="a model folder's own, else 2", choices=(1, 2))
     validation_split: float = setting(0.1, "The share held out for validation, where the data has no such split.",
         at_least=0, below=1, needs=[need.DATA])
     test_split: float = setting(0.1, "The share of an unsplit image folder held out for test.", at_least=0, below=1,

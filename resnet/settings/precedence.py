@@ -53,6 +53,9 @@ def given_values(config_files: Sequence[str], override_texts: Sequence[str], fla
     for name in ("data_dir", "model_dir", "export_dir"):
         if values.get(name) and not (name == "data_dir" and values[name] in BUILT_IN_DATA):
             values[name] = files.absolute(values[name])
+    for name in ("labels_csv", "label_list"):  # One that is in data_dir stays relative to it, and so can move with it.
+        if values.get(name) and files.exists(path := files.absolute(values[name])):
+            values[name] = path.removeprefix(files.join(values.get("data_dir") or "\0", ""))
     if values.get("predict_input"):  # It stays relative, since predictions.csv shows it.
         values["predict_input"] = os.path.expanduser(values["predict_input"])
     return values

@@ -67,6 +67,8 @@ def _first_weights(s: Draft, wanted: str) -> str:
 
 
 FOLDER_RULES.defaults["checkpoint"] = _checkpoint
+# A model folder or an export that does not say is of version 1.
+FOLDER_RULES.defaults["split_version"] = lambda s: s.facts.saved and s.facts.saved.in_force.get("split_version", 1)
 FOLDER_RULES.limits["resnet_checkpoint"] = _first_weights
 
 

@@ -166,7 +166,7 @@ def test_labels_from_a_table(table, raw, tmp_path):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        ("file,label\nred/0.jpg,\n", "line 2: the label is missing"),
+        ("file,label\nred/0.jpg,\n", "No row of .* gives a label"),
         ("file,label\nred/0.jpg,a\nred/0.jpg,b\n", "line 3: .* already listed"),
         ("file,label\nred/0.jpg,a, b\n", "more cells"),
         ("file,label,split\nred/0.jpg,a,later\n", "the split must be"),

@@ -206,13 +206,14 @@ def test_split_seed_decides_which_images_are_held_out(tmp_path):
 
 
 def test_a_layout_is_one_row(tmp_path, monkeypatch):
-    def by_prefix(root, hints):
-        return {"": {name: name.partition(".")[0] for name in os.listdir(root)}}
+    def by_prefix(survey):
+        return {"": {name: name[:3] for name in survey.tree.images}}
 
     for index in range(20):
-        write(tmp_path / f"{'cat' if index % 2 else 'dog'}.{index}.jpg", JPEG)
-    monkeypatch.setattr(layouts, "LAYOUTS", [*layouts.LAYOUTS, layouts.Layout("CLASS.N.jpg", by_prefix, True)])
-    assert discover(tmp_path).class_names == ("cat", "dog")
+        write(tmp_path / f"{'cat' if index % 2 else 'dog'}{index}.jpg", encoded(picture((9, 9, 9), index)))
+    monkeypatch.setattr(layouts, "LAYOUTS", [*layouts.LAYOUTS, layouts.Layout("CLASSN.jpg", by_prefix, "table")])
+    assert (discover(tmp_path).class_names, discover(tmp_path).lines) == (("cat", "dog"), (("Layout", "CLASSN.jpg"),))
+    write(tmp_path / "any.csv", "")  # Predict looks for labels only beside a table.
     source = predict_input.find(helpers.resolved({"predict_input": str(tmp_path), "class_names": ("cat", "dog")}), None)
     assert [item.class_id for item in source.items] == [0] * 10 + [1] * 10
 

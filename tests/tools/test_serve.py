@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import shutil
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -89,7 +90,7 @@ def test_any_json_is_a_request_or_a_clear_refusal(content):
 
 def test_tf_servings_routes(server):
     images, pixels = (
-        [coloured("red"), coloured("blue", "TIFF")],
+        [coloured("red"), coloured("blue", "AVIF")],
         np.asarray(helpers.picture(helpers.COLOURS["green"])).tolist(),
     )
     status, reply = ask(server.port, PREDICT, {"instances": [images[0], {"input": images[1]}]})
@@ -168,3 +169,16 @@ def test_bad_images_and_new_versions_drop_no_other_request_and_the_page_works(se
         page.set_input_files("input", labels)
         assert "not a readable" in page.inner_text("#error:not(:empty)")
         assert (page.faults, page.locator("li").count()) == ([], 0)
+
+
+@pytest.mark.slow
+def test_connections_that_ask_for_nothing_are_closed(server):
+    starts = [b"", b"GET / HTTP/1.1\r\nHost", b"GET /about HTTP/1.1\r\nHost: a\r\n\r\nGET /ab"]
+    with contextlib.ExitStack() as stack:
+        idle = [stack.enter_context(socket.create_connection(("127.0.0.1", server.port), 60)) for _ in range(130)]
+        for number, connection in enumerate(idle):
+            connection.sendall(starts[number % 3])
+        for connection in idle:
+            while connection.recv(4096):
+                pass
+        assert ask(server.port, "/about")[0] == 200

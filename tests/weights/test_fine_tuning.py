@@ -149,7 +149,12 @@ def test_microsofts_resnet_50_is_timms_under_other_names():
     ("recipe", "weights_name", "moved", "values"),
     [
         ("finetune_fast", "timm/resnet18.a1_in1k", (), {}),
-        ("finetune_best", "timm/resnet50.a1_in1k", ("stage3", "stage4"), {"train_steps": 8, "train_image_sizes": 32}),
+        (
+            "finetune_best",
+            "timm/resnet50.a1_in1k",
+            ("stage3", "stage4"),
+            {"train_steps": 8, "train_image_sizes": 32, "random_crop": False},
+        ),
     ],
 )
 def test_the_fine_tuning_recipes_learn_and_move_only_their_layers(

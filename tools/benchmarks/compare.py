@@ -20,7 +20,7 @@ from resnet.common.base import console, machine, runtime
 from resnet.common.base.errors import UserError, run_command
 from resnet.common.config import command_line
 from resnet.common.config.schema import Group, Schema, setting
-from resnet.datasets import conversion, layouts
+from resnet.datasets import conversion, listing
 from resnet.datasets.splitting import SplitRule
 from resnet.inference import exports
 from resnet.tools.benchmarks import turns, whole_commands
@@ -148,7 +148,7 @@ def run(arguments: Sequence[str]) -> None:
         records = os.path.join(scratch, "records")
         rule = SplitRule(0.1 if flags.work == "memory" else 0, 0)
         options = conversion.Options(max_short_side=flags.max_short_side)
-        conversion.convert(layouts.list_images(flags.images, rule), records, options)
+        conversion.convert(listing.list_images(flags.images, rule), records, options)
         if flags.work == "lesson":
             console.info(whole_commands.lesson(records, flags.steps))
             return

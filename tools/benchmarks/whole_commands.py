@@ -15,7 +15,7 @@ from PIL import Image
 
 from resnet.common.base import console, runtime
 from resnet.common.storage import files
-from resnet.datasets import layouts
+from resnet.datasets.listing import list_images
 from resnet.datasets.splitting import SplitRule
 from resnet.settings import precedence
 from resnet.tools.benchmarks import turns
@@ -48,7 +48,7 @@ def timed(module: str, flags: Sequence[str], cache: str) -> Timed:
 
 
 def _peers_race(images: str, python: str, seed: int, folder: str) -> tuple[float, float]:
-    listing = layouts.list_images(images, SplitRule())
+    listing = list_images(images, SplitRule())
     splits = {
         split: [(os.path.join(listing.root, path), listing.class_names.index(name)) for path, name in found.items()]
         for split, found in listing.splits.items()

@@ -2,27 +2,34 @@
 
   python tools/datasets/imagenet_to_gcs.py --raw_data_dir=photos --local_scratch_dir=records
 
-The images may be in one folder per class; in train, validation and test folders of those; in ImageNet's raw layout
-with its synset_labels.txt; or listed in a CSV file with the columns file and label.
+The images may be in any layout that the trainer's --data_dir takes: see docs/data.md.
 """
 
 import dataclasses
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Any
 
 if not __package__:  # Run as a script.
     sys.path[0] = os.path.dirname(os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
-
-from collections.abc import Collection
 
 from resnet.common.base import console, runtime
 from resnet.common.base.errors import UserError, run_command
 from resnet.common.config import command_line
 from resnet.common.config.schema import Group, Schema, setting
 from resnet.common.storage import files
-from resnet.datasets import conversion, layouts, manifest, upload
+from resnet.datasets import conversion, manifest, upload
+from resnet.datasets.hints import Hints
+from resnet.datasets.label_files import NO_FILE
+from resnet.datasets.listing import list_images
 from resnet.datasets.splitting import SplitRule
+from resnet.settings import params
+
+
+def _trainers(name: str) -> Any:
+    field = params.SCHEMA.fields[name]
+    return dataclasses.field(default=field.default, metadata={"rules": field.rules})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,12 +39,14 @@ class Flags(Group):
     gcs_output_path: str = setting("", "Where to upload them, as gs://BUCKET/FOLDER.")
     gcs_upload: bool | None = setting(None, "Upload the shards.", auto="true if gcs_output_path is given")
     project: str = setting("", "Has no effect: a bucket's name is enough to find it.")
-    labels_csv: str = setting(
-        "", "A table with the columns file, label and perhaps split.", auto="labels.csv in raw_data_dir, if any"
-    )
-    label_list: str = setting(
-        "", "The classes of a flat validation folder, one a line.", auto="synset_labels.txt in raw_data_dir"
-    )
+    data_layout: str = _trainers("data_layout")
+    labels_csv: str = _trainers("labels_csv")
+    file_column: str = _trainers("file_column")
+    label_column: str = _trainers("label_column")
+    label_list: str = _trainers("label_list")
+    class_depth: int = _trainers("class_depth")
+    allow_odd_classes: bool = _trainers("allow_odd_classes")
+    split_version: int = _trainers("split_version")
     validation_split: float = setting(0.1, "The share held out, if no split is there.", at_least=0, below=1)
     test_split: float = setting(0.1, "The share of an unsplit folder held out for test.", at_least=0, below=1)
     seed: int = setting(0, "Decides the split and the order. The same seed gives the same bytes.", at_least=0)
@@ -79,11 +88,15 @@ def _already_converted(folder: str, source: str, flags: Flags) -> manifest.Manif
 
 def _convert(flags: Flags, given: Collection[str]) -> None:
     rule = SplitRule(flags.validation_split, flags.test_split, flags.seed)
-    listing = layouts.list_images(
-        files.absolute(flags.raw_data_dir), rule, layouts.Hints(flags.labels_csv, flags.label_list)
-    )
+    hints = {field.name: getattr(flags, field.name) for field in dataclasses.fields(Hints)}
+    for name in ("labels_csv", "label_list"):  # Else it is looked for in raw_data_dir.
+        hints[name] = path if hints[name] and files.exists(path := files.absolute(hints[name])) else hints[name]
+    listing = list_images(files.absolute(flags.raw_data_dir), rule, Hints(**hints))
+    console.titled(listing.account.lines())
+    if flags.strict and listing.account.counts[NO_FILE]:
+        raise UserError(f"{listing.account.examples[NO_FILE][0]}: no such image. Leave out --strict to skip the row.")
     for name in (name for name in listing.unused_settings if name in given):
-        console.notice(f"--{name} has no effect: the images come split.")
+        console.notice(f"--{name} has no effect{': the images come split' if 'split' in name else ' on this data'}.")
     options = conversion.Options(flags.seed, flags.max_short_side, strict=flags.strict, workers=flags.num_workers)
     folder, source = files.absolute(flags.local_scratch_dir), conversion.fingerprint(listing, options)
     uploads = bool(flags.gcs_output_path) and flags.gcs_upload is not False
@@ -94,6 +107,8 @@ def _convert(flags: Flags, given: Collection[str]) -> None:
         console.info(f"{folder} already holds images of these names and sizes (--overwrite converts them again).")
     else:
         result = conversion.convert(listing, folder, options)
+    for text in result.warnings:
+        console.warning(text)
     console.info(f"{folder}: {result.summary()}.")
     if uploads:
         upload.upload(folder, result, flags.gcs_output_path)

@@ -21,7 +21,7 @@ from resnet.tools.serving.batching import Batcher
 from resnet.tools.serving.models import Models, Version
 from resnet.tools.serving.protocol import Predict, RequestError
 
-_SECONDS_FOR_A_BODY = 60
+_SECONDS_FOR_A_BODY, _SECONDS_OF_SILENCE = 60, 10
 _PAGE_POLICY = (
     "default-src 'none'; img-src blob:; connect-src 'self'; script-src 'unsafe-inline'; style-src 'unsafe-inline'"
 )
@@ -64,7 +64,8 @@ class _Service:
         too_large = RequestError(f"The body is over the limit of {limit:,} bytes.", 413)
         if int(request.headers.get("content-length", 0)) > limit:
             raise too_large
-        async for chunk in request.stream():
+        chunks = request.stream()
+        while chunk := await asyncio.wait_for(anext(chunks, b""), _SECONDS_OF_SILENCE):
             body += chunk
             if len(body) > limit:
                 raise too_large
@@ -87,7 +88,8 @@ class _Service:
         try:
             body = await asyncio.wait_for(self._body(http), _SECONDS_FOR_A_BODY)
         except asyncio.TimeoutError:
-            raise RequestError(f"The body did not arrive in {_SECONDS_FOR_A_BODY} s.", 408) from None
+            text = f"The body did not arrive in {_SECONDS_FOR_A_BODY} s, or paused for {_SECONDS_OF_SILENCE} s."
+            raise RequestError(text, 408) from None
         request, prepared = await asyncio.get_running_loop().run_in_executor(
             self._decoders, self._prepare, body, version
         )
