@@ -22,6 +22,7 @@ from resnet.images import reading
 
 SHARD_NAME = re.compile(r"(train|validation|test)-\d{5,}-of-\d{5,}")
 _SMALLEST_SHARD, _LARGEST_SHARD, _SHARDS_WANTED = 4 * 2**20, 128 * 2**20, 16
+_IMAGES_IN_A_TASK, _BYTES_IN_A_TASK = 32, 2**18
 _MOST_WARNINGS, _SHARE_OF_BLANKS = 20, 0.05
 
 
@@ -74,6 +75,9 @@ class _Conversion:
         self.digests: dict[str, dict[str, int]] = {name: {} for name in listing.splits}
         self.blank: list[str] = []
 
+    def _bytes_of(self, split: str) -> int:
+        return sum(self._listing.stats[path].size for path in self._listing.splits[split])
+
     def _records(self, split: str) -> Iterator[bytes]:
         images, options = self._listing.splits[split], self._options
         limit = options.max_short_side if split in options.shrunk_splits else None
@@ -87,7 +91,11 @@ class _Conversion:
             return path, (record, copies.digest(data), jpeg.is_blank)
 
         paths = splitting.shuffled(images, f"order {options.seed}")
-        for path, result in parallel.ordered_map(encode, paths, options.workers or machine.cores()):
+        # Handing a small image to a thread by itself would cost a fifth of its conversion.
+        size = max(1, min(_IMAGES_IN_A_TASK, _BYTES_IN_A_TASK * len(paths) // max(self._bytes_of(split), 1)))
+        tasks = (paths[start : start + size] for start in range(0, len(paths), size))
+        done = parallel.ordered_map(lambda task: list(map(encode, task)), tasks, options.workers or machine.cores())
+        for path, result in itertools.chain.from_iterable(done):
             self._progress.advance(1)
             if isinstance(result, tuple):
                 record, self.digests[split][path], is_blank = result
@@ -103,8 +111,7 @@ class _Conversion:
 
     def write_split(self, split: str) -> SplitEntry:
         """Fills one shard after another, since the size of shrunk images is not known beforehand."""
-        source_bytes = sum(self._listing.stats[path].size for path in self._listing.splits[split])
-        target = min(max(source_bytes // _SHARDS_WANTED, _SMALLEST_SHARD), _LARGEST_SHARD)
+        target = min(max(self._bytes_of(split) // _SHARDS_WANTED, _SMALLEST_SHARD), _LARGEST_SHARD)
         records, counts = self._records(split), list[int]()
         for first in records:
             count = size = 0

@@ -16,6 +16,15 @@ def _parts(path: str) -> list[str]:
     return [part.lstrip("0") or "0" if part.isdecimal() else part for part in names.folded(path).split("/")]
 
 
+def _may_lead_outside(path: str) -> bool:
+    """Or through a hidden folder, which the tree lacks too."""
+    return path.startswith((".", "/")) or "/." in path
+
+
+def _is_file(path: str) -> bool:
+    return files.exists(path) and not files.is_dir(path)
+
+
 class FileIndex:
     def __init__(self, tree: Tree) -> None:
         self._tree, self._all = tree, set(tree.images)
@@ -46,13 +55,17 @@ class FileIndex:
         for whole in dict.fromkeys((posixpath.normpath(folder + path), path)):
             if found := [whole] * (whole in self._all) or self._by_stem.get(whole):
                 return found
-        is_outside = path.startswith((".", "/")) or "/." in path
-        return [path] if is_outside and path != "." and files.exists(self._tree.path(path)) else []
+        return [path] if _may_lead_outside(path) and _is_file(self._tree.path(path)) else []
 
     def find(self, cell: str, folder: str = "") -> list[str]:
         """Every image that fits. No other folder's file of the same name stands in for one that is missing."""
-        if not cell or (found := self.exactly(cell, folder)):
-            return found if cell else []
+        if folder + cell in self._all:
+            return [folder + cell]
+        name = cell.replace("\\", "/").rpartition("/")[2]
+        if not name or not (_may_lead_outside(cell) or self._ending(_parts(name))):  # Quickly, for millions of rows.
+            return []
+        if found := self.exactly(cell, folder):
+            return found
         path = posixpath.normpath(cell.replace("\\", "/"))
         parts = [part for part in _parts(path) if part != ".."]
         for depth in range(min(len(parts), self._depth), 0, -1):

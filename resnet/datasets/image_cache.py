@@ -1,6 +1,7 @@
 """Converts an image folder into the user's cache. A changed folder gets a new entry: none is ever rewritten."""
 
 import contextlib
+import dataclasses
 import hashlib
 import os
 import time
@@ -88,7 +89,9 @@ def converted(params: Params) -> tuple[str, Manifest, Listing]:
         raise UserError(f"{error}. Set RESNET_CACHE_DIR to a folder that takes files.") from None
     root = built_in.folder(params.data_dir) if params.data_dir in built_in.SETS else params.data_dir
     rule, hints = SplitRule(params.validation_split, params.test_split, params.split_seed), params.as_a(Hints)
-    found = listing.list_images(root, rule, hints)
+    # Outside training, the model's classes decide what is right.
+    lenient = dataclasses.replace(hints, allow_odd_classes=hints.allow_odd_classes or not params.trains)
+    found = dataclasses.replace(listing.list_images(root, rule, lenient), hints=hints)
     # Only training images are shrunk: evaluation must see the bytes that predict and the export will see.
     short_side = max(_LEAST_SHORT_SIDE, params.largest_image_size * 3 // 2)
     options = conversion.Options(params.split_seed, short_side, shrunk_splits=("train",))

@@ -18,7 +18,7 @@ from resnet.datasets.table_columns import NotOfImagesError, cell_of
 NO_FILE = Reason("rows that name no image", matters=True, of_files=False)
 NO_LABEL = Reason("rows with no label", matters=True, of_files=False)
 _NO_DATA = Reason("titles, repeated headers and repeated rows", of_files=False)
-_SAMPLE_ROWS = 200
+_SAMPLE_ROWS = 1000
 
 
 def read_label_list(path: str, images: Sequence[str], hints: Hints) -> Labelled:

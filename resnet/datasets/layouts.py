@@ -12,7 +12,7 @@ from resnet.datasets import label_files, names, parquet_images
 from resnet.datasets.inventory import as_text
 from resnet.datasets.label_files import Table
 from resnet.datasets.splitting import Labelled
-from resnet.datasets.survey import Splits, Survey
+from resnet.datasets.survey import OTHER_TABLE, Splits, Survey
 from resnet.datasets.table_columns import NotOfImagesError
 
 _LABEL_LIST = "synset_labels.txt"
@@ -28,11 +28,14 @@ def _named_table(survey: Survey) -> Splits | None:
         if survey.hints.labels_csv or not survey.tables():  # Beside train.csv, a labels.csv may name the classes.
             raise
         return None
-    parent, labelled = _class_parent(survey), table.sample_labels()
-    if parent != survey.base and len(survey.tree.folders[parent]) > 1 and table.split != "train":
+    if (
+        (parent := _class_parent(survey)) != survey.base
+        and len(survey.tree.folders[parent]) > 1
+        and table.split != "train"
+    ):
         flat = [survey.inside(folder) for folder, kind in survey.split_folders(survey.base).items() if kind != "train"]
         flat = [folder for folder in flat if not survey.tree.folders[folder]]
-        if flat and (table.split or all(image.startswith(tuple(flat)) for image in labelled)):
+        if flat and (table.split or all(image.startswith(tuple(flat)) for image in table.sample_labels())):
             return None  # It is for a flat split beside class folders.
     if not (splits := survey.read([table])):
         raise UserError(
@@ -62,24 +65,29 @@ def _agrees(table: Table, by_folder: Labelled) -> bool:
 
 def _found_tables(survey: Survey) -> Splits | None:
     """Tables that nobody named. Where folders could be the classes too, a table must not contradict them."""
-    parent, refusals = _class_parent(survey), list[UserError]()
+    parent = _class_parent(survey)
     folders = [names.last(folder) for folder in survey.tree.folders[parent]]
     if len(folders) > 1 and not all(map(names.is_filler, folders)) and survey.hints.data_layout == "auto":
         if survey.hints.labels_csv:
             return None
-        tables = survey.tables(folders)
+        tables = survey.tables(folders, with_text_files=False)
         by_folder = survey.by_class_folder(parent) if tables else {}
-        others = [table for table in tables if table.columns.is_sure and not _agrees(table, by_folder)]
-        if not others or survey.hints.is_first_version:
+        others = [table for table in tables if not _agrees(table, by_folder)]
+        survey.used |= dict.fromkeys([*(table.inner for table in others), *survey.unclear], OTHER_TABLE)
+        others = [
+            one for one in others if one.columns.is_sure or re.search("train|label", names.last(one.inner).lower())
+        ]
+        if not (others or survey.hints.label_column) or survey.hints.is_first_version:
             return None
         if not (survey.hints.label_column or survey.hints.file_column):
             raise UserError(
                 f"{others[0].path} gives other classes than the folders ({some(folders)}). Pass "
                 f"--labels_csv={others[0].inner} for the table's, or --data_layout=folders for the folders'."
             )
-    tables = survey.one_for_each_split(survey.tables(refusals=refusals))
-    if refusals:
-        raise refusals[0]
+    tables = survey.one_for_each_split(survey.tables())
+    for path, error in survey.unclear.items():  # Only one that is of no split, beside a split's, can be passed over.
+        if names.split_in(path)[0] or not any(table.split == "train" for table in tables):
+            raise error
     return survey.read(tables) if any(table.split in ("", "train") for table in tables) else None
 
 
@@ -133,7 +141,7 @@ def _split_folders(survey: Survey) -> Splits | None:
         raise UserError(f"{tree.path(survey.base)} has two folders for one split: {some(named)}. Keep one of each.")
     if not (train := survey.by_class_folder(parent := survey.inside(training[0]))):
         raise UserError(f"The images in {tree.path(parent)} have no labels. {advice(survey)}")
-    survey.warn_of_merged_folders(parent)
+    survey.check_merged_folders(parent)
     splits, classes = {"train": train}, set(train.values())
     for folder, split in ((survey.inside(folder, classes), kind) for folder, kind in named.items() if kind != "train"):
         splits[split] = survey.by_class_folder(folder) or _flat_split(survey, folder, split, classes)
@@ -159,7 +167,7 @@ def _splits_in_classes(survey: Survey) -> Splits | None:
 def _class_folders(survey: Survey) -> Splits | None:
     if not (found := survey.by_class_folder(survey.base)):
         return None
-    survey.warn_of_merged_folders(survey.base)
+    survey.check_merged_folders(survey.base)
     return {"": found}
 
 

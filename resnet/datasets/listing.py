@@ -1,10 +1,11 @@
 """From a folder to its images by split and class, with an account of everything else in it."""
 
-import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
+from typing import NoReturn
 
+from resnet.catalog.class_names import ids_by_name, imagenet
 from resnet.common.base import console
 from resnet.common.base.errors import UserError, some
 from resnet.common.storage import files
@@ -64,7 +65,7 @@ def _read(survey: Survey) -> tuple[Layout | None, Splits]:
     return None, {}
 
 
-def _refuse_too_few(survey: Survey, class_names: list[str]) -> None:
+def _refuse_too_few(survey: Survey, class_names: list[str]) -> NoReturn:
     tree, found = survey.tree, f"only one class, {class_names[0]}" if class_names else "no labelled images"
     records = {path.rpartition("/")[0] for path in tree.others if record_files.looks_like_records(path)}
     if tree.archives:
@@ -74,7 +75,7 @@ def _refuse_too_few(survey: Survey, class_names: list[str]) -> None:
     elif tree.images:
         advice = layouts.advice(survey)
     else:
-        advice = " ".join([f"Expected TFRecords, or {'; '.join(dict.fromkeys(one.name for one in layouts.LAYOUTS))}."])
+        advice = f"Expected TFRecords, or {'; '.join(dict.fromkeys(one.name for one in layouts.LAYOUTS))}."
     survey.tree.account_for_others(account := Account(), survey.used)
     left_out = "".join(f"\n  {text}" for _, text in account.lines())
     raise UserError(f"{tree.root} holds {found}. {advice}{left_out and ' It also has'}{left_out}")
@@ -96,6 +97,12 @@ def _one_spelling_each(splits: Splits, is_by_folder: bool) -> Splits:
     return {name: {path: merged.get(label, label) for path, label in one.items()} for name, one in splits.items()}
 
 
+def _is_imagenet_sample(found: list[str]) -> bool:
+    """Its classes go by their synsets or ids. Ids that count up by one are a table's row numbers."""
+    counts_up = found[0].isdecimal() and found == [str(int(found[0]) + step) for step in range(len(found))]
+    return not counts_up and ids_by_name(imagenet()).keys() >= set(found)
+
+
 def _refuse_what_cannot_be_right(root: str, splits: Splits, class_names: list[str], is_by_folder: bool) -> None:
     like_splits = {name: kind for name, kind in names.splits_among(class_names).items() if name.lower() != "train"}
     if like_splits and (is_by_folder or len(names.splits_among(class_names)) == len(class_names)):
@@ -112,7 +119,7 @@ def _refuse_what_cannot_be_right(root: str, splits: Splits, class_names: list[st
                 f"{some(natural_order(untrained))}. Training has {some(natural_order(trained)) or 'none'}. {_ANYWAY}"
             )
     count = sum(map(len, splits.values()))
-    if count >= _FEWEST_FOR_ONE_EACH and len(class_names) > 0.9 * count:
+    if count >= _FEWEST_FOR_ONE_EACH and len(class_names) > 0.9 * count and not _is_imagenet_sample(class_names):
         way = "Each class needs a folder, with several images" if is_by_folder else "Give the label's as --label_column"
         raise UserError(
             f"{root} has {len(class_names):,} classes for {count:,} images: {some(class_names)}. {way}. {_ANYWAY}"
@@ -153,7 +160,6 @@ def list_images(root: str, rule: SplitRule, hints: Hints | None = None) -> Listi
     class_names = natural_order({name for images in splits.values() for name in images.values()})
     if layout is None or len(class_names) < 2:
         _refuse_too_few(survey, class_names)
-    assert layout is not None
     if not (hints.allow_odd_classes or hints.is_first_version):
         _refuse_what_cannot_be_right(root, splits, class_names, is_by_folder)
     _account_for_the_rest(survey, layout, splits)
@@ -201,5 +207,4 @@ def listed_labels(root: str, hints: Hints) -> Labelled:
     except UserError as error:
         console.warning(f"The table's labels are not used: {error}")
         return {}
-    counts = collections.ChainMap(*splits.values())
-    return {survey.index.in_root(path): label for path, label in counts.items()}
+    return {survey.index.in_root(path): label for images in splits.values() for path, label in images.items()}

@@ -14,13 +14,14 @@ from resnet.datasets.file_index import FileIndex
 from resnet.datasets.hints import Hints
 from resnet.datasets.inventory import Account, Reason, Tree, as_text
 from resnet.datasets.label_files import Table, folder_split
-from resnet.datasets.splitting import Labelled
+from resnet.datasets.splitting import SPLIT_NAMES, Labelled
 from resnet.datasets.table_columns import NotOfImagesError
 
 Splits = dict[str, Labelled]  # Images that are in no split come under the empty name.
 UNUSED_TABLE = Reason("tables that are not used")
+OTHER_TABLE = Reason("tables that may give other classes than the folders, for --labels_csv", matters=True)
 _USUAL_NAMES = re.compile(r"(_?(labels?|classes|metadata|annotations?|solution|groundtruth|loc))*")
-_NO_LABELS = re.compile(r"submission|readme|licen[cs]e", re.IGNORECASE)
+_NO_LABELS = re.compile(r"submission|predictions|readme|licen[cs]e", re.IGNORECASE)
 _MOST_TABLES = 40  # More in one folder are notes on single images.
 
 
@@ -34,9 +35,10 @@ class Survey:
         self.first_keys: dict[str, tuple[str, str, str]] = {}  # Version 1's key, to its split, label and image.
         self.unpack: Callable[[str], None] | None = None
         self.doubts: list[str] = []  # Why tables were passed over, should no layout fit.
+        self.unclear: dict[str, UserError] = {}
         self.base = ""  # Below the folders that unpacking an archive leaves.
         while len(inside := self.tree.folders[self.base]) == 1 and self.tree.folders[inside[0]]:
-            if names.splits_among([names.last(inside[0])]) and not self._has_splits(inside[0]):
+            if names.last(inside[0]).lower() in SPLIT_NAMES and not self._has_splits(inside[0]):
                 break
             self.base = inside[0]
 
@@ -51,8 +53,10 @@ class Survey:
         """The folders in `parent` that are named as splits, each with its split."""
         folders = {names.last(folder): folder for folder in self.tree.folders[parent]}
         found = names.splits_among(list(folders))
-        exact = {name: kind for name, kind in found.items() if names.words(name) == [name.lower()] and name.isalpha()}
-        found = {name: kind for name, kind in found.items() if name in exact or kind not in exact.values()}
+        exact = {name: SPLIT_NAMES[name.lower()] for name in folders if name.lower() in SPLIT_NAMES}
+        if self.hints.is_first_version and "train" in exact.values():
+            found = {}
+        found = exact | {name: kind for name, kind in found.items() if kind not in exact.values()}
         return {folders[name]: kind for name, kind in found.items()}
 
     def inside(self, folder: str, classes: Collection[str] = ()) -> str:
@@ -74,11 +78,21 @@ class Survey:
             found |= dict.fromkeys(self.tree.under(folder), as_text(folder[len(parent) : -1]))
         return found
 
-    def warn_of_merged_folders(self, parent: str) -> None:
+    def check_merged_folders(self, parent: str) -> None:
         level = [parent]
         for _ in range(self.hints.class_depth):
             level = [inner for folder in level for inner in self.tree.folders[folder]]
-        if merged := [folder for folder in level if len(self.tree.folders[folder]) > 1]:
+        merged, classes = [one for one in level if len(self.tree.folders[one]) > 1], set(map(names.last, level))
+        for folder in () if self.hints.allow_odd_classes or self.hints.is_first_version else merged:
+            name, within = names.last(folder), set(map(names.last, self.tree.folders[folder]))
+            is_again = len(within & (others := classes - {name})) >= max(0.9 * len(others), 2)
+            if is_again or (names.split_in(name)[0] and name.lower() != "train"):
+                what = "holds the whole set again" if is_again else "is named like a split"
+                raise UserError(
+                    f"{self.tree.path(folder)} would be a class, but it has the folders {some(sorted(within))} and {what}. "
+                    "Move or rename it, or give it alone. If that is meant, pass --allow_odd_classes."
+                )
+        if merged:
             inner = some(map(names.last, self.tree.folders[merged[0]]), 3)
             console.warning(
                 f"The subfolders of {len(merged):,} classes are merged: {merged[0]} has {inner}. If those are the "
@@ -105,21 +119,20 @@ class Survey:
         places = (f for f in by_folder if self.base.startswith(f) or f in near or f not in self.tree.folders)
         return [path for folder in places if len(by_folder[folder]) <= _MOST_TABLES for path in by_folder[folder]]
 
-    def tables(self, classes: Collection[str] = (), refusals: list[UserError] | None = None) -> list[Table]:
-        """Those whose first rows label images that are here. `refusals` gets the errors of unclear ones."""
+    def tables(self, classes: Collection[str] = (), with_text_files: bool = True) -> list[Table]:
+        """Those whose first rows label images that are here. `unclear` gets the errors of those that may."""
         found = []
-        for path in self._table_files:
+        for path in (path for path in self._table_files if with_text_files or not _is_text(path)):
             try:
                 if (table := Table(path, self.tree, self.index, self.hints, classes)).sample:
                     found.append(table)
                     self.used.setdefault(path, UNUSED_TABLE)
             except UserError as error:
-                is_table = not path.lower().endswith(".txt")
-                self.doubts += [str(error)] * is_table
-                if is_table:
+                if not _is_text(path):
+                    self.doubts.append(str(error))
                     self.used.setdefault(path, UNUSED_TABLE)
-                if refusals is not None and is_table and not isinstance(error, NotOfImagesError):
-                    refusals += [error] * (names.split_in(names.last(path))[0] != "test")
+                    if not isinstance(error, NotOfImagesError) and names.split_in(names.last(path))[0] != "test":
+                        self.unclear[path] = error
         return found
 
     def one_for_each_split(self, tables: Iterable[Table]) -> list[Table]:
@@ -128,7 +141,7 @@ class Survey:
             groups[table.split, posixpath.dirname(table.inner) if table.split else ""].append(table)
         chosen = []
         for group in groups.values():
-            group = [table for table in group if not table.inner.lower().endswith(".txt")] or group
+            group = [table for table in group if not _is_text(table.inner)] or group
             group = [table for table in group if _is_usual(table)] or group
             if len(group) > 1:
                 raise UserError(
@@ -160,6 +173,10 @@ class Survey:
         for image, (label, said, _) in found.items():
             splits[kinds[image] if is_split else said][image] = label
         return dict(splits)
+
+
+def _is_text(path: str) -> bool:
+    return path.lower().endswith(".txt")
 
 
 def _is_usual(table: Table) -> bool:

@@ -141,7 +141,7 @@ def _openers(data: bytes) -> Iterator[Any]:
     """Image.open would apply Pillow's limit on pixels, which belongs to the calling program. Ours is below."""
     Image.init()
     for opener, accepts in (Image.OPEN[name] for name in _FORMATS if name in Image.OPEN):
-        if accepts is None or accepts(data[:16]) is True:
+        if accepts is None or accepts(data[:16].ljust(16, b"\0")) is True:
             yield opener
     if _HEIF.match(data):
         try:

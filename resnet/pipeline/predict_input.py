@@ -12,7 +12,7 @@ from resnet.catalog import class_names
 from resnet.common.base import console, runtime
 from resnet.common.base.errors import UserError
 from resnet.common.storage import files
-from resnet.datasets import discovery, listing, manifest, record_files, records
+from resnet.datasets import discovery, listing, manifest, names, record_files, records
 from resnet.datasets.discovery import DataSet
 from resnet.datasets.hints import Hints
 from resnet.datasets.inventory import as_text
@@ -61,8 +61,8 @@ def _from_record_files(settings: Settings, location: str, paths: Sequence[str]) 
         data = discovery.from_record_files(location, paths, settings, hold_out=False)
     found = manifest.read(files.dirname(paths[0]))  # It also names the classes that these shards happen to lack.
     try:
-        names = found.class_names if found else data.class_names
-        data = dataclasses.replace(data, class_names=names).for_model(settings)
+        known = found.class_names if found else data.class_names
+        data = dataclasses.replace(data, class_names=known).for_model(settings)
     except UserError:
         console.notice("The records' classes are not the model's, so no accuracy is given.")
     return _from_splits(list(data.splits.values()))
@@ -87,11 +87,13 @@ def _from_image_files(settings: Settings, location: str) -> Source:
     """Walks the folders twice, to count and to read, so that no list of all the files is held."""
     ids = class_names.ids_by_name(settings.params.class_names)
     listed = listing.listed_labels(location, settings.params.as_a(Hints)) if files.is_dir(location) else {}
-    listed = {files.join(location, *path.split("/")): label for path, label in listed.items()}
+    spellings = {names.folded(name): index for name, index in ids.items()}
+    found = ((path, ids.get(label, spellings.get(names.folded(label)))) for path, label in listed.items())
+    by_table = {files.join(location, *path.split("/")): index for path, index in found if index is not None}
 
     def class_of(path: str) -> int | None:
-        if listed:
-            return ids.get(listed.get(path, ""))
+        if by_table:
+            return by_table.get(path)
         # The nearest folder with a class's name, no higher than the one that was asked for.
         above = files.dirname(location) if files.is_dir(location) else files.dirname(files.dirname(path))
         folders = as_text(os.path.relpath(files.dirname(path), above)).split(os.sep)

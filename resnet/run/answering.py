@@ -34,6 +34,8 @@ class ModelRunner(Runner):
 
     def prepare(self, image: bytes) -> np.ndarray:
         opened = reading.open_header(image)
+        if opened.has_transparency_data and opened.format != "PNG":  # The graph knows only the usual kinds.
+            image, opened = (plain := reading.as_bmp(opened)), reading.open_header(plain)
         with runtime.on_this_cpu():
             try:
                 return np.asarray(self._crop(tf.constant(image)))

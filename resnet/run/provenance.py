@@ -41,7 +41,7 @@ class Record:
 
 
 def _read(folder: str) -> Record | None:
-    return text_files.read_json_if_there(files.join(folder, FILE_NAME), FORMAT_VERSION, Record) if folder else None
+    return text_files.read_json_if_there(files.join(folder, FILE_NAME), FORMAT_VERSION, Record)
 
 
 def _trained_on(folder: str) -> np.ndarray:
@@ -83,11 +83,8 @@ class Provenance:
         start = files.absolute(self._params.resnet_checkpoint) if self._params.resnet_checkpoint else ""
         start = files.dirname(start) if files.basename(start).startswith("model.ckpt-") else start
         self._folder = self._params.model_dir if has_checkpoint else start if start and files.is_dir(start) else ""
-        self._record = _read(self._folder) if has_checkpoint or (self._folder and self._is_ours) else None
-
-    @property
-    def _is_ours(self) -> bool:
-        return files.exists(files.join(self._folder, model_folder.FILE_NAME))
+        is_ours = self._folder and files.exists(files.join(self._folder, model_folder.FILE_NAME))
+        self._record = _read(self._folder) if is_ours else None
 
     def changes(self, *splits: str) -> str:
         """Describes those of the splits that are not what the model folder recorded."""

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from resnet.catalog import backbones
+from resnet.common.base import console
 from resnet.common.base.errors import UserError, some
 from resnet.common.config import overrides, yaml_text
 from resnet.common.config.schema import Values
@@ -30,9 +31,9 @@ def _layer(raw: Mapping[str, Any], source: str) -> Values:
 
 def _class_names(names: tuple[str, ...]) -> tuple[str, ...]:
     if len(names) == 1:  # No classifier has one class, so this is a file.
-        names = tuple(text_files.read_lines(names[0]))
-    if len(names) == 1:
-        raise UserError("class_names needs at least two names.")
+        path, names = names[0], tuple(text_files.read_lines(names[0]))
+        if len(names) < 2:
+            raise UserError(f"class_names needs at least two names, one a line, but {path} has {len(names)}.")
     if repeated := [name for name, count in collections.Counter(names).items() if count > 1]:
         raise UserError(f"class_names has these more than once: {some(repeated)}.")
     return names
@@ -42,7 +43,9 @@ def given_values(config_files: Sequence[str], override_texts: Sequence[str], fla
     """Returns what this command sets. None stands for null, which clears what a lower source set."""
     values: Values = {}
     for path in filter(None, config_files):
-        values |= _layer(yaml_text.read_mapping(path), path)
+        if not (document := yaml_text.read_mapping(path)):
+            console.warning(f"config_file {path} has no settings in it, so it has no effect.")
+        values |= _layer(document, path)
     for text in override_texts:
         values |= _layer(overrides.parse(text, "params_override"), "params_override")
     values |= _layer(flags, "")

@@ -155,6 +155,22 @@ def test_hugging_faces_parquet_files(tmp_path):
     assert found[b"red"] == encoded(picture(helpers.COLOURS["red"], [1, 0]))
 
 
+def test_kaggles_table_is_not_passed_over_for_folders_that_could_be_classes(tmp_path, capsys):
+    expected = files(tmp_path, "north/n{n}.jpg") | files(tmp_path, "south/s{n}.jpg")
+    table(tmp_path / "train.csv", "id,breed", expected, "{stem},{label}")
+    with pytest.raises(UserError, match="gives other classes than the folders"):
+        listed(tmp_path)
+    (tmp_path / "train.csv").rename(tmp_path / "info.csv")
+    assert listed(tmp_path).class_names == ("north", "south")
+    assert "may give other classes than the folders, for --labels_csv: 1 (info.csv)" in capsys.readouterr().err
+    assert labels_of(listed(tmp_path, label_column="breed")) == expected
+
+
+def test_a_lone_folder_named_for_training_is_only_a_wrapper(tmp_path):
+    expected = files(tmp_path / "train_data", "{name}/{n}.jpg", 60)
+    assert listed(tmp_path).splits == splitting.stratified_split(expected, SplitRule())
+
+
 def test_nested_classes_are_warned_of_and_can_be_kept_apart(tmp_path, capsys):
     expected = files(tmp_path, "{name}/{n}.jpg", names=("a/airfield", "a/alley", "b/barn", "b/beach"))
     assert listed(tmp_path).class_names == ("a", "b")
@@ -188,7 +204,9 @@ def test_a_table_that_contradicts_the_folders_is_refused_and_one_that_agrees_cha
     ("patterns", "message", "flag_settles_it"),
     [
         (["{name}/{n}.jpg", "test/{n}.jpg"], "named like splits: test", True),
-        (["train/{name}/{n}.jpg", "train/val/{name}/{n}.jpg"], "named like splits: val", True),
+        (["train/{name}/{n}.jpg", "train/val/{name}/{n}.jpg"], "val/ would be a class.*whole set again", True),
+        (["{name}/{n}.jpg", "flowers/{name}/{n}.jpg"], "flowers/ would be a class.*whole set again", True),
+        (["train_flowers/{name}/{n}.jpg", "holdout/{name}/{n}.jpg"], "named like a split", True),
         (["train/{name}/{n}.jpg", "val/{name}s/{n}.jpg"], "no training image has: iriss, roses, tulips", True),
         (["{n}/photo.jpg"], "12 classes for 12 images", True),
         (["train_images/{n}.jpg", "test_images/{n}.jpg"], "train_images/? have no labels", False),
@@ -201,6 +219,11 @@ def test_what_cannot_be_right_is_refused(patterns, message, flag_settles_it, tmp
     with pytest.raises(UserError, match=message + ".*--allow_odd_classes" * flag_settles_it):
         listed(tmp_path)
     assert not flag_settles_it or listed(tmp_path, allow_odd_classes=True).splits["train"]
+
+
+def test_a_sample_of_imagenet_may_have_one_image_of_each_class(tmp_path):
+    table(tmp_path / "labels.csv", "file,label", files(tmp_path, "{n}.jpg"), "{file},{n}8")
+    assert len(listed(tmp_path).class_names) == 12
 
 
 def test_an_archive_is_to_be_unpacked_first(tmp_path):

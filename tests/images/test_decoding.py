@@ -5,8 +5,10 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from resnet.images import decoding
+from tests.helpers import encoded
 from tests.odd_images import ROTATIONS, odd_red_images, rotated, upright
 
 decode_upright = tf.function(decoding.decode_upright, autograph=False)
@@ -37,3 +39,9 @@ def test_red_stays_red_in_the_graph(name):
 def test_a_palette_bmp_is_refused_rather_than_misread():
     with pytest.raises(tf.errors.InvalidArgumentError, match="24 or 32 bits"):
         decode_upright(tf.constant(odd_red_images()["palette.bmp"]))
+
+
+@pytest.mark.parametrize(("mode", "value", "expected"), [("1", 1, 255), ("L", 100, 100), ("I;16", 100 * 257, 100)])
+def test_a_grey_png_of_any_depth_is_opaque(mode, value, expected):
+    image = decode_upright(tf.constant(encoded(Image.new(mode, (4, 4), value), "PNG"))).numpy()
+    assert (image.shape, set(image.ravel())) == ((4, 4, 3), {expected})

@@ -80,3 +80,10 @@ def test_tensorflow_tpus_repeated_flag_adds_up_and_its_bigtable_flags_are_explai
     assert found == {"inference_batch_sizes": (1, 8, 16)}
     with pytest.raises(UserError, match=r"--bigtable_instance is not supported.*TFRecords"):
         read_flags(["--bigtable_instance=a"])
+
+
+def test_an_empty_class_list_or_recipe_does_not_pass_in_silence(tmp_path, capsys):
+    empty = helpers.write(tmp_path / "empty", "")
+    with pytest.raises(UserError, match=r"at least two names, one a line, but .*empty has 0"):
+        read_flags([f"--class_names={empty}"])
+    assert (read_flags([f"--config_file={empty}"]), "has no settings" in capsys.readouterr().err) == ({}, True)

@@ -72,6 +72,7 @@ def test_fashion_mnist_becomes_lossless_records_in_three_splits(tmp_path):
 
 def test_the_serial_stages_are_timed(photos, capsys, monkeypatch):
     monkeypatch.setattr(serial_stages, "_BATCHES", 1)
+    monkeypatch.setattr(serial_stages, "_RECORDS_IN_AN_EPOCH", 1)
     monkeypatch.setattr(serial_stages, "_CONTEXT", InputContext(2, replicas=4, static_shapes=True))
     compare.run(helpers.flags(work="serial", images=photos, rounds=1))
     assert len(re.findall(r" [1-9][\d,]* images/s", capsys.readouterr().out)) == 3

@@ -14,13 +14,13 @@ from resnet.common.base.machine import MemoryBudget
 from resnet.common.estimator.specs import InputContext, untuned
 from resnet.datasets import discovery
 from resnet.imagenet_input import ImageNetInput
-from resnet.pipeline import preprocessing
+from resnet.pipeline import data_order, preprocessing
 from resnet.settings.draft import Facts
 from resnet.settings.params import Params
 from resnet.settings.resolution import resolve
 
 _CONTEXT = InputContext(batch_size=128, replicas=8, static_shapes=True)
-_BATCHES = 200
+_BATCHES, _RECORDS_IN_AN_EPOCH = 200, 10_000
 
 
 def _rate(take: Callable[[], object], images: int, rounds: int) -> float:
@@ -33,20 +33,27 @@ def _rate(take: Callable[[], object], images: int, rounds: int) -> float:
     return statistics.median(rates[1:])
 
 
-def _without_decoding(records: str, side: int) -> tf.data.Dataset:
-    """The real pipeline, with a constant in place of each crop."""
-    settings = resolve({"data_dir": records}, Facts())
-    data = discovery.discover(settings)
-    split = dataclasses.replace(data.split("train"), classes=range(data.num_classes))
-    params = Params(image_size=side, transpose_input=False, num_parallel_calls=64)
-    with mock.patch.object(preprocessing, "for_training", lambda *_: tf.ones([side, side, 3], tf.uint8)):
+def _without_decoding(records: str, side: int, reads: bool = True) -> tf.data.Dataset:
+    """The real pipeline, with constants in place of parsing and cropping, which are parallel; and of the records too."""
+    data = discovery.discover(resolve({"data_dir": records}, Facts()))
+    split = data.split("train")
+    times = -(-_RECORDS_IN_AN_EPOCH // split.count)  # A sample's epochs would time little but their own starts.
+    shards, classes = [*split.shards] * times, range(data.num_classes)
+    split = dataclasses.replace(split, shards=shards, count=split.count * times, classes=classes)
+    same = tf.data.Dataset.from_tensors((tf.constant(0, tf.int64), b"")).repeat()
+    with (
+        mock.patch.object(ImageNetInput, "_parse", lambda *_: (b"", tf.constant(split.keys.first_label, tf.int64))),
+        mock.patch.object(preprocessing, "for_training", lambda *_: tf.ones([side, side, 3], tf.uint8)),
+        mock.patch.object(data_order, "training_stream", data_order.training_stream if reads else lambda *_: same),
+    ):
+        params = Params(image_size=side, transpose_input=False, num_parallel_calls=64)
         return ImageNetInput(split, params, MemoryBudget(2**32)).training(_CONTEXT)
 
 
 def _stages(records: str) -> Iterator[tuple[str, Iterator[Any], int]]:
     size = _CONTEXT.batch_size
-    yield "records, shuffling and the hand-over to the decoders", iter(_without_decoding(records, 1)), size
-    yield "the same, and gathering 224 px crops into batches", iter(_without_decoding(records, 224)), size
+    yield "interleaving and shuffling the records", iter(_without_decoding(records, 1)), size
+    yield "gathering 224 px crops into batches", iter(_without_decoding(records, 224, reads=False)), size
     import jax
 
     from resnet.common.engines.jax_engine import engine, replicas
