@@ -89,8 +89,8 @@ class Survey:
             if is_again or (names.split_in(name)[0] and name.lower() != "train"):
                 what = "holds the whole set again" if is_again else "is named like a split"
                 raise UserError(
-                    f"{self.tree.path(folder)} would be a class, but it has the folders {some(sorted(within))} and {what}. "
-                    "Move or rename it, or give it alone. If that is meant, pass --allow_odd_classes."
+                    f"{self.tree.path(folder)} would be a class, but it has the folders {some(sorted(within))} and "
+                    f"{what}. Move or rename it, or give it alone. If that is meant, pass --allow_odd_classes."
                 )
         if merged:
             inner = some(map(names.last, self.tree.folders[merged[0]]), 3)

@@ -222,7 +222,7 @@ def test_what_cannot_be_right_is_refused(patterns, message, flag_settles_it, tmp
 
 
 def test_a_sample_of_imagenet_may_have_one_image_of_each_class(tmp_path):
-    table(tmp_path / "labels.csv", "file,label", files(tmp_path, "{n}.jpg"), "{file},{n}8")
+    table(tmp_path / "labels.csv", "file,label", files(tmp_path, "{n}.jpg"), "{file},8{n}")
     assert len(listed(tmp_path).class_names) == 12
 
 

@@ -34,7 +34,7 @@ def _rate(take: Callable[[], object], images: int, rounds: int) -> float:
 
 
 def _without_decoding(records: str, side: int, reads: bool = True) -> tf.data.Dataset:
-    """The real pipeline, with constants in place of parsing and cropping, which are parallel; and of the records too."""
+    """The real pipeline, with constants for parsing and cropping, which are parallel; and for the records too."""
     data = discovery.discover(resolve({"data_dir": records}, Facts()))
     split = data.split("train")
     times = -(-_RECORDS_IN_AN_EPOCH // split.count)  # A sample's epochs would time little but their own starts.
