@@ -88,17 +88,23 @@ def test_a_damaged_newest_checkpoint_is_redone_exactly(model_dir, trained, capsy
     assert [row["step"] for row in log_rows(model_dir)] == [row["step"] for row in log_rows(trained)]
 
 
-@pytest.mark.parametrize("values", [{}, {"base_learning_rate": 0.02, "random_erasing": 1, "target_sparsity": 0.9}])
+@pytest.mark.parametrize("values", [{}, {"base_learning_rate": 0.02, "random_erasing": 1}])
 def test_a_finished_run_trains_no_more_and_records_nothing_that_it_did_not_use(values, model_dir, trained, capsys):
     run(model_dir=model_dir, **values)
     output = capsys.readouterr()
-    assert ("Nothing to train" in output.out, "0.02" in output.out, "are zero" in output.out) == (True, False, False)
+    assert ("Nothing to train" in output.out, "0.02" in output.out) == (True, False)
     assert ("no effect on its weights" in output.err, "base_learning_rate: 0.1 -> 0.02" in output.err) == (
         bool(values),
     ) * 2
     assert log_rows(model_dir) == log_rows(trained)
     for name in ("params.yaml", "report.html", "report/batch.json"):
         assert (model_dir / name).read_bytes() == (trained / name).read_bytes()
+
+
+def test_a_finished_run_is_not_passed_off_as_pruned(model_dir, trained):
+    with pytest.raises(UserError, match="The weights are not compressed so"):
+        run(model_dir=model_dir, target_sparsity=0.9)
+    assert (model_dir / "params.yaml").read_bytes() == (trained / "params.yaml").read_bytes()
 
 
 @pytest.mark.parametrize(

@@ -157,4 +157,4 @@ def test_a_preview_trains_nothing_and_binds_nothing(photos, tmp_path):
     )
     assert [path.name for path in tmp_path.iterdir()] == ["preview.html"]
     text = (tmp_path / "preview.html").read_text()
-    assert (text.count("<img"), text.count("<svg"), "at 24 px" in text) == (24, 1, True)
+    assert (text.count("<img"), text.count("<svg"), "at 24 px" in text) == (24 + 3 * 4, 1, True)

@@ -46,7 +46,9 @@ def server(trained, tmp_path_factory):
     flags = helpers.flags(export_dir=folder, port=0, max_body_mb=0.1, max_pixels=100_000, poll_seconds=0.1)
     with started(helpers.ROOT / "tools" / "serve.py", *flags) as process:
         line = process.stdout.readline()
-        assert "at http://127.0.0.1:" in line, line + process.stdout.read()
+        if "at http://127.0.0.1:" not in line:
+            process.kill()  # Or reading the rest would never end.
+            pytest.fail(line + process.stdout.read())
         process.port, process.folder = int(line.rpartition(":")[2].strip("/\n")), folder
         yield process
 

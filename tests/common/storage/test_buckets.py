@@ -111,7 +111,9 @@ def test_an_interrupted_upload_is_refused_as_data_and_carries_on(gcs, bucket, ph
     shards = [shard["name"] for split in manifest["splits"].values() for shard in split["shards"]]
     assert len(shards) > 6
     assert [gcs.uploads.count(f"{bucket}/data/{name}") for name in shards] == [1] * len(shards)
-    expected = {name: (tmp_path / "records" / name).read_bytes() for name in [*shards, "manifest.json"]}
+    expected = {
+        name: (tmp_path / "records" / name).read_bytes() for name in [*shards, "manifest.json", "digests.safetensors"]
+    }
     assert {name: data for name, data in gcs.under(f"{bucket}/data/").items() if name} == expected
 
 
