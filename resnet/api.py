@@ -1,4 +1,4 @@
-"""The Python interface: the trainer with a backbone or a `model_fn` of your own. See docs/backbones.md."""
+"""The Python interface. See docs/python.md."""
 
 import contextlib
 import sys
@@ -8,11 +8,14 @@ from typing import Any
 from resnet import resnet_main
 from resnet.catalog.backbones import register_backbone
 from resnet.common.base import runtime
-from resnet.common.base.errors import UserError, run_command
+from resnet.common.base.errors import Stopped, UserError, run_command
 from resnet.common.devices import tpu_detection
 from resnet.common.engines import choice
+from resnet.estimator import Estimator
+from resnet.predictor import BadImageError, Prediction
+from resnet.run.job import Hook
 
-__all__ = ["main", "register_backbone"]
+__all__ = ["BadImageError", "Estimator", "Hook", "Prediction", "Stopped", "UserError", "main", "register_backbone"]
 
 # TensorFlow reads its tuning and the kind of TPU once, and the user's script is about to import it.
 with contextlib.suppress(UserError):  # The run itself reports a TPU that cannot be used.

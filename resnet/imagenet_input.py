@@ -2,11 +2,13 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
+from resnet.catalog import sizes
 from resnet.common.base.machine import MemoryBudget
 from resnet.common.estimator.specs import InputContext, untuned
 from resnet.datasets.records import Split
@@ -23,7 +25,7 @@ class ImageNetInput:
     def __init__(self, split: Split, params: Params, budget: MemoryBudget | None = None) -> None:
         self.split, self._params = split, params
         self._optimized = params.input_pipeline == "optimized"
-        self._budget = budget if budget and self._optimized else MemoryBudget(0)
+        self._budget = budget if budget and self._optimized and not split.is_stream else MemoryBudget(0)
         self._parallel_calls = params.num_parallel_calls if self._optimized else None
         self._sources: dict[tuple[int, int], tf.data.Dataset] = {}
         self._eval_sets: dict[InputContext, tf.data.Dataset] = {}
@@ -45,7 +47,13 @@ class ImageNetInput:
 
     def _classes(self, labels: tf.Tensor) -> tf.Tensor:
         # On the host, gather fails on a label out of range, which one_hot would turn into a target of zeros.
-        return tf.gather(tf.constant(list(self.split.classes), tf.int32), labels - self.split.keys.first_label)
+        places, sets = labels - self.split.keys.first_label, self.split.tag_sets
+        if not self._params.multi_label:
+            return tf.gather(tf.constant(list(self.split.classes), tf.int32), places)
+        sets = sets or [(index,) for index in self.split.classes]
+        width = max(1, *map(len, sets))
+        ids = tf.gather(tf.constant([[*one, *[-1] * (width - len(one))] for one in sets], tf.int32), places)
+        return tf.reduce_sum(tf.one_hot(ids, self._params.num_label_classes), 1)
 
     def _features(self, images: tf.Tensor, context: InputContext) -> dict[str, tf.Tensor]:
         if not self._optimized:
@@ -75,11 +83,15 @@ class ImageNetInput:
         options.experimental_optimization.inject_prefetch = False
         return batches.with_options(options)
 
-    def _constant(self, context: InputContext, size: int) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-        images = tf.zeros([context.batch_size, size, size, 3], tf.uint8)
-        return self._features(images, context), tf.zeros([context.batch_size], tf.int32)
+    def _constant(self, context: InputContext, size: sizes.Size) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+        images = tf.zeros([context.batch_size, *sizes.shape(size)], tf.uint8)
+        labels = tf.zeros([context.batch_size], tf.int32)
+        labels = tf.one_hot(labels, self._params.num_label_classes) if self._params.multi_label else labels
+        return self._features(images, context), labels
 
-    def training(self, context: InputContext, augment: bool = True, image_size: int | None = None) -> tf.data.Dataset:
+    def training(
+        self, context: InputContext, augment: bool = True, image_size: sizes.Size | None = None
+    ) -> tf.data.Dataset:
         params = dataclasses.replace(self._params, image_size=image_size or self._params.image_size)
         if not self.split.shards:
             features, labels = self._constant(context, params.image_size)
@@ -131,7 +143,7 @@ class ImageNetInput:
             lambda images, labels, weights: (self._features(images, context), self._classes(labels), weights),
             context,
         )
-        if cache and self._budget.take(count * self._params.image_size**2 * 3 // context.hosts):
+        if cache and self._budget.take(count * math.prod(self._params.image_shape) // context.hosts):
             self._eval_sets[context] = self._finish(batches.cache(), context)
             return self._eval_sets[context]
         return self._finish(batches, context)

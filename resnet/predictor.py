@@ -28,24 +28,24 @@ ImageLike = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
 @dataclasses.dataclass(frozen=True)
 class Prediction:
-    """`probabilities` is in the order of the predictor's `class_names`. `embedding` is None unless asked for."""
+    """`probabilities` is in the order of the predictor's `class_names`. `embedding` is None unless asked for.
+
+    A model of tags gives those that reach their thresholds as `tags`, and the likeliest as the class.
+    """
 
     class_name: str
     class_id: int
     probability: float
     probabilities: np.ndarray = dataclasses.field(repr=False)
     embedding: np.ndarray | None = dataclasses.field(repr=False)
+    tags: tuple[str, ...] = ()
 
 
-class Predictor:
-    """`path` is an export's file, a version, or a folder of versions; `format` chooses among a version's formats."""
+class RunnerPredictor:
+    """For an export, or for a model on its devices."""
 
-    def __init__(self, path: str | os.PathLike[str], format: str | None = None) -> None:
-        export = exports.find(files.absolute(os.fspath(path)), format)
-        if export is None:
-            raise UserError(f"{os.fspath(path)} is not an export. Make one with --mode=export.")
-        self._runner, self._lock = runners.load(export), threading.Lock()
-        self.class_names = self._runner.description.class_names
+    def __init__(self, runner: answers.Runner, class_names: tuple[str, ...]) -> None:
+        self._runner, self._lock, self.class_names = runner, threading.Lock(), class_names
 
     def _prepared(self, image: ImageLike) -> Any:
         try:
@@ -66,7 +66,8 @@ class Predictor:
                 yield answer
             else:
                 shares, best = answer.probabilities, int(answer.logits.argmax())
-                yield Prediction(self.class_names[best], best, float(shares[best]), shares, answer.embedding)
+                tags = tuple(self.class_names[index] for index in answer.task.chosen(shares) if answer.task.has_tags)
+                yield Prediction(self.class_names[best], best, float(shares[best]), shares, answer.embedding, tags)
 
     def predict(self, image: ImageLike, embedding: bool = False) -> Prediction:
         """Takes a path, encoded bytes, a Pillow image or an RGB uint8 array. Raises BadImageError."""
@@ -81,3 +82,13 @@ class Predictor:
         """Yields one result for each image, in order, and holds only a batch. An unreadable image yields its error."""
         for batch in answers.batches(self._prepared, images, max(batch_size, 1), machine.cores()):
             yield from self._run(batch, embedding)
+
+
+class Predictor(RunnerPredictor):
+    """`path` is an export's file, a version, or a folder of versions; `format` chooses among a version's formats."""
+
+    def __init__(self, path: str | os.PathLike[str], format: str | None = None) -> None:
+        export = exports.find(files.absolute(os.fspath(path)), format)
+        if export is None:
+            raise UserError(f"{os.fspath(path)} is not an export. Make one with --mode=export.")
+        super().__init__(runner := runners.load(export), runner.description.class_names)

@@ -49,8 +49,9 @@ def run(arguments: Sequence[str], reconnect: bool = False, model_fn: Callable[[A
     """Runs one command. `reconnect` allows replacing the whole process after a remote TPU's passing fault."""
     given = read_flags(arguments)
     from resnet.modes import command
+    from resnet.run.job import Job
 
-    (command.run_and_reconnect if reconnect else command.run)(given, model_fn)
+    (command.run_and_reconnect if reconnect else command.run)(given, Job(model_fn))
 
 
 def main() -> None:

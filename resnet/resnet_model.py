@@ -5,6 +5,7 @@ from typing import Any
 
 import tf_keras
 
+from resnet.catalog import sizes
 from resnet.catalog.architecture import Architecture, Block
 from resnet.models import layer_graph
 from resnet.models.layers import Layers
@@ -52,8 +53,8 @@ def _block(layers: Layers, x: Any, block: Block, pre_activation: bool, regulariz
     return x if pre_activation else layers.relu(x, f"{block.name}_relu")
 
 
-def build(architecture: Architecture, image_size: int, layers: Layers, regularizers: Regularizers) -> Backbone:
-    images = tf_keras.Input((image_size, image_size, 3), name="images")
+def build(architecture: Architecture, image_size: sizes.Size, layers: Layers, regularizers: Regularizers) -> Backbone:
+    images = tf_keras.Input(sizes.shape(image_size), name="images")
     x = layers.arrange(images)
     for conv, norm in architecture.stem():
         x = layers.conv(x, conv)

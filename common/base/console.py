@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Iterable
-from typing import TextIO
+from typing import Any, TextIO
 
 from tqdm import tqdm
 
@@ -21,12 +21,16 @@ def _has_terminal() -> bool:
         return False
 
 
+def _in_notebook() -> bool:
+    return type(sys.stdout).__module__.startswith(("ipykernel", "google.colab"))
+
+
 def _write(text: str, stream: TextIO) -> None:
     # Class and file names are users' text: they must not drive the terminal or break on its encoding.
     text = _CONTROL_CHARACTERS.sub(lambda match: repr(match.group())[1:-1], text)
     encoding = stream.encoding or "utf-8"
     text = text.encode(encoding, "backslashreplace").decode(encoding)
-    if _has_terminal():
+    if _has_terminal() or _in_notebook():
         tqdm.write(text, file=stream)
     else:
         stream.write(text + "\n")
@@ -59,7 +63,7 @@ def duration(seconds: float) -> str:
 
 
 class Progress:
-    """A bar with the rate and the time left on a terminal; a plain line every few seconds elsewhere."""
+    """A bar with the rate and the time left on a terminal or in a notebook; elsewhere a line every few seconds."""
 
     def __init__(self, title: str, total: int | None, unit: str, done: int = 0) -> None:
         self._title, self._total, self._unit = title, total, unit
@@ -68,6 +72,9 @@ class Progress:
         self._bar = None
         if _has_terminal():
             self._bar = tqdm(desc=title, total=total, initial=done, unit=f" {unit}", leave=False, dynamic_ncols=True)
+        elif _in_notebook():  # It has no cursor to move, so every bar takes the one line. No widget is needed.
+            options: dict[str, Any] = {"file": sys.stdout, "position": 0, "ncols": 110, "mininterval": 0.5}
+            self._bar = tqdm(desc=title, total=total, initial=done, unit=f" {unit}", leave=False, **options)
 
     def advance(self, count: int, detail: str = "", line: bool = False) -> None:
         """Counts finished work. `line` asks for a plain line now, however recent the last one is."""

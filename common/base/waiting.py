@@ -1,6 +1,7 @@
 """Waits that say what they wait for, and that end; and signals that wait until a job is safe."""
 
 import contextlib
+import contextvars
 import faulthandler
 import os
 import signal
@@ -16,6 +17,7 @@ from resnet.common.base import console
 from resnet.common.base.errors import UserError
 
 T = TypeVar("T")
+_MAY_EXIT = contextvars.ContextVar("may_exit", default=True)
 
 
 def _gave_up(what: str, seconds: float) -> str:
@@ -64,11 +66,25 @@ def if_slow(seconds: float, action: Callable[[], None]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def never_exiting() -> Iterator[None]:
+    """For a process that is the caller's: `or_exit` then waits for as long as it takes."""
+    token = _MAY_EXIT.set(False)
+    try:
+        yield
+    finally:
+        _MAY_EXIT.reset(token)
+
+
+@contextlib.contextmanager
 def or_exit(what: str, seconds: float) -> Iterator[None]:
     """Ends the process if the block is late. For TensorFlow calls that hold the GIL, and so stop every thread.
 
     Another process prints the reason, and faulthandler's thread, which needs no GIL, exits.
     """
+    if not _MAY_EXIT.get():
+        console.info(f"Waiting for {what}.")
+        yield
+        return
     console.info(f"Waiting up to {seconds:g} s for {what}.")
     say_later = "import select, sys; select.select([0], [], [], float(sys.argv[1]))[0] or sys.exit(sys.argv[2])"
     command = [sys.executable, "-ISc", say_later, str(seconds), f"Error: {_gave_up(what, seconds)}"]

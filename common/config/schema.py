@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import itertools
 import math
+import re
 import types
 import typing
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -59,6 +60,7 @@ class Rules:
     at_most: float | None = None
     below: float | None = None
     length: int | None = None
+    may_be_pair: bool = False  # Then 2,3 or 2x3 gives a tuple, and 2,2 gives 2.
     words: tuple[str, ...] = ()  # Values that would otherwise read as null.
     needs: Sequence[Need] = ()
     method: bool = False  # The first lines of a run name it when it is in use.
@@ -81,6 +83,8 @@ class Field:
         """Returns the checked value, or None for null, which means "as if never given"."""
         if raw is None or (type(raw) is str and self._is_null(raw)):
             return None
+        if self.rules.may_be_pair:
+            return self._one_or_two(raw)
         if not self.is_list:
             return self._scalar(raw)
         if isinstance(raw, str):
@@ -93,6 +97,13 @@ class Field:
         if self.rules.length not in (None, len(values)):
             raise UserError(f"{self.name} needs {self.rules.length} values, not {len(values)}.")
         return values
+
+    def _one_or_two(self, raw: Any) -> Any:
+        pieces = raw if isinstance(raw, list | tuple) else re.split("[,xX×]", str(raw).strip(" []()"))
+        if len(pieces) not in (1, 2):
+            raise UserError(f"{self.name} needs one value or two, not {len(pieces)}.")
+        values = tuple(map(self._scalar, pieces))
+        return values[0] if len(set(values)) == 1 else values
 
     def _is_null(self, text: str) -> bool:
         word = text.strip().lower()

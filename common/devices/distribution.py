@@ -79,7 +79,10 @@ def on_cpus_or_gpus(cluster: Cluster, logical_devices: int, timeout: float) -> C
                 'logical_devices splits the CPU of one host. Unset TF_CONFIG, and set CUDA_VISIBLE_DEVICES="".'
             )
         parts = [tf.config.LogicalDeviceConfiguration()] * logical_devices
-        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)
+        try:
+            tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)
+        except RuntimeError:
+            raise UserError("logical_devices cannot change once TensorFlow has run an op in this process.") from None
     kind = "GPU" if visible else "CPU"
     if cluster.has_peers:
         with waiting.or_exit(f"the workers of TF_CONFIG ({', '.join(cluster.addresses)}) to join", timeout):

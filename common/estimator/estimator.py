@@ -39,7 +39,11 @@ class Estimator:
         return training
 
     def evaluate(
-        self, input_fn: InputFn, expected: int | None = None, after_batch: Callable[[], None] = lambda: None
+        self,
+        input_fn: InputFn,
+        expected: int | None = None,
+        after_batch: Callable[[], None] = lambda: None,
+        keeps_outputs: bool = False,
     ) -> evaluation.Evaluated:
         def answer(batch: Any) -> tuple[np.ndarray, np.ndarray]:
             outputs, labels, weights = self.model.infer(batch)
@@ -47,7 +51,7 @@ class Estimator:
             return labels[weights > 0], outputs[weights > 0]
 
         batches = self.model.batches(input_fn, self.config.eval_batch_size, endless=False)
-        return evaluation.evaluate(batches, answer, self.spec.eval_metrics, self.spec.describe, expected)
+        return evaluation.evaluate(batches, answer, self.spec.eval_metrics, self.spec.describe, expected, keeps_outputs)
 
     def predict(self, features: Mapping[str, Any], forward: Forward | None = None) -> np.ndarray:
         """The outputs for one batch. It is padded with its last example, to a shape that the devices know."""

@@ -22,6 +22,18 @@ class Evaluated:
     metrics: dict[str, float]
     examples: np.ndarray
     pace: Pace
+    labels: np.ndarray
+    outputs: np.ndarray | None  # Only where they were asked for.
+
+
+def _per_example(name: str, metric: PerExample, labels: tf.Tensor, outputs: tf.Tensor) -> np.ndarray:
+    if (values := np.asarray(metric(labels, outputs))).shape not in ((len(labels),), (len(labels), 1)):
+        raise UserError(
+            f"The metric {name} must give one value for each example, but for {len(labels)} it gave "
+            f"{f'the shape {values.shape}' if values.ndim else 'a single number'}. Leave out its mean, or put a "
+            "function of all labels and probabilities in the spec's whole_set_metrics."
+        )
+    return values.ravel()
 
 
 def evaluate(
@@ -30,19 +42,23 @@ def evaluate(
     metrics: Mapping[str, PerExample],
     describe: PerExample | None = None,
     expected: int | None = None,
+    keeps_outputs: bool = False,
 ) -> Evaluated:
     """`answer` gives a batch's labels and outputs. The metrics are computed on this host."""
-    values, described, pace = [], [], Pace()
+    values, described, all_labels, all_outputs, pace = [], [], [], [], Pace()
     with console.Progress("Evaluating", expected, "images") as progress:
         for batch in pace.watch(batches):
             labels, outputs = answer(batch)
             with runtime.on_this_cpu():
                 pair = tf.constant(labels), tf.constant(outputs)
-                values.append(np.stack([metric(*pair) for metric in metrics.values()], 1))
+                values.append(np.stack([_per_example(name, metric, *pair) for name, metric in metrics.items()], 1))
                 described.append(np.asarray(describe(*pair)) if describe else np.empty((len(labels), 0)))
+            all_labels.append(labels)
+            all_outputs += [outputs] * keeps_outputs
             pace.count(len(labels))
             progress.advance(len(labels))
     if not (count := sum(map(len, values))):
         raise UserError("There was no example to evaluate.")
     means = dict(zip(metrics, np.concatenate(values).mean(0, np.float64).tolist(), strict=True))
-    return Evaluated(means | {"num_examples": count}, np.concatenate(described), pace)
+    kept = np.concatenate(all_labels), np.concatenate(all_outputs) if keeps_outputs else None
+    return Evaluated(means | {"num_examples": count}, np.concatenate(described), pace, *kept)

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from resnet.common.base import runtime
@@ -12,6 +13,7 @@ from resnet.common.optim.rules import Rule
 Features = Mapping[str, tf.Tensor]
 Forward = Callable[[Features], tf.Tensor]
 PerExample = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # (labels, outputs) to one value per example.
+OfWholeSet = Callable[[np.ndarray, np.ndarray], float]  # From all labels and all probabilities.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +45,7 @@ class EstimatorSpec:
     constraints: Mapping[str, Callable[[tf.Tensor], tf.Tensor]] = dataclasses.field(default_factory=dict)
     unsaved: Mapping[str, tf.Variable] = dataclasses.field(default_factory=dict)  # Set by hooks, read by the step.
     describe: PerExample | None = None  # A row of numbers for each evaluated example, for the report.
+    whole_set_metrics: Mapping[str, OfWholeSet] = dataclasses.field(default_factory=dict)
 
     def rate_at(self, step: int) -> float:
         with runtime.on_this_cpu():

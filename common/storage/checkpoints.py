@@ -37,6 +37,7 @@ class Best:
 
     step: int
     score: float
+    metric: str = "top_1_accuracy"
 
 
 def has_averages(arrays: Arrays) -> bool:
@@ -144,7 +145,10 @@ class CheckpointFolder:
     def best(self) -> Best | None:
         return text_files.read_json_if_there(self._best_path, FORMAT_VERSION, Best)
 
-    def offer_best(self, step: int, score: float) -> None:
+    def set_best(self, best: Best) -> None:
+        text_files.write_json(self._best_path, FORMAT_VERSION, best)
+
+    def offer_best(self, step: int, score: float, metric: str = Best.metric, lower_is_better: bool = False) -> None:
         best = self.best()
-        if best is None or score >= best.score:
-            text_files.write_json(self._best_path, FORMAT_VERSION, Best(step, score))
+        if best is None or best.metric != metric or (score <= best.score if lower_is_better else score >= best.score):
+            self.set_best(Best(step, score, metric))

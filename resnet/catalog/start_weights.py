@@ -29,6 +29,8 @@ class StartWeights:
     offers_head: bool = True
     guessed: tuple[str, ...] = ()
     is_average: bool = False
+    multi_label: bool = False
+    thresholds: tuple[float, ...] = ()
 
     @property
     def num_classes(self) -> int:

@@ -51,5 +51,8 @@ def resolve(params: Params, train: Split) -> tuple[float, ...]:
         return listed(params.class_weights, params.class_names)
     counts = [0] * params.num_label_classes
     for label, count in record_scan.count_labels(train).items():
-        counts[train.classes[label]] += count
+        for index in train.classes_of(label) or ():
+            counts[index] += count
+    if params.multi_label:  # A tag's images then count as much as the others.
+        return tuple(max(train.count - count, 1) / max(count, 1) for count in counts)
     return balanced(counts)

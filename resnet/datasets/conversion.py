@@ -15,7 +15,7 @@ import safetensors.numpy
 from resnet.common.base import console, machine, parallel, runtime
 from resnet.common.base.errors import UserError
 from resnet.common.storage import claim, files
-from resnet.datasets import copies, manifest, splitting
+from resnet.datasets import copies, manifest, splitting, tags
 from resnet.datasets.listing import Listing
 from resnet.datasets.manifest import Manifest, ShardEntry, SplitEntry
 from resnet.images import reading
@@ -40,6 +40,7 @@ class Options:
 def fingerprint(listing: Listing, options: Options, times: bool = False) -> str:
     """Changes with any image's name, size, class or split, with the options, and perhaps with a file's time."""
     digest = hashlib.sha256(ascii((options.seed, options.max_short_side, options.shrunk_splits)).encode())
+    digest.update(ascii(sorted(listing.groups.items())).encode() if listing.groups else b"")
     for split, images in listing.splits.items():
         for path in sorted(images):
             digest.update(ascii((split, path, images[path], listing.stats[path][: 2 if times else 1])).encode())
@@ -70,7 +71,11 @@ def _crc32(path: str) -> int:
 class _Conversion:
     def __init__(self, listing: Listing, options: Options, staging: str, progress: console.Progress) -> None:
         self._listing, self._options, self._staging, self._progress = listing, options, staging, progress
-        self._class_ids = {name: index for index, name in enumerate(listing.class_names)}
+        ids = {name: index for index, name in enumerate(listing.class_names)}
+        # A record has one number for its label. With tags, that is the number of its set of them.
+        sets = sorted({one for images in listing.splits.values() for one in images.values()} - ids.keys())
+        self.tag_sets = tuple(tuple(ids[tag] for tag in tags.of(label)) for label in sets)
+        self._class_ids = {label: index for index, label in enumerate(sets)} or ids
         self.skipped: dict[str, str] = {}
         self.digests: dict[str, dict[str, int]] = {name: {} for name in listing.splits}
         self.blank: list[str] = []
@@ -87,7 +92,7 @@ class _Conversion:
                 jpeg = reading.as_jpeg(data := reading.read(files.join(self._listing.root, path)), limit)
             except reading.BadImageError as error:
                 return path, error
-            record = _record(jpeg, path, images[path], self._class_ids[images[path]])
+            record = _record(jpeg, path, "; ".join(tags.of(images[path])), self._class_ids[images[path]])
             return path, (record, copies.digest(data), jpeg.is_blank)
 
         paths = splitting.shuffled(images, f"order {options.seed}")
@@ -181,6 +186,7 @@ def convert(listing: Listing, folder: str, options: Options) -> Manifest:
             listing.unpack(unpacked := os.path.join(staging, "unpacked"))
             listing = dataclasses.replace(listing, root=unpacked, unpack=None)
         listing = copies.together(listing)
+        listing = copies.in_folds(listing) if listing.rule.folds else listing
         with console.Progress("Converting", sum(map(len, listing.splits.values())), "images") as progress:
             conversion = _Conversion(listing, options, staging, progress)
             shards = {name: split for name in listing.splits if (split := conversion.write_split(name)).count}
@@ -188,7 +194,8 @@ def convert(listing: Listing, folder: str, options: Options) -> Manifest:
         if not shards:
             path, cause = next(iter(conversion.skipped.items()))
             raise UserError(f"None of the {len(conversion.skipped):,} images in {root} could be read. {path}: {cause}.")
-        result = Manifest(listing.class_names, shards, conversion.skipped, source, conversion.warnings())
+        warnings, tag_sets = conversion.warnings(), conversion.tag_sets
+        result = Manifest(listing.class_names, shards, conversion.skipped, source, warnings, tag_sets)
         if len(conversion.skipped) > _MOST_WARNINGS:
             console.warning(
                 f"{len(conversion.skipped):,} images were skipped; {folder}/{manifest.FILE_NAME} lists them."

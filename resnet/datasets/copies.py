@@ -10,6 +10,7 @@ import numpy as np
 from resnet.common.base import parallel
 from resnet.common.base.errors import UserError
 from resnet.common.storage import files
+from resnet.datasets import grouping
 from resnet.datasets.listing import Listing
 from resnet.datasets.splitting import stratified_split
 from resnet.images import reading
@@ -57,8 +58,11 @@ def together(listing: Listing) -> Listing:
     groups = _groups(listing, list(places))
     if all(len({places[path] for path in group}) == 1 for group in groups):
         return listing
-    leader = {path: min(group) for group in groups for path in group}
     labels = {path: listing.splits[name][path] for path, name in places.items()}
+    if not grouping.is_plain(labels, listing.groups):
+        anew = grouping.split(labels, listing.rule, grouping.merged(listing.groups, groups))
+        return _with_splits(listing, {**listing.splits, **{name: anew[name] for name in made}})
+    leader = {path: min(group) for group in groups for path in group}
     leaders = stratified_split({p: label for p, label in labels.items() if leader.get(p, p) == p}, listing.rule)
     moved = {path: name for name, images in leaders.items() for path in images}
     moved = {path: moved[leader.get(path, path)] for path in places}
@@ -70,6 +74,18 @@ def together(listing: Listing) -> Listing:
     }
     for path, label in labels.items():
         splits.setdefault((places if label in stays else moved)[path], {})[path] = label
+    return _with_splits(listing, splits)
+
+
+def in_folds(listing: Listing) -> Listing:
+    """Deals all that is not for the test into folds."""
+    test = {name: images for name, images in listing.splits.items() if name == "test"}
+    pool = {path: label for name, one in listing.splits.items() if name not in test for path, label in one.items()}
+    groups = grouping.merged(listing.groups, _groups(listing, list(pool)))
+    return _with_splits(listing, grouping.folds(pool, listing.rule, groups) | test)
+
+
+def _with_splits(listing: Listing, splits: Mapping[str, dict[str, str]]) -> Listing:
     regrouped = dataclasses.replace(listing, splits={name: images for name, images in splits.items() if images})
     vars(regrouped)["stats"] = listing.stats
     return regrouped
@@ -90,11 +106,12 @@ def _refuse_a_class_of_everything(listing: Listing, classes: Mapping[int, set[st
 def warnings(listing: Listing, digests: Digests) -> list[str]:
     """Of the images that were converted."""
     found, classes = [], collections.defaultdict(set)
-    trained = {value: path for path, value in digests.get("train", {}).items()}
+    training = [name for name in digests if name.startswith(("train", grouping.FOLD))]
+    trained = {value: path for name in training for path, value in digests[name].items()}
     for split, values in digests.items():
         for path, value in values.items():
             classes[value].add(listing.splits[split][path])
-        if split != "train" and (copies := [path for path, value in values.items() if value in trained]):
+        if split not in training and (copies := [path for path, value in values.items() if value in trained]):
             found.append(
                 f"{len(copies):,} of the {len(values):,} {split} images are copies of training images, as {copies[0]} "
                 f"is of {trained[values[copies[0]]]}. The {split} score will be too high."

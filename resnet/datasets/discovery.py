@@ -11,7 +11,17 @@ from resnet.catalog import class_names
 from resnet.common.base import console
 from resnet.common.base.errors import UserError, some
 from resnet.common.storage import files, text_files
-from resnet.datasets import built_in, copies, image_cache, listing, manifest, record_files, record_scan, records
+from resnet.datasets import (
+    built_in,
+    copies,
+    grouping,
+    image_cache,
+    listing,
+    manifest,
+    record_files,
+    record_scan,
+    records,
+)
 from resnet.datasets.hints import Hints
 from resnet.datasets.inventory import Account, Reason
 from resnet.datasets.records import Keys, Shard, Split
@@ -25,7 +35,12 @@ _MOST_BYTES_TO_COUNT = 4 * 2**30  # Above this, counts that are known or given a
 _MOST_CLASSES = 1_000_000
 _FAKE_EVAL_IMAGES = 256
 _FOR_RECORDS = ("label_offset", "image_key", "label_key")
-_FOR_IMAGES = ("test_split", "split_seed", *(field.name for field in dataclasses.fields(Hints)))
+_FOR_IMAGES = (
+    "test_split",
+    "split_seed",
+    *(one.name for one in dataclasses.fields(Hints) if one.name != "multi_label"),
+)
+FOR_FILES = ("validation_split", *_FOR_RECORDS, *_FOR_IMAGES)
 _BAD, _BESIDE = Reason("images that cannot be read"), Reason("other files and folders beside the records")
 
 
@@ -40,13 +55,16 @@ class DataSet:
     unused_settings: tuple[str, ...] = ()
     lines: tuple[tuple[str, str], ...] = ()  # The layout, and what was left out.
     digests_path: str = ""
+    tag_sets: Sequence[Sequence[int]] = ()
+    folds: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)  # Those that make up a split.
 
     def digests(self, split: str) -> np.ndarray:
         """Of the files of a split that we converted. Of other records, none are known."""
         if split not in self.splits or not self.splits[split].identity.startswith("images:"):
             return np.empty(0, np.uint64)
         try:
-            return safetensors.numpy.load(files.read_bytes(self.digests_path))[split]
+            found = safetensors.numpy.load(files.read_bytes(self.digests_path))
+            return np.concatenate([found[name] for name in self.folds.get(split, [split])])
         except FileNotFoundError:  # The shards were copied without it.
             return np.empty(0, np.uint64)
         except (safetensors.SafetensorError, KeyError):
@@ -76,7 +94,11 @@ class DataSet:
         has_room = self.num_classes < len(names) and not self.class_names  # Named classes have found their places.
         if class_names.has_background(names) and self._starts_at_one and has_room:
             classes = classes[1:]
-        splits = {name: dataclasses.replace(split, classes=classes) for name, split in self.splits.items()}
+        if self.tag_sets and not settings.params.multi_label:
+            raise UserError(f"The images of {self.location} have several labels. Train a model with --multi_label.")
+        sets = [tuple(classes[tag] for tag in one) for one in self.tag_sets]
+        classes = [0] * len(sets) or classes
+        splits = {name: dataclasses.replace(one, classes=classes, tag_sets=sets) for name, one in self.splits.items()}
         return dataclasses.replace(self, splits=splits)
 
     @property
@@ -86,6 +108,7 @@ class DataSet:
     def split(self, name: str, labelled: bool = True) -> Split:
         if name not in self.splits:
             hint = " Pass --validation_split=0.1 to hold some out, or use --mode=train." if name == "validation" else ""
+            hint = " The folds together were trained on all but the test split." if self.folds else hint
             raise UserError(f"{self.location} has no {name} split, only {' and '.join(self.splits)}.{hint}")
         if labelled and (keys := self.splits[name].keys).label is None:
             raise UserError(
@@ -99,7 +122,7 @@ def _fake(settings: Settings) -> DataSet:
     params, held_out = settings.params, settings.given.get("num_eval_images", _FAKE_EVAL_IMAGES)
     counts = {"train": params.num_train_images, "validation": held_out, "test": held_out}
     splits = {name: Split(name, (), _OUR_KEYS, count) for name, count in counts.items()}
-    return DataSet(params.data_dir, splits, unused_settings=("validation_split", *_FOR_RECORDS, *_FOR_IMAGES))
+    return DataSet(params.data_dir, splits, unused_settings=FOR_FILES)
 
 
 def _identity(kind: str, *content: object) -> str:
@@ -122,7 +145,8 @@ def _from_manifest(folder: str, found: manifest.Manifest, unused: tuple[str, ...
         console.warning(text)
     names = class_names.imagenet() if found.class_names == class_names.imagenet_synsets() else found.class_names
     digests = files.join(folder, manifest.DIGESTS)
-    return DataSet(folder, splits, names, len(names), (*_FOR_RECORDS, *unused), tuple(account.lines()), digests)
+    unused, lines = (*_FOR_RECORDS, *unused), tuple(account.lines())
+    return DataSet(folder, splits, names, len(names), unused, lines, digests, found.tag_sets)
 
 
 def _hold_out(split: Split, share: float) -> dict[str, Split]:
@@ -224,7 +248,24 @@ def _account(location: str, paths: Sequence[str], layout: str) -> Account:
 def _from_images(settings: Settings) -> DataSet:
     folder, found, listed = image_cache.converted(settings.params)
     data = _from_manifest(folder, found, listed.unused_settings, listed.account)
-    return dataclasses.replace(data, location=settings.params.data_dir)
+    data = dataclasses.replace(data, location=settings.params.data_dir)
+    return _with_fold_held_out(data, settings.params.fold) if settings.params.num_folds else data
+
+
+def _with_fold_held_out(data: DataSet, number: int | None) -> DataSet:
+    held = [f"{grouping.FOLD}{number}"] if number else []
+    folds = {"train": [n for n in data.splits if n.startswith(grouping.FOLD) and n not in held], "validation": held}
+    if not folds["train"] or not data.splits.keys() >= set(held):
+        raise UserError(f"{data.location} has too few images that can be read for so many folds. Lower --num_folds.")
+
+    def joined(name: str) -> Split:
+        parts = [data.splits[fold] for fold in folds[name]]
+        shards, count = [shard for part in parts for shard in part.shards], sum(part.count for part in parts)
+        identity = _identity("images", [part.identity for part in parts])
+        return dataclasses.replace(parts[0], name=name, shards=shards, count=count, identity=identity)
+
+    splits = {name: joined(name) for name in folds if folds[name]}
+    return dataclasses.replace(data, splits=splits | {n: s for n, s in data.splits.items() if n == "test"}, folds=folds)
 
 
 def _converted(location: str, found: manifest.Manifest, settings: Settings) -> DataSet:
@@ -237,6 +278,12 @@ def _converted(location: str, found: manifest.Manifest, settings: Settings) -> D
 
 
 def discover(settings: Settings) -> DataSet:
+    if (data := _found(settings)).folds or not settings.params.num_folds:
+        return data
+    raise UserError(f"num_folds needs a folder of images, which {data.location} is not. Give the images themselves.")
+
+
+def _found(settings: Settings) -> DataSet:
     location = settings.params.data_dir
     if location in BUILT_IN_DATA:
         return _from_images(settings) if location in built_in.SETS else _fake(settings)

@@ -15,6 +15,9 @@ class Hints:
     class_depth: int = 1
     allow_odd_classes: bool = False
     split_version: int = 2
+    multi_label: bool = False
+    tag_separator: str = "auto"
+    group_column: str = ""
 
     @property
     def is_first_version(self) -> bool:

@@ -13,7 +13,7 @@ import filelock
 from resnet.common.base import console
 from resnet.common.base.errors import UserError
 from resnet.common.storage import files
-from resnet.datasets import built_in, conversion, listing, manifest
+from resnet.datasets import built_in, conversion, grouping, listing, manifest
 from resnet.datasets.hints import Hints
 from resnet.datasets.listing import Listing
 from resnet.datasets.manifest import Manifest
@@ -88,13 +88,15 @@ def converted(params: Params) -> tuple[str, Manifest, Listing]:
     except UserError as error:
         raise UserError(f"{error}. Set RESNET_CACHE_DIR to a folder that takes files.") from None
     root = built_in.folder(params.data_dir) if params.data_dir in built_in.SETS else params.data_dir
-    rule, hints = SplitRule(params.validation_split, params.test_split, params.split_seed), params.as_a(Hints)
+    folds, hints = params.num_folds or 0, params.as_a(Hints)
+    rule = SplitRule(0 if folds else params.validation_split, params.test_split, params.split_seed, folds)
     # Outside training, the model's classes decide what is right.
     lenient = dataclasses.replace(hints, allow_odd_classes=hints.allow_odd_classes or not params.trains)
     found = dataclasses.replace(listing.list_images(root, rule, lenient), hints=hints)
     # Only training images are shrunk: evaluation must see the bytes that predict and the export will see.
     short_side = max(_LEAST_SHORT_SIDE, params.largest_image_size * 3 // 2)
-    options = conversion.Options(params.split_seed, short_side, shrunk_splits=("train",))
+    shrunk = ("train", *(f"{grouping.FOLD}{number + 1}" for number in range(folds)))
+    options = conversion.Options(params.split_seed, short_side, shrunk_splits=shrunk)
     source = hashlib.sha256(ascii((root, rule, hints, short_side)).encode()).hexdigest()[:24]
     entry = f"{source}-{conversion.fingerprint(found, options, times=True)[:16]}"
     with _lock(entry):

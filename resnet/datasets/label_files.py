@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from resnet.common.base.errors import UserError, some
 from resnet.common.storage import text_files
-from resnet.datasets import names, table_columns, table_rows
+from resnet.datasets import names, table_columns, table_rows, tags
 from resnet.datasets.file_index import FileIndex
 from resnet.datasets.hints import Hints
 from resnet.datasets.inventory import Account, Reason, Tree
@@ -47,6 +47,7 @@ class Entry:
     label: str
     split: str
     first_key: str
+    group: str = ""
 
 
 class Table:
@@ -91,7 +92,8 @@ class Table:
 
     def entries(self, account: Account) -> Iterator[Entry]:
         """With `is_first_version`, also those whose image is missing, which then is empty."""
-        columns, name, seen, count = self.columns, names.last(self.inner), dict[str, tuple[str, str]](), 0
+        columns, name, seen, count = self.columns, names.last(self.inner), dict[str, Entry](), 0
+        more_rows = 0
         header = list(map(names.folded, columns.header))
         for count, (line, cells) in enumerate(table_rows.read(self.path), 1):
             cell, where = cell_of(cells, columns.file), f"{self.path}, line {line}"
@@ -113,16 +115,24 @@ class Table:
                 continue
             split = columns.split_of(cells, where)
             image = self._one(found, split, where)
-            if image in seen:
-                if (names.folded(seen[image][0]), seen[image][1]) != (names.folded(label), split):
-                    raise UserError(f"{where}: {image} was already listed with another label or split.")
-                account.leave(_NO_DATA, [f"{name}:{line}"])
-                continue
-            seen[image] = label, split
             is_exact = not self._hints.is_first_version or self._index.exactly(cell, self._folder)
-            yield Entry(image, label, split, image if is_exact else _as_written(cell))
-        rows = count - self._has_header
-        account.notes.append(("Table", f"{self.inner}: {len(seen):,} of {rows:,} rows used; {columns.describe()}"))
+            entry = Entry(image, label, split, image if is_exact else _as_written(cell), columns.group_of(cells))
+            if (before := seen.setdefault(image, entry)) is entry:
+                continue
+            is_known = names.folded(label) in names.folded(before.label).split(tags.ROW)
+            if (before.split, before.group) != (split, entry.group) or not (is_known or columns.has_tags):
+                hint = "" if is_known or columns.has_tags else " If an image may have several, pass --multi_label."
+                what = "group" if before.group != entry.group else "label or split"
+                raise UserError(f"{where}: {image} was already listed with another {what}.{hint}")
+            account.leave(_NO_DATA, [f"{name}:{line}"] * is_known)
+            if not is_known:
+                seen[image], more_rows = (
+                    dataclasses.replace(before, label=before.label + tags.ROW + label),
+                    more_rows + 1,
+                )
+        yield from seen.values()
+        used, rows = len(seen) + more_rows, count - self._has_header
+        account.notes.append(("Table", f"{self.inner}: {used:,} of {rows:,} rows used; {columns.describe()}"))
 
 
 def _as_written(cell: str) -> str:

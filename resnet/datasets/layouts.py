@@ -77,9 +77,10 @@ def _found_tables(survey: Survey) -> Splits | None:
         others = [
             one for one in others if one.columns.is_sure or re.search("train|label", names.last(one.inner).lower())
         ]
-        if not (others or survey.hints.label_column) or survey.hints.is_first_version:
+        has_groups = any(one.columns.group is not None and one.columns.is_sure for one in tables)
+        if not (others or has_groups or survey.hints.label_column) or survey.hints.is_first_version:
             return None
-        if not (survey.hints.label_column or survey.hints.file_column):
+        if others and not (survey.hints.label_column or survey.hints.file_column or survey.hints.multi_label):
             raise UserError(
                 f"{others[0].path} gives other classes than the folders ({some(folders)}). Pass "
                 f"--labels_csv={others[0].inner} for the table's, or --data_layout=folders for the folders'."
@@ -99,8 +100,9 @@ def _parquet(survey: Survey) -> Splits | None:
     splits: Splits = collections.defaultdict(dict)
     for inner in found:
         survey.used[inner] = None
-        for split, path, label in parquet_images.labels(survey.tree, inner, survey.hints, survey.account):
-            splits[split][path] = label
+        for entry in parquet_images.labels(survey.tree, inner, survey.hints, survey.account):
+            splits[entry.split][entry.image] = entry.label
+            survey.groups |= {entry.image: entry.group} if entry.group else {}
     if "" in splits and len(splits) > 1:
         raise UserError(f"Only some Parquet files in {survey.tree.root} are named for a split: not {min(splits[''])}.")
     survey.heeded |= {"file_column", "label_column"}

@@ -9,7 +9,7 @@ from resnet.catalog.class_names import ids_by_name, imagenet
 from resnet.common.base import console
 from resnet.common.base.errors import UserError, some
 from resnet.common.storage import files
-from resnet.datasets import layouts, names, record_files
+from resnet.datasets import grouping, layouts, names, record_files, tags
 from resnet.datasets.hints import Hints
 from resnet.datasets.inventory import ARCHIVES, Account, Reason
 from resnet.datasets.label_files import folder_split
@@ -37,6 +37,7 @@ class Listing:
     hints: Hints = dataclasses.field(default_factory=Hints)
     account: Account = dataclasses.field(default_factory=Account)
     unpack: Callable[[str], None] | None = None
+    groups: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def stats(self) -> dict[str, files.Stat]:
@@ -97,6 +98,38 @@ def _one_spelling_each(splits: Splits, is_by_folder: bool) -> Splits:
     return {name: {path: merged.get(label, label) for path, label in one.items()} for name, one in splits.items()}
 
 
+def _classes_in(images: Labelled) -> set[str]:
+    return {name for label in set(images.values()) for name in tags.of(label)}
+
+
+def _settled_labels(splits: Splits, survey: Survey, has_cells: bool, is_by_folder: bool) -> Splits:
+    if survey.hints.multi_label and has_cells:
+        splits, note = tags.parsed(splits, survey.hints.tag_separator)
+        survey.account.notes.append(("Tags", note))
+        survey.heeded.add("tag_separator")
+        return {name: images for name, images in splits.items() if _classes_in(images)}  # Else they were withheld.
+    if has_cells:
+        tags.warn_if_several({label for images in splits.values() for label in images.values()})
+    return splits if survey.hints.is_first_version else _one_spelling_each(splits, is_by_folder)
+
+
+def _check_groups(survey: Survey, splits: Splits) -> None:
+    if not survey.groups and survey.hints.group_column.lower() not in ("", "none"):
+        raise UserError(
+            f"No table in {survey.tree.root} gives groups under {survey.hints.group_column}. group_column needs a "
+            f"table with each image's file, label and group. {' '.join(survey.doubts[:1])}".strip()
+        )
+    if survey.groups:
+        alone = sum(path not in survey.groups for images in splits.values() for path in images)
+        count = len(set(survey.groups.values()))
+        survey.account.notes.append(("Groups", f"{count:,}" + f", and {alone:,} images in none" * bool(alone)))
+    if torn := grouping.across_splits(splits, survey.groups):
+        console.warning(
+            f"The data's own splits tear {len(torn):,} groups apart ({some(sorted(torn))}), so the scores will be too "
+            "high. Give the images unsplit, and each group is kept whole."
+        )
+
+
 def _is_imagenet_sample(found: list[str]) -> bool:
     """Its classes go by their synsets or ids. Ids that count up by one are a table's row numbers."""
     counts_up = found[0].isdecimal() and found == [str(int(found[0]) + step) for step in range(len(found))]
@@ -111,9 +144,9 @@ def _refuse_what_cannot_be_right(root: str, splits: Splits, class_names: list[st
             f"{root} has classes that are named like splits: {some(like_splits)}, among {some(class_names)}. "
             f"{way}, or give a table of labels as --labels_csv. {_ANYWAY}"
         )
-    trained = set((splits.get("") or splits.get("train", {})).values())
+    trained = _classes_in(splits.get("") or splits.get("train", {}))
     for split in ("validation", "test"):
-        if untrained := set(splits.get(split, {}).values()) - trained:
+        if untrained := _classes_in(splits.get(split, {})) - trained:
             raise UserError(
                 f"The {split} images of {root} have classes that no training image has: "
                 f"{some(natural_order(untrained))}. Training has {some(natural_order(trained)) or 'none'}. {_ANYWAY}"
@@ -156,19 +189,21 @@ def list_images(root: str, rule: SplitRule, hints: Hints | None = None) -> Listi
         raise UserError(f"{root} is not a folder.")
     layout, splits = _read(survey := Survey(root, hints := hints or Hints()))
     is_by_folder = layout is not None and layout.kind == "folders"
-    splits = splits if hints.is_first_version else _one_spelling_each(splits, is_by_folder)
-    class_names = natural_order({name for images in splits.values() for name in images.values()})
+    splits = _settled_labels(splits, survey, layout is not None and layout.kind in ("table", "parquet"), is_by_folder)
+    class_names = natural_order(name for images in splits.values() for name in _classes_in(images))
     if layout is None or len(class_names) < 2:
         _refuse_too_few(survey, class_names)
     if not (hints.allow_odd_classes or hints.is_first_version):
         _refuse_what_cannot_be_right(root, splits, class_names, is_by_folder)
+    _check_groups(survey, splits)
     _account_for_the_rest(survey, layout, splits)
     if is_by_folder and survey.base:
         root = survey.tree.path(survey.base.rstrip("/"))
         splits = {
             name: {p.removeprefix(survey.base): label for p, label in one.items()} for name, one in splits.items()
         }
-    unused = {"labels_csv", "file_column", "label_column", "label_list", "class_depth"} - survey.heeded
+    unused = {"labels_csv", "file_column", "label_column", "label_list", "class_depth", "tag_separator"}
+    unused = unused - survey.heeded | {"validation_split" if rule.folds else ""}
     made: tuple[str, ...] = ()
     if "" in splits or not splits.get("validation"):
         made = ("train", "validation", "test")[: 3 if "" in splits else 2]
@@ -176,10 +211,14 @@ def list_images(root: str, rule: SplitRule, hints: Hints | None = None) -> Listi
             rule if "" in splits else dataclasses.replace(rule, test=0),
             splits.get("") or splits.get("train", {}),
         )
-        found = _as_version_1_did(pool, rule, survey, root) if hints.is_first_version else stratified_split(pool, rule)
+        if hints.is_first_version and grouping.is_plain(pool, survey.groups):
+            found = _as_version_1_did(pool, rule, survey, root)
+        else:
+            found = grouping.split(pool, rule, survey.groups)
         splits = splits | {name: found[name] for name in made}
-    unused |= {f"{name}_split" for name in ("validation", "test") if name not in made} | {"" if made else "split_seed"}
-    if untrained := set(class_names) - set(splits.get("train", {}).values()):
+    unused |= {f"{name}_split" for name in ("validation", "test") if name not in made}
+    unused |= set() if made or rule.folds else {"split_seed"}
+    if untrained := set(class_names) - _classes_in(splits.get("train", {})):
         console.warning(f"These classes have no training image: {some(natural_order(untrained))}.")
     ordered = {name: splits[name] for name in ("train", "validation", "test") if splits.get(name)}
     return Listing(
@@ -192,6 +231,7 @@ def list_images(root: str, rule: SplitRule, hints: Hints | None = None) -> Listi
         hints,
         survey.account,
         survey.unpack,
+        survey.groups,
     )
 
 
@@ -200,10 +240,11 @@ def listed_labels(root: str, hints: Hints) -> Labelled:
     if not any(name.lower().endswith((".csv", ".tsv", ".jsonl")) for name in files.list_dir(root)):
         return {}
     named = hints.labels_csv if hints.labels_csv and files.exists(files.join(root, hints.labels_csv)) else ""
-    survey = Survey(root, dataclasses.replace(hints, labels_csv=named, data_layout="table"))
+    survey = Survey(root, dataclasses.replace(hints, labels_csv=named, data_layout="table", group_column=""))
     try:
         tables = [] if survey.named_table() else survey.one_for_each_split(survey.tables())
         splits = survey.read(tables) if tables else _read(survey)[1]
+        splits = tags.parsed(splits, hints.tag_separator)[0] if hints.multi_label else splits
     except UserError as error:
         console.warning(f"The table's labels are not used: {error}")
         return {}

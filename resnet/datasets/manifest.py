@@ -43,6 +43,9 @@ class Manifest:
     skipped: dict[str, str]
     source: str
     warnings: tuple[str, ...] = ()
+    tag_sets: tuple[
+        tuple[int, ...], ...
+    ] = ()  # With several labels for an image: the classes that each label stands for.
 
     @property
     def shards(self) -> list[ShardEntry]:

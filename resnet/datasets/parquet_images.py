@@ -7,7 +7,7 @@ from resnet.common.base.errors import UserError, some
 from resnet.datasets import names, table_columns, table_rows
 from resnet.datasets.hints import Hints
 from resnet.datasets.inventory import Account, Tree
-from resnet.datasets.label_files import NO_LABEL
+from resnet.datasets.label_files import NO_LABEL, Entry
 
 
 def _image_columns(path: str) -> tuple[list[str], list[str]]:
@@ -29,8 +29,7 @@ def _image_column(path: str, hints: Hints) -> str:
     return chosen[0]
 
 
-def labels(tree: Tree, inner: str, hints: Hints, account: Account) -> Iterator[tuple[str, str, str]]:
-    """Each image's split, path and label."""
+def labels(tree: Tree, inner: str, hints: Hints, account: Account) -> Iterator[Entry]:
     path = tree.path(inner)
     image, others = _image_column(path, hints), _image_columns(path)[1]
     if not others:
@@ -42,7 +41,7 @@ def labels(tree: Tree, inner: str, hints: Hints, account: Account) -> Iterator[t
         account.notes.append(note)
     for number, cells in rows:
         if label := columns.label_of(cells, where := f"{path}, row {number}"):
-            yield columns.split_of(cells, where) or own, f"{inner}/{number}", label
+            yield Entry(f"{inner}/{number}", label, columns.split_of(cells, where) or own, "", columns.group_of(cells))
         else:
             account.leave(NO_LABEL, [f"{inner}:{number}"])
 

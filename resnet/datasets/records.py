@@ -105,6 +105,14 @@ class Split:
     all_jpeg: bool = False
     classes: Sequence[int] = ()
     identity: str = ""
+    tag_sets: Sequence[Sequence[int]] = ()  # Where a label stands for several classes, or none: those, in place of one.
+    is_stream: bool = False  # Each pass may give other pixels, so none is cached.
+
+    def classes_of(self, label: int) -> tuple[int, ...] | None:
+        """None for a label that the model has no class for."""
+        if not 0 <= label < len(self.classes):
+            return None
+        return tuple(self.tag_sets[label]) if self.tag_sets else (self.classes[label],)
 
     @property
     def counted(self) -> bool:

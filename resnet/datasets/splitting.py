@@ -18,6 +18,7 @@ class SplitRule:
     validation: float = 0.1
     test: float = 0.1
     seed: int = 0
+    folds: int = 0
 
 
 def natural_order(names: Iterable[str]) -> list[str]:

@@ -33,6 +33,7 @@ class Survey:
         self.used: dict[str, Reason | None] = {}
         self.heeded: set[str] = set()  # The hints that had an effect.
         self.first_keys: dict[str, tuple[str, str, str]] = {}  # Version 1's key, to its split, label and image.
+        self.groups: dict[str, str] = {}  # By image.
         self.unpack: Callable[[str], None] | None = None
         self.doubts: list[str] = []  # Why tables were passed over, should no layout fit.
         self.unclear: dict[str, UserError] = {}
@@ -162,6 +163,8 @@ class Survey:
             self.used[table.inner] = None
             for entry in table.entries(self.account):
                 said = entry.split or table.split * by_name
+                if entry.group:
+                    self.groups[entry.image] = entry.group
                 if entry.first_key != entry.image:
                     self.first_keys[entry.first_key] = said, entry.label, entry.image
                 if entry.image and found.setdefault(entry.image, new := (entry.label, said, table.inner)) != new:

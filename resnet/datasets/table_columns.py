@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Collection, Sequence
 
 from resnet.common.base.errors import UserError, did_you_mean, some
+from resnet.datasets import names, tags
 from resnet.datasets.hints import Hints
 from resnet.datasets.splitting import SPLIT_NAMES
 
@@ -51,9 +52,19 @@ class Columns:
     split: int | None
     is_sure: bool
     classes: Collection[str] = ()
+    group: int | None = None
+    has_tags: bool = False
+
+    def group_of(self, row: Row) -> str:
+        """Empty where it is missing."""
+        text = cell_of(row, self.group)
+        return "" if _NO_LABEL.fullmatch(text) else names.folded(text).removesuffix(".0")
 
     def label_of(self, row: Row, where: str) -> str:
-        """Empty where it is missing."""
+        """Empty where it is missing. For tags, an empty cell says that the image has none."""
+        if self.has_tags and len(self.label) == 1:
+            text = cell_of(row, self.label[0]) or tags.MARK
+            return "" if _NO_LABEL.fullmatch(text) else text
         if len(self.label) == 1:
             text = cell_of(row, self.label[0])
             # ImageNet's boxes follow its class in one cell.
@@ -61,10 +72,14 @@ class Columns:
             return "" if _NO_LABEL.fullmatch(text) else text
         cells = {self.header[column]: cell_of(row, column).lower() for column in self.label}
         marked = [name for name, cell in cells.items() if cell not in (*_ZERO, "")]
+        if self.has_tags:
+            if odd := [name for name in marked if cells[name] not in _ONE]:
+                raise UserError(f"{where}: a tag's column needs 0 or 1, but {odd[0]} has {cells[odd[0]][:40]!r}.")
+            return tags.joined(marked) if any(cells.values()) else ""
         if len(marked) > 1 or any(cells[name] not in _ONE for name in marked):
             raise UserError(
                 f"{where}: an image needs a 1 in just one class's column, but this has {some(marked)}. "
-                "To learn one column, give it as --label_column."
+                "To learn them all as tags, pass --multi_label; to learn one column, give it as --label_column."
             )
         return "".join(marked)
 
@@ -80,7 +95,8 @@ class Columns:
     def describe(self) -> str:
         label = self.header[self.label[0]] if len(self.label) == 1 else f"{len(self.label):,} one-hot columns"
         roles = {"file": cell_of(self.header, self.file), "label": label, "split": cell_of(self.header, self.split)}
-        used = {self.file, self.split, *self.label}
+        roles["group"] = cell_of(self.header, self.group)
+        used = {self.file, self.split, self.group, *self.label}
         others = [name or "(unnamed)" for column, name in enumerate(self.header) if column not in used]
         described = ", ".join(f"{role} from {name}" for role, name in roles.items() if name)
         return described + f"; not used: {some(others, 8)}" * bool(others)
@@ -95,9 +111,9 @@ def _given(setting: str, name: str, header: Row, path: str) -> int:
     raise NotOfImagesError(f"{path} has no {setting} {name}, only {some(header, 12)}.{did_you_mean(name, header)}")
 
 
-def _first_named(header: Row, names: Sequence[str], among: Collection[int]) -> int | None:
+def _first_named(header: Row, wanted: Sequence[str], among: Collection[int]) -> int | None:
     keys = {_key(header[column]): column for column in sorted(among, reverse=True)}
-    return next((keys[name] for name in names if name in keys), None)
+    return next((keys[name] for name in wanted if name in keys), None)
 
 
 def header_place(sample: Sequence[Row], names_image: Callable[[str], bool], hints: Hints) -> int | None:
@@ -143,6 +159,31 @@ def columns_of(
 ) -> Columns:
     """`sample` has rows that name images. `classes` are those that the training images are known to have."""
     values = {c: [cell_of(row, c) for row in sample] for c in range(len(header)) if c != file}
+    group = _group_column(path, header, values, hints)
+    values.pop(group, None)  # type: ignore[arg-type]
+    found = _labels_and_split(path, header, sample, file, values, hints, classes)
+    return dataclasses.replace(found, group=group, has_tags=hints.multi_label)
+
+
+def _group_column(path: str, header: Row, among: Collection[int], hints: Hints) -> int | None:
+    """One that is named group counts unasked, unless it is the label."""
+    if hints.group_column:
+        is_off = hints.group_column.lower() == "none"
+        return None if is_off else _given("group_column", hints.group_column, header, path)
+    others = [c for c in among if _key(header[c]) not in ("group", "split", "", "index", "unnamed:_0")]
+    group = _first_named(header, ("group",), among) if others and not hints.is_first_version else None
+    return None if group is None or _key(hints.label_column) in ("group", str(group + 1)) else group
+
+
+def _labels_and_split(
+    path: str,
+    header: Row,
+    sample: Sequence[Row],
+    file: int | None,
+    values: dict[int, list[str]],
+    hints: Hints,
+    classes: Collection[str],
+) -> Columns:
     split = _first_named(header, ("split",), values)
     if split is None and not hints.is_first_version:
         split = _first_named(header, ("is_valid", "is_val", "is_validation"), values)
@@ -152,7 +193,9 @@ def columns_of(
             next((c for c in of_splits if sample and _key(header[c]) not in is_label), None) if split is None else split
         )
     if hints.label_column:
-        return Columns(header, file, [_given("label_column", hints.label_column, header, path)], split, True, classes)
+        asked = hints.label_column.split(",") if hints.multi_label else [hints.label_column]
+        label = [_given("label_column", name.strip(), header, path) for name in asked]
+        return Columns(header, file, label, split, True, classes)
     rest = [c for c, cells in values.items() if c != split and _key(header[c]) not in ("", "index", "unnamed:_0")]
     known = [
         c
@@ -163,7 +206,9 @@ def columns_of(
     if named is not None or len(known) == 1:
         return Columns(header, file, known if named is None else [named], split, True, classes)
     binary = [c for c in rest if all(cell.lower() in (*_ZERO, *_ONE) for cell in values[c])]
-    if len(binary) > 1 and sample and (len(binary) == len(rest) or _one_each(binary, values)):
+    if hints.multi_label:  # A tag's column may have empty cells for its zeros.
+        binary = [c for c in rest if any(values[c]) and all(one.lower() in (*_ZERO, *_ONE, "") for one in values[c])]
+    if len(binary) > 1 and sample and (len(binary) == len(rest) or hints.multi_label or _one_each(binary, values)):
         return Columns(header, file, binary, split, True)
     if header[0] == "column 1":  # No header. A label repeats, which an id or a size hardly does.
         repeating = [c for c in rest if 1 < len(set(values[c])) <= len(sample) // 2]

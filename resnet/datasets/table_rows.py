@@ -18,7 +18,13 @@ _LINES_FOR_THE_KEYS = 100
 def _cell(value: object) -> str:
     if isinstance(value, list) and len(value) == 1:
         return _cell(value[0])
-    return "" if value is None else value.strip() if isinstance(value, str) else json.dumps(value, default=str)
+    return (
+        ""
+        if value is None
+        else value.strip()
+        if isinstance(value, str)
+        else json.dumps(value, default=str, ensure_ascii=False)
+    )
 
 
 def _json_lines(path: str) -> Rows:
@@ -56,9 +62,14 @@ def _parquet(path: str, columns: list[str] | None) -> Rows:
     yield 0, (columns := columns or list(schema.names))
     # Hugging Face stores class ids, with their names in the schema, and -1 for no label.
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    features = {key: one[0] if isinstance(one, list) else one.get("feature", one) for key, one in features.items()}
     named = {key: dict(enumerate(one["names"])) for key, one in features.items() if "names" in one}
+
+    def by_name(key: str, value: Any) -> Any:
+        return [by_name(key, one) for one in value] if isinstance(value, list) else named[key].get(value)
+
     for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
-        yield number, [_cell(named[key].get(row[key]) if key in named else row[key]) for key in columns]
+        yield number, [_cell(by_name(key, row[key]) if key in named else row[key]) for key in columns]
 
 
 def read(path: str, columns: list[str] | None = None) -> Rows:

@@ -14,7 +14,7 @@ from resnet.inference.answers import Answer
 from resnet.inference.exports import Export
 
 _INT8_WORTH_A_WORD = 0.25
-_LEAST_SPREAD, _LEAST_LOG_PROBABILITY = 0.01, -80.0
+_LEAST_SPREAD, _WIDEST_LOGITS, _WIDEST_IN_256_STEPS = 0.01, 80.0, 4.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,12 +41,6 @@ def _difference(ours: np.ndarray, theirs: np.ndarray) -> float:
     return float(np.sqrt(np.mean((ours - theirs) ** 2)) / max(np.sqrt(np.mean(theirs**2)), _LEAST_SPREAD))
 
 
-def _comparable(logits: np.ndarray) -> np.ndarray:
-    """A SavedModel gives probabilities, from which no constant and nothing tiny can be recovered."""
-    logits = np.maximum(logits - logits.max(1, keepdims=True), _LEAST_LOG_PROBABILITY)
-    return np.asarray(logits - logits.mean(1, keepdims=True))
-
-
 def check(name: str, export: Export, reference: Reference) -> None:
     runner = runners.load(export)
     results = runner.run(list(reference.crops) if runner.takes_crops else reference.images, embeddings=True)
@@ -54,9 +48,10 @@ def check(name: str, export: Export, reference: Reference) -> None:
     if len(answers) < len(results):
         raise UserError(f"The {name} export cannot read the images that the checkpoint can. Nothing was exported.")
     logits, embeddings = np.array([one.logits for one in answers]), np.array([one.embedding for one in answers])
-    difference = np.max(
-        [_difference(_comparable(logits), _comparable(reference.logits)), _difference(embeddings, reference.embeddings)]
-    )
+    # Folds are averaged as probabilities, which int8 rounds.
+    most = _WIDEST_IN_256_STEPS if runner.description.folds and export.format.is_calibrated else _WIDEST_LOGITS
+    ours, theirs = (runner.description.task.comparable(one, most) for one in (logits, reference.logits))
+    difference = np.max([_difference(ours, theirs), _difference(embeddings, reference.embeddings)])
     if not difference <= export.format.tolerance:
         cure = " Train with --quantization_aware, or leave it out." if export.format.is_calibrated else ""
         raise UserError(

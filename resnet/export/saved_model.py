@@ -21,25 +21,28 @@ from resnet.settings.params import Params
 _WARMUP_FILE = "tf_serving_warmup_requests"
 
 
-def _signatures(params: Params, network: Frozen) -> dict[str, Any]:
-    size = params.image_size
+def _signatures(source: Source, network: Frozen) -> dict[str, Any]:
+    params = source.params
     encoded_spec = tf.TensorSpec([None], tf.string, name="input")
 
     def prepared(images: tf.Tensor, prepare: Any = preprocessing.for_serving) -> tf.Tensor:
-        one = tf.TensorSpec([size, size, 3], tf.uint8)
+        one = tf.TensorSpec(params.image_shape, tf.uint8)
         return tf.cast(tf.map_fn(lambda image: prepare(image, params), images, fn_output_signature=one), tf.float32)
 
     def answers(crops: tf.Tensor) -> dict[str, tf.Tensor]:
         logits = network(crops)[0]
         classes = tf.argmax(logits, axis=1)
         names = tf.constant([name.encode(errors="backslashreplace") for name in params.class_names])
-        return {"classes": classes, "probabilities": tf.nn.softmax(logits), "class_names": tf.gather(names, classes)}
+        shares = source.probabilities(logits)
+        return {"classes": classes, "probabilities": shares, "class_names": tf.gather(names, classes)} | source.tags(
+            shares
+        )
 
     def classify(input: tf.Tensor) -> dict[str, tf.Tensor]:
         return answers(prepared(input))
 
     def classify_pixels(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
-        return answers(prepared(pixels, preprocessing.center_crop))
+        return answers(prepared(pixels, preprocessing.fitted))
 
     def embed(input: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"embeddings": network(prepared(input))[1]}
@@ -56,18 +59,18 @@ def _signatures(params: Params, network: Frozen) -> dict[str, Any]:
     }
 
 
-def _save(folder: str, params: Params, network: Frozen) -> None:
+def _save(folder: str, source: Source, network: Frozen) -> None:
     options = tf.saved_model.SaveOptions(experimental_io_device=runtime.local_cpu())
-    tf.saved_model.save(tf.Module(), folder, signatures=_signatures(params, network), options=options)
+    tf.saved_model.save(tf.Module(), folder, signatures=_signatures(source, network), options=options)
 
 
-def _on_tpu(network: Frozen, size: int) -> Frozen:
+def _on_tpu(network: Frozen, shape: tuple[int, ...]) -> Frozen:
     """Images are decoded on the host; the server gives each call a core, and compiles once for each batch size."""
 
     def replicated(crops: tf.Tensor) -> list[tf.Tensor]:
         return list(tf.compat.v1.tpu.rewrite(network, [crops]))
 
-    spec = tf.TensorSpec([None, size, size, 3], tf.float32)
+    spec = tf.TensorSpec([None, *shape], tf.float32)
     function = tf.function(replicated, autograph=False).get_concrete_function(spec)
 
     def call(crops: tf.Tensor) -> list[tf.Tensor]:
@@ -78,13 +81,13 @@ def _on_tpu(network: Frozen, size: int) -> Frozen:
     return call
 
 
-def _add_tpu_graph(folder: str, params: Params, network: Frozen) -> None:
+def _add_tpu_graph(folder: str, source: Source, network: Frozen) -> None:
     def read(parent: str) -> Any:
         with open(os.path.join(parent, "saved_model.pb"), "rb") as file:
             return saved_model_pb2.SavedModel.FromString(file.read())
 
     with tempfile.TemporaryDirectory() as other:
-        _save(other, params, _on_tpu(network, params.image_size))
+        _save(other, source, _on_tpu(network, source.params.image_shape))
         whole, [graph] = read(folder), read(other).meta_graphs
     graph.meta_info_def.tags.append("tpu")
     whole.meta_graphs.append(graph)
@@ -104,8 +107,8 @@ def _field(number: int, content: bytes) -> bytes:
 
 def _write_warmup(path: str, params: Params) -> None:
     """PredictionLogs, encoded here: the package with their classes would install a TensorFlow of its own choice."""
-    picture, size = io.BytesIO(), params.image_size
-    Image.fromarray(np.random.default_rng(0).integers(0, 256, (size, size, 3), np.uint8)).save(picture, "JPEG")
+    picture = io.BytesIO()
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, params.image_shape, np.uint8)).save(picture, "JPEG")
     model_spec = _field(1, params.model_name.encode()) + _field(3, b"serving_default")
     with tf.io.TFRecordWriter(path) as writer:
         for batch in params.inference_batch_sizes:
@@ -116,10 +119,10 @@ def _write_warmup(path: str, params: Params) -> None:
 
 def write(path: str, source: Source) -> None:
     folder, params, network = os.path.dirname(path), source.params, source.frozen
-    _save(folder, params, network)
+    _save(folder, source, network)
     os.makedirs(os.path.join(folder, "assets.extra"), exist_ok=True)
     files.write_text(os.path.join(folder, "assets.extra", exports.DESCRIPTION), source.description)
     if params.export_to_tpu:
-        _add_tpu_graph(folder, params, network)
+        _add_tpu_graph(folder, source, network)
     if params.add_warmup_requests:
         _write_warmup(os.path.join(folder, "assets.extra", _WARMUP_FILE), params)

@@ -17,8 +17,9 @@ import tf_keras
 
 from resnet.common.base import runtime
 from resnet.common.base.errors import UserError, some
-from resnet.export.source import Frozen, Source
+from resnet.export.source import Source
 from resnet.inference import exports, runners
+from resnet.models import ensemble
 
 _ONNX_OPSET = 17
 _OUTPUTS = ("probabilities", "logits", "embeddings")
@@ -32,23 +33,25 @@ def _quietly() -> Iterator[None]:
         yield
 
 
-def _with_outputs(network: Frozen) -> Any:
+def _with_outputs(source: Source) -> Any:
+    network = source.frozen
+
     def serving_default(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
         logits, embeddings = network(pixels)
-        return dict(zip(_OUTPUTS, (tf.nn.softmax(logits), logits, embeddings), strict=True))
+        return dict(zip(_OUTPUTS, (source.probabilities(logits), logits, embeddings), strict=True))
 
     return tf.function(serving_default, autograph=False)
 
 
-def _spec(size: int) -> tf.TensorSpec:
-    return tf.TensorSpec([None, size, size, 3], tf.float32, name="pixels")
+def _spec(source: Source) -> tf.TensorSpec:
+    return tf.TensorSpec([None, *source.params.image_shape], tf.float32, name="pixels")
 
 
 def litert(path: str, source: Source, weights: str = "float32") -> None:
     root, crops = tf.Module(), source.crops
-    root.function = _with_outputs(source.frozen)
+    root.function = _with_outputs(source)
     converter = tf.lite.TFLiteConverter.from_concrete_functions(
-        [root.function.get_concrete_function(_spec(crops.shape[1]))], root
+        [root.function.get_concrete_function(_spec(source))], root
     )
     if weights != "float32":
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
@@ -63,7 +66,7 @@ def litert(path: str, source: Source, weights: str = "float32") -> None:
 
 
 def onnx(path: str, source: Source) -> None:
-    function, spec = _with_outputs(source.frozen), _spec(source.params.image_size)
+    function, spec = _with_outputs(source), _spec(source)
     with _quietly():
         import tf2onnx
 
@@ -88,10 +91,19 @@ def _portable(config: Any) -> Any:
     return config
 
 
+def _with_probabilities(model: tf_keras.Model, has_tags: bool) -> tf_keras.Model:
+    stock, members = tf_keras.layers, ensemble.members_of(model.outputs[0])
+    names = [f"probabilities{number + 1}" for number in range(len(members))] if members[1:] else ["probabilities"]
+    layers = (stock.Activation("sigmoid", name=name) if has_tags else stock.Softmax(name=name) for name in names)
+    shares = [layer(logits) for layer, logits in zip(layers, members, strict=True)]
+    output = stock.Average(name="probabilities")(shares) if shares[1:] else shares[0]
+    return tf_keras.Model(model.input, output, name="classifier")
+
+
 def require_stock_layers(model: tf_keras.Model) -> None:
     """By the rule that opening the file applies."""
     try:
-        foreign = runners.foreign_layers(json.loads(model.to_json()))
+        foreign = runners.foreign_layers(json.loads(_with_probabilities(model, False).to_json()))
     except (NotImplementedError, TypeError):
         foreign = ["a layer that cannot describe itself"]
     if foreign:
@@ -103,8 +115,7 @@ def require_stock_layers(model: tf_keras.Model) -> None:
 
 def keras(whole: str, source: Source) -> None:
     folder, description = os.path.dirname(whole), source.description
-    probabilities = tf_keras.layers.Softmax(name="probabilities")(source.model.outputs[0])
-    model = tf_keras.Model(source.model.input, probabilities, name="classifier")
+    model = _with_probabilities(source.model, source.params.multi_label)
     weights = os.path.join(folder, "weights.h5")
     with _quietly():
         model.save(whole, include_optimizer=False)

@@ -11,6 +11,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 from resnet.common.base import runtime
 from resnet.settings.params import Params
+from resnet.tasks.kinds import Tags
 from resnet.training.model_fn import with_mirror_image
 
 Frozen = Callable[[tf.Tensor], list[tf.Tensor]]  # From float32 centre crops to the logits and the embeddings.
@@ -24,6 +25,14 @@ class Source:
     model: tf_keras.Model
     crops: np.ndarray
     description: str
+
+    def probabilities(self, logits: tf.Tensor) -> tf.Tensor:
+        return tf.sigmoid(logits) if self.params.multi_label else tf.nn.softmax(logits)
+
+    def tags(self, probabilities: tf.Tensor) -> dict[str, tf.Tensor]:
+        """The output that only a model of tags has."""
+        task = self.params.task
+        return {"tags": probabilities >= task.cutoffs(probabilities.shape[1])} if isinstance(task, Tags) else {}
 
     @functools.cached_property
     def frozen(self) -> Frozen:

@@ -32,6 +32,7 @@ from resnet.pipeline import data_order, preprocessing
 from resnet.pipeline.features import IMAGES
 from resnet.settings.params import Export, Params
 from resnet.settings.resolution import Settings
+from resnet.tasks.kinds import Tags
 from resnet.training.model_fn import Classifier
 
 _CHECKED_IMAGES = 4
@@ -42,6 +43,8 @@ _SPLIT_RULE: tuple[str, ...] = (
     "label_offset",
     "image_key",
     "label_key",
+    "num_folds",
+    "fold",
 )
 _SPLIT_RULE += tuple(field.name for field in dataclasses.fields(Hints))
 
@@ -58,7 +61,7 @@ def _checksum(params: Params, arrays: Arrays) -> int:
     )
 
 
-def already_at(settings: Settings, arrays: Arrays, step: int) -> str:
+def _already_at(settings: Settings, arrays: Arrays, step: int) -> str:
     """The newest version, if exporting would only repeat it. One that has no checksum is known by its step."""
     params = settings.params
     _, found = next(exports.newest_first(params.export_dir), ("", {}))
@@ -84,6 +87,7 @@ def _description(settings: Settings, step: int, arrays: Arrays) -> str:
         "class_names": params.class_names,
         "preprocessing": {
             "image_size": params.image_size,
+            **({} if params.resize_mode == "crop" else {"resize_mode": params.resize_mode}),
             "eval_crop_fraction": preprocessing.crop_fraction(params),
             "eval_resize": params.eval_resize,
             "mean_rgb": params.mean_rgb,
@@ -93,6 +97,9 @@ def _description(settings: Settings, step: int, arrays: Arrays) -> str:
         },
         "data": {name: getattr(params, name) for name in _SPLIT_RULE if name in (*settings.given, "split_version")},
     }
+    if isinstance(task := params.task, Tags):
+        content |= {"multi_label": True, "thresholds": task.cutoffs(params.num_label_classes)}
+    content |= {"folds": params.learnt.folds} if params.learnt.folds else {}
     return json.dumps(content, indent=1) + "\n"
 
 
@@ -133,7 +140,7 @@ def precheck(params: Params) -> None:
 
 def _write(folder: str, params: Params, data: DataSet | None, classifier: Classifier, description: str) -> None:
     calibration = list(_calibration_images(data, params)) if data and params.calibrates else []
-    images = calibration[: 4 * _CHECKED_IMAGES] or checks.drawn_images(params.image_size, _CHECKED_IMAGES)
+    images = calibration[: 4 * _CHECKED_IMAGES] or checks.drawn_images(params.largest_image_size, _CHECKED_IMAGES)
     crops = _crops(calibration or images, params)
     outputs = classifier.with_embeddings({IMAGES: crops[: len(images)]}).numpy()
     reference = checks.Reference(images, crops[: len(images)], *np.split(outputs, [len(params.class_names)], 1))
@@ -156,8 +163,11 @@ def _write(folder: str, params: Params, data: DataSet | None, classifier: Classi
         checks.check(name, exports.in_version(folder)[name], reference)
 
 
-def export(settings: Settings, data: DataSet | None, arrays: Arrays, step: int) -> str:
+def export(settings: Settings, data: DataSet | None, arrays: Arrays, step: int, unless_there: bool = False) -> str:
     """Builds the network anew on this CPU, whatever the run's devices. Returns the version's path."""
+    if unless_there and (path := _already_at(settings, arrays, step)):
+        console.info(f"{path} already has these weights, of step {step:,}.")
+        return path
     params = _plain(settings.params)
     classifier, export_dir, formats = Classifier(params), params.export_dir, dict.fromkeys(params.export_formats)
     if "saved_model" not in formats and any("saved_model" in found for _, found in exports.newest_first(export_dir)):

@@ -1,12 +1,14 @@
-"""The centre crop of `pipeline.preprocessing` with Pillow and NumPy, for exports that take pixels."""
+"""`pipeline.preprocessing.fitted` with Pillow and NumPy, for exports that take pixels."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from resnet.catalog import sizes
+
+PADDING = 128
 _FILTERS = {"antialiased_bicubic": Image.Resampling.BICUBIC, "antialiased_bilinear": Image.Resampling.BILINEAR}
 
 
@@ -20,19 +22,36 @@ def _tpu_bicubic_rows(pixels: np.ndarray, size: int) -> np.ndarray:
     return np.asarray(np.einsum("rt,rt...->r...", weights.astype(np.float32), rows))
 
 
-def center_crop(image: Image.Image, preprocessing: Mapping[str, Any]) -> np.ndarray:
-    size, fraction, (width, height) = preprocessing["image_size"], preprocessing["eval_crop_fraction"], image.size
-    if preprocessing["eval_resize"] not in _FILTERS:
-        side = max(int(np.float32(fraction) * np.float32(min(image.size))), 1)
-        left, top = (width - side + 1) // 2, (height - side + 1) // 2
-        pixels = _tpu_bicubic_rows(np.asarray(image)[top : top + side, left : left + side], size)
-        pixels = _tpu_bicubic_rows(pixels.swapaxes(0, 1), size).swapaxes(0, 1)
-        return np.asarray(pixels.round().clip(0, 255), np.uint8)
+def _resized(image: Image.Image, height: int, width: int, method: str) -> np.ndarray:
+    if method in _FILTERS:
+        return np.asarray(image.resize((width, height), _FILTERS[method]))
+    pixels = _tpu_bicubic_rows(_tpu_bicubic_rows(np.asarray(image), height).swapaxes(0, 1), width).swapaxes(0, 1)
+    return np.asarray(pixels.round().clip(0, 255), np.uint8)
+
+
+def _middle(image: Image.Image, height: int, width: int, method: str, fraction: float) -> np.ndarray:
+    if method not in _FILTERS:
+        own = np.array(image.size, np.float32)
+        largest = np.minimum(own, own[::-1] * np.array([width / height, height / width], np.float32))
+        across, down = np.maximum((np.float32(fraction) * largest).astype(int), 1).tolist()
+        left, top = (image.width - across + 1) // 2, (image.height - down + 1) // 2
+        return _resized(image.crop((left, top, left + across, top + down)), height, width, method)
     edges = []
-    for length in image.size:  # The short side is resized, then the middle is kept. Only that part is computed.
-        scaled = math.floor(length * int(size / fraction) / min(image.size))
-        first = round((scaled - size) / 2)
-        edges.append((first * length / scaled, min((first + size) * length / scaled, length)))
+    for length, kept in zip(image.size, (width, height), strict=True):  # Only the part that is kept is computed.
+        whole = max(length * int(height / fraction) // image.height, length * int(width / fraction) // image.width)
+        first = round((whole - kept) / 2)
+        edges.append((first * length / whole, min((first + kept) * length / whole, length)))
     (left_edge, right_edge), (top_edge, bottom_edge) = edges
-    box = (left_edge, top_edge, right_edge, bottom_edge)
-    return np.asarray(image.resize((size, size), _FILTERS[preprocessing["eval_resize"]], box))
+    return np.asarray(image.resize((width, height), _FILTERS[method], (left_edge, top_edge, right_edge, bottom_edge)))
+
+
+def fitted(image: Image.Image, preprocessing: Mapping[str, Any]) -> np.ndarray:
+    (height, width), method = sizes.sides(preprocessing["image_size"]), preprocessing["eval_resize"]
+    if (mode := preprocessing.get("resize_mode", "crop")) == "crop":
+        return _middle(image, height, width, method, preprocessing["eval_crop_fraction"])
+    rows, columns = height, width
+    if mode == "pad":
+        rows = max(min(height, image.height * width // image.width), 1)
+        columns = max(min(width, image.width * height // image.height), 1)
+    margins = [(spare // 2, (spare + 1) // 2) for spare in (height - rows, width - columns, 0)]
+    return np.pad(_resized(image, rows, columns, method), margins, constant_values=PADDING)

@@ -7,29 +7,31 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+from PIL import Image
 
 from resnet.common.base import parallel
 from resnet.images.reading import BadImageError
+from resnet.tasks.kinds import Task
 
 T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
 class Answer:
-    """`logits` are right up to a constant."""
+    """For one class, `logits` are right up to a constant."""
 
+    task: Task
     logits: np.ndarray
     embedding: np.ndarray | None = None
 
     @property
     def probabilities(self) -> np.ndarray:
-        exponentials = np.exp(self.logits - self.logits.max(), dtype=np.float64)
-        return np.asarray(exponentials / exponentials.sum())
+        return self.task.probabilities(self.logits)
 
 
 class Runner(abc.ABC):
     @abc.abstractmethod
-    def prepare(self, image: bytes) -> Any:
+    def prepare(self, image: bytes | Image.Image) -> Any:
         """May be called on many threads at once. Raises BadImageError."""
 
     @abc.abstractmethod

@@ -9,6 +9,7 @@ from typing import Any
 from resnet.common.base.errors import UserError
 from resnet.common.storage import files
 from resnet.inference.formats import FORMATS, SAVED_MODEL, Format
+from resnet.tasks.kinds import Task
 
 FORMAT_VERSION = 1
 DESCRIPTION = "model.json"  # Its name in assets.extra, in a LiteRT file's archive, and in ONNX's and HDF5's metadata.
@@ -40,6 +41,8 @@ class Description:
     preprocessing: dict[str, Any]
     global_step: int
     data: dict[str, Any]
+    task: Task
+    folds: int
 
 
 def versions(export_dir: str) -> list[int]:

@@ -19,6 +19,7 @@ from resnet.images.reading import BadImageError
 from resnet.inference import exports
 from resnet.inference.answers import Answer, Runner
 from resnet.inference.exports import DESCRIPTION, Description, Export
+from resnet.tasks import kinds
 
 _MOST_DESCRIPTION_BYTES = 2**27
 _ARITHMETIC = ("math.multiply", "math.truediv", "math.subtract", "__operators__.add")
@@ -37,11 +38,12 @@ class ExportRunner(Runner):
     def prepare(self, image: bytes | Image.Image) -> Any:
         """Raises BadImageError."""
         opened = reading.open_header(image) if isinstance(image, bytes) else image
-        return cropping.center_crop(reading.upright_rgb(opened), self.description.preprocessing)
+        return cropping.fitted(reading.upright_rgb(opened), self.description.preprocessing)
 
     def run(self, prepared: Sequence[Any], embeddings: bool = False) -> Sequence[Answer | BadImageError]:
         logits, features = self.on_pixels(np.asarray(prepared, np.float32))
-        return [Answer(row, embedding if embeddings else None) for row, embedding in zip(logits, features, strict=True)]
+        pairs = zip(logits, features if embeddings else [None] * len(logits), strict=True)
+        return [Answer(self.description.task, *pair) for pair in pairs]
 
     def on_pixels(self, pixels: np.ndarray) -> Sequence[np.ndarray]:
         """The logits and the embeddings of centre crops."""
@@ -71,9 +73,9 @@ class SavedModel(ExportRunner):
     def _answers(self, images: Sequence[bytes], embeddings: bool) -> list[Answer]:
         with runtime.on_this_cpu():
             batch, signatures = tf.constant(images), self._model.signatures
-            logits = np.log(np.maximum(signatures["classify"](batch)["probabilities"].numpy(), 1e-38))
+            logits = self.description.task.logits(signatures["classify"](batch)["probabilities"].numpy())
             features = signatures["embed"](batch)["embeddings"].numpy() if embeddings else [None] * len(images)
-        return [Answer(*pair) for pair in zip(logits, features, strict=True)]
+        return [Answer(self.description.task, *pair) for pair in zip(logits, features, strict=True)]
 
     def run(self, prepared: Sequence[bytes], embeddings: bool = False) -> Sequence[Answer | BadImageError]:
         try:
@@ -183,7 +185,8 @@ class Keras(ExportRunner):
             if foreign := foreign_layers(json.loads(file.attrs["model_config"])):
                 raise UserError(f"{export.path} has layers that no export has, and is not opened: {some(foreign)}.")
             model = tf_keras.models.load_model(file, compile=False)
-        inner = tf_keras.Model(model.input, [model.get_layer(name).output for name in ("logits", "embeddings")])
+        outputs = ("probabilities" if self.description.folds else "logits", "embeddings")
+        inner = tf_keras.Model(model.input, [model.get_layer(name).output for name in outputs])
         self._forward = tf.function(inner, autograph=False, reduce_retracing=True)
 
     def on_pixels(self, pixels: np.ndarray) -> Sequence[np.ndarray]:
@@ -192,6 +195,7 @@ class Keras(ExportRunner):
             pixels = np.concatenate([pixels, pixels[:, :, ::-1]])
         with runtime.on_this_cpu():
             logits, features = (output.numpy() for output in self._forward(pixels))
+        logits = self.description.task.logits(logits) if self.description.folds else logits
         return (logits[:count] + logits[count:]) / 2 if flips else logits[:count], features[:count]
 
 
@@ -211,7 +215,9 @@ def describe(export: Export) -> Description:
         found = json.loads(runner.stored_description(export.path))
         text_files.check_version(export.path, found.get("format_version"), exports.FORMAT_VERSION)
         names = tuple(map(str, found["class_names"]))
-        return Description(names, dict(found["preprocessing"]), int(found["global_step"]), dict(found.get("data", {})))
+        task = kinds.of(bool(found.get("multi_label")), [float(one) for one in found.get("thresholds", ())])
+        settings = dict(found["preprocessing"]), int(found["global_step"]), dict(found.get("data", {}))
+        return Description(names, *settings, task, int(found.get("folds", 0)))
 
 
 def load(export: Export) -> ExportRunner:

@@ -107,7 +107,7 @@ def _rebuilt(
 
 def for_inference(network: Network, params: Params, int8: bool = False) -> tf_keras.Model:
     """From `pixels`, centre crops in 0..255, to the logits and the embeddings. `int8` suits it to rounding."""
-    pixels = tf_keras.Input((params.image_size, params.image_size, 3), name="pixels")
+    pixels = tf_keras.Input(params.image_shape, name="pixels")
     mean, deviation = np.array(params.mean_rgb), np.array(params.stddev_rgb)
     x = _STOCK.Rescaling((1 / 255 / deviation).tolist(), (-mean / deviation).tolist(), name="normalize_pixels")(pixels)
     if params.takes_bgr:

@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from resnet.catalog import backbones
+from resnet.catalog import backbones, sizes
 from resnet.common.base.errors import UserError
 from resnet.models import layer_graph, noise
 from resnet.models.layers import POLICIES, Layers
@@ -48,9 +48,9 @@ def _repeatably(precision: str, seed: int) -> Iterator[None]:
         backend.set_image_data_format(layout)
 
 
-def stock_model(name: str, image_size: int, precision: str = "float32", seed: int = 0, **options: Any) -> Any:
+def stock_model(name: str, image_size: sizes.Size, precision: str = "float32", seed: int = 0, **options: Any) -> Any:
     """`options` go to a Keras Applications constructor."""
-    shape = (image_size, image_size, 3)
+    shape = sizes.shape(image_size)
     with _repeatably(precision, seed):
         if build := backbones.find(name).build:
             images = tf_keras.Input(shape)
@@ -117,7 +117,7 @@ def _in_stages(images: Any, features: Any) -> Backbone:
     return Backbone(images, ends | {_LAST_STAGE: features}, parts)
 
 
-def build(name: str, image_size: int, layers: Layers) -> Backbone:
+def build(name: str, image_size: sizes.Size, layers: Layers) -> Backbone:
     model = _adapted(stock_model(name, image_size, layers.precision, layers.seed), layers)
     for _, layer in layer_graph.leaves(model.layers):
         if isinstance(layer, tf_keras.layers.BatchNormalization):

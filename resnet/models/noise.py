@@ -71,12 +71,12 @@ class DropBlock(_Noise):
         if not training:
             return inputs
         last = self.data_format == "channels_last"
-        side, channels = inputs.shape[2], inputs.shape[3 if last else 1]
-        size = min(self.size, side)
-        places = side - size + 1  # Along each axis, for a square that lies wholly inside.
-        chance = self.final_rate * _BATCH.get()[1] * side**2 / (size * places) ** 2
-        dropped = tf.cast(self._uniform([tf.shape(inputs)[0], places, places, channels]) < chance, tf.float32)
-        if places > 1:  # Grows each corner into its square, one axis at a time.
+        height, width, channels = inputs.shape[1:] if last else (*inputs.shape[2:], inputs.shape[1])
+        size = min(self.size, height, width)
+        rows, columns = height - size + 1, width - size + 1  # The places for a square that lies wholly inside.
+        chance = self.final_rate * _BATCH.get()[1] * (height * width) / (size**2 * rows * columns)
+        dropped = tf.cast(self._uniform([tf.shape(inputs)[0], rows, columns, channels]) < chance, tf.float32)
+        if rows * columns > 1:  # Grows each corner into its square, one axis at a time.
             dropped = tf.pad(dropped, [[0, 0], [size - 1] * 2, [size - 1] * 2, [0, 0]])
             dropped = tf.nn.max_pool2d(tf.nn.max_pool2d(dropped, [size, 1], 1, "VALID"), [1, size], 1, "VALID")
         kept = 1.0 - (dropped if last else tf.transpose(dropped, [0, 3, 1, 2]))

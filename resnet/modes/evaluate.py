@@ -6,43 +6,54 @@ from resnet.common.estimator.engine import Engine
 from resnet.common.storage.checkpoints import CheckpointFolder
 from resnet.datasets.discovery import DataSet
 from resnet.inference import runners
+from resnet.inference.exports import Export
 from resnet.report.reporter import Reporter, write_per_class
 from resnet.report.results import Results
-from resnet.run import answering
+from resnet.run import answering, scoring
 from resnet.run.inputs import Inputs
-from resnet.run.origin import ModelFn, Origin, estimator_for
+from resnet.run.job import Job
+from resnet.run.origin import Origin, estimator_for
+from resnet.run.scoring import Scorer
+from resnet.settings.params import Params
 from resnet.settings.resolution import Settings
+from resnet.tasks.scored import Scored
 from resnet.training.model_fn import Classifier
 
 
-def run(
-    settings: Settings, data: DataSet, origin: Origin, engine: Engine, model_fn: ModelFn | None, stopwatch: Stopwatch
-) -> None:
+def _of_export(params: Params, data: DataSet, export: Export, results: Results) -> Scored:
+    runner = runners.load(export)
+    evaluated = answering.evaluate(runner, data.split(params.eval_split), params)
+    scored = scoring.scored(runner.description.global_step, evaluated, runner.description.task)
+    results.show_and_save(scored.step, scored.metrics, export=export.path)
+    console.info(evaluated.pace.describe())
+    if params.model_dir:
+        write_per_class(params, scored)
+    return scored
+
+
+def run(settings: Settings, data: DataSet, origin: Origin, engine: Engine, job: Job, stopwatch: Stopwatch) -> Scored:
+    """Returns the last evaluation."""
     params, results = settings.params, Results(settings.params, engine.devices.is_chief)
     if origin.export:
-        runner = runners.load(origin.export)
-        evaluated = answering.evaluate(runner, data.split(params.eval_split), params)
-        results.show_and_save(runner.description.global_step, evaluated.metrics, export=origin.export.path)
-        console.info(evaluated.pace.describe())
-        if params.model_dir:
-            write_per_class(params, evaluated.examples)
-        return
-    estimator = estimator_for(classifier := Classifier(params), origin, engine, model_fn)
-    inputs = Inputs(settings, data, classifier, estimator, stopwatch)
+        return _of_export(params, data, origin.export, results)
+    estimator = estimator_for(classifier := Classifier(params), origin, engine, job.model_fn)
+    inputs, scorer = Inputs(settings, data, classifier, estimator, stopwatch), Scorer(params, estimator, job.metrics)
     reporter = Reporter(params, data, engine.devices.is_chief, stopwatch)
     folder, timeout = CheckpointFolder(params.model_dir), params.eval_timeout
     input_fn = inputs.evaluation(repeated=timeout is not None)
     while True:
-        step, evaluated = origin.step, estimator.evaluate(input_fn, inputs.eval_count)
-        results.add_evaluation(step, evaluated.metrics)
+        scored, evaluated = scorer.evaluate(step := origin.step, input_fn, inputs.eval_count)
+        results.add_evaluation(step, scored.metrics)
         console.info(evaluated.pace.describe())
-        reporter.add_evaluation(step, evaluated.examples)
+        reporter.add_evaluation(scored)
         reporter.write_page()
-        if timeout is None or origin.checkpoint is None or (origin.checkpoint.final and folder.steps()[-1] == step):
-            return
+        if timeout is None or origin.checkpoint is None:
+            return scored
+        if origin.checkpoint.final and max(folder.steps(), default=step) == step:
+            return scored
         if not folder.wait_for_step_after(step, timeout):
             console.info(f"No new checkpoint came in {timeout:g} s. The last one evaluated is step {step:,}.")
-            return
+            return scored
         if (origin := Origin(folder.load_newest())).step <= step:
-            return
+            return scored
         origin.load_into(estimator, params)

@@ -19,6 +19,7 @@ from resnet.pipeline import predict_input
 from resnet.pipeline.predict_input import Item
 from resnet.run import answering
 from resnet.run.origin import ModelFn, Origin, estimator_for
+from resnet.run.prediction_table import PredictionTable
 from resnet.settings.params import Params
 from resnet.settings.resolution import Settings
 from resnet.training.model_fn import Classifier
@@ -82,16 +83,10 @@ def _embeddings_file(params: Params) -> Iterator[GrowingArray | None]:
         array.finish()
 
 
-def _header(top_k: int, labelled: bool) -> list[str]:
-    suffixes = ["", *(f"_{rank}" for rank in range(2, top_k + 1))]
-    ranked = [f"{column}{suffix}" for suffix in suffixes for column in ("class_name", "class_id", "probability")]
-    return ["file", *ranked, *(["true_label"] if labelled else [])]
-
-
 def run(settings: Settings, data: DataSet | None, origin: Origin, engine: Engine, model_fn: ModelFn | None) -> None:
     params, source = settings.params, predict_input.find(settings, data)
     answers = Answers(runner_for(params, origin, engine, model_fn), params)
-    names, top_k = params.class_names, min(params.predict_top_k, params.num_label_classes)
+    table = PredictionTable(params, source.labelled)
     total = min(source.count, params.num_test_images or source.count)
     path = files.join(params.model_dir, "predictions.csv") if params.model_dir else ""
     done = known = right = 0
@@ -101,20 +96,20 @@ def run(settings: Settings, data: DataSet | None, origin: Origin, engine: Engine
         console.Progress("Predicting", total, "images") as progress,
     ):
         if file:
-            file.write(text_files.csv_line(_header(top_k, source.labelled)).encode())
+            file.write(text_files.csv_line(table.header).encode())
         for item, answer in answers.of(itertools.islice(source.items, params.num_test_images)):
-            probabilities = answer.probabilities
+            chosen = answer.task.chosen(probabilities := answer.probabilities)
             if embeddings is not None and answer.embedding is not None:
                 embeddings.add(answer.embedding)
-            best = np.argsort(-probabilities, kind="stable")[:top_k].tolist()
-            cells = [item.name, *itertools.chain(*((names[i], i, round(float(probabilities[i]), 6)) for i in best))]
-            if source.labelled:
-                cells.append("" if item.class_id is None else names[item.class_id])
             if file:
+                cells = table.row(item, probabilities, answer.task)
                 file.write(text_files.csv_line(cells).encode(errors="backslashreplace"))
             if done < _ROWS_SHOWN or not file:
-                console.info(f"{item.name}: {names[best[0]]} ({probabilities[best[0]]:.1%})")
-            done, known, right = done + 1, known + (item.class_id is not None), right + (item.class_id == best[0])
+                shown = (f"{params.class_names[index]} ({probabilities[index]:.1%})" for index in chosen)
+                console.info(f"{item.name}: {', '.join(shown) or 'no tag'}")
+            if item.classes is not None:
+                known, right = known + 1, right + (sorted(item.classes) == chosen)
+            done += 1
             progress.advance(1)
         if not done:
             raise UserError("None of the images could be read.")
@@ -123,4 +118,5 @@ def run(settings: Settings, data: DataSet | None, origin: Origin, engine: Engine
     console.info(answers.pace.describe())
     console.info(f"Predicted {done:,} image{'s' * (done != 1)}{skipped}. {where}")
     if known:
-        console.info(f"Accuracy: {right / known:.2%} ({right:,} of {known:,} labelled images).")
+        title = "All tags right" if params.multi_label else "Accuracy"
+        console.info(f"{title}: {right / known:.2%} ({right:,} of {known:,} labelled images).")

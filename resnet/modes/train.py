@@ -1,5 +1,6 @@
 """--mode=train and --mode=train_and_eval."""
 
+import dataclasses
 import time
 
 from resnet.common.base import console, runtime
@@ -13,7 +14,7 @@ from resnet.common.hooks.periodic import EarlyStopping, EvaluationHook, LoggingH
 from resnet.common.hooks.saving import CheckpointHook
 from resnet.common.optim.schedules import Schedule
 from resnet.common.storage import files
-from resnet.common.storage.checkpoints import Checkpoint, CheckpointFolder
+from resnet.common.storage.checkpoints import Best, Checkpoint, CheckpointFolder
 from resnet.datasets import class_weights
 from resnet.datasets.discovery import DataSet
 from resnet.export import writing
@@ -22,12 +23,17 @@ from resnet.report.reporter import Reporter, preview
 from resnet.report.results import Results
 from resnet.report.verdict import Verdict
 from resnet.run import provenance, summary
+from resnet.run.callers_hooks import CallersHook
 from resnet.run.inputs import Inputs
+from resnet.run.job import Job, Outcome
 from resnet.run.measuring import Measuring
-from resnet.run.origin import ModelFn, Origin, estimator_for
+from resnet.run.origin import Origin, estimator_for
 from resnet.run.provenance import Provenance
+from resnet.run.scoring import Scorer
 from resnet.settings import model_folder
 from resnet.settings.resolution import Settings
+from resnet.tasks import kinds
+from resnet.tasks.scored import Scored
 from resnet.training.compression import Compression
 from resnet.training.model_fn import Classifier
 
@@ -45,7 +51,12 @@ class _Run(Hook):
         inputs: Inputs,
         watch: Stopwatch,
         known: Provenance,
+        job: Job,
     ) -> None:
+        self._job, self._callers_hooks = job, list(map(CallersHook, job.hooks))
+        self._scorer = Scorer(settings.params, estimator, job.metrics)
+        self._latest: Scored | None = None
+        self._phase = 0
         self._known, self._scores_after, self._has_begun = known, known.scores_after, False
         self._settings, self._estimator, self._inputs, self._stopwatch = settings, estimator, inputs, watch
         self._params = params = settings.params
@@ -53,6 +64,8 @@ class _Run(Hook):
         self._results, self._reporter = Results(params, self._is_chief), Reporter(params, data, self._is_chief, watch)
         self._measuring, self._compression = Measuring(params, estimator.engine, watch), Compression(params)
         self._eval_every = params.steps_per_eval if params.mode == "train_and_eval" else None
+        if params.evaluates:
+            self._scorer.require(params.early_stopping_metric)
         self._stop = StopRequest()
         self._saver = CheckpointHook(
             self._write,
@@ -89,16 +102,37 @@ class _Run(Hook):
         with self._stopwatch.timing("evaluation"):
             input_fn = self._inputs.evaluation(repeated, training.phase, stop_if_asked)
             with training.with_averaged_weights():
-                evaluated = self._estimator.evaluate(input_fn, self._inputs.eval_count, stop_if_asked)
+                scored, _ = self._scorer.evaluate(training.step, input_fn, self._inputs.eval_count, True, stop_if_asked)
         self._saver.wait()
         is_comparable = self._has_begun or not self._known.scores_other_data
         if self._is_chief and is_comparable and training.step >= self._compression.last_pruning:
-            self._folder.offer_best(training.step, evaluated.metrics["top_1_accuracy"])
-        self._results.add_evaluation(training.step, evaluated.metrics)
-        self._reporter.add_evaluation(training.step, evaluated.examples)
+            self._offer_best(scored)
+        self._results.add_evaluation(training.step, scored.metrics)
+        self._reporter.add_evaluation(scored)
+        self._latest = scored
         self._stop_early_if_due(training)
+        wishes = [hook.stops_after_evaluation(training, scored.metrics) for hook in self._callers_hooks]
+        if any(wishes) and not training.finished:
+            training.end_here()
+            self._saver.save(training)
         if not training.finished:
             self._report(training)
+
+    def _offer_best(self, scored: Scored) -> None:
+        metric, best = self._params.early_stopping_metric, self._folder.best()
+        if metric not in scored.metrics:
+            return console.warning(f"{metric} is not defined for this evaluation, which therefore cannot be the best.")
+        if best and best.metric != metric and best.step in (before := self._results.history(metric)):
+            self._folder.set_best(Best(best.step, before[best.step], metric))
+        return self._folder.offer_best(scored.step, scored.metrics[metric], metric, kinds.is_better_lower(metric))
+
+    def scores_of(self, chosen: Origin) -> Scored:
+        """Once training has ended."""
+        if self._latest is not None and self._latest.step == chosen.step:
+            return self._latest
+        chosen.load_into(self._estimator, dataclasses.replace(self._params, mode="eval"))
+        input_fn = self._inputs.evaluation(self._job.features is not None, self._phase)
+        return self._scorer.evaluate(chosen.step, input_fn, self._inputs.eval_count)[0]
 
     def _report(self, training: Training) -> Verdict | None:
         """A command that had nothing to train leaves the verdict and the images of the one that did."""
@@ -113,7 +147,9 @@ class _Run(Hook):
         params, metric = self._params, self._params.early_stopping_metric
         if not (params.early_stopping_patience and self._eval_every):
             return False
-        rule = EarlyStopping(params.early_stopping_patience, params.early_stopping_min_delta, metric == "loss")
+        rule = EarlyStopping(
+            params.early_stopping_patience, params.early_stopping_min_delta, kinds.is_better_lower(metric)
+        )
         scores = {step: score for step, score in self._results.history(metric).items() if step > self._scores_after}
         return bool(self._estimator.engine.largest(rule.is_due(scores)))
 
@@ -162,19 +198,26 @@ class _Run(Hook):
 
     def train(self, checkpoint: Checkpoint | None) -> None:
         params, step = self._params, checkpoint.step if checkpoint else 0
+        last = self._job.last_step(step) or params.train_steps
         if self._is_chief:
             self._folder.clear_after(step)
         evaluated = self._results.rewind(step if checkpoint else -1)
         self._heed_changes(step)
         evaluated = [] if self._known.scores_other_data and step >= params.train_steps else evaluated
-        self._announce(step, goes_on := step < params.train_steps and not self._has_stopped_gaining())
+        self._announce(step, goes_on := step < last and not self._has_stopped_gaining())
         # The order matters: rows reach the disk before the checkpoint that follows them, and it before its evaluation.
-        hooks = [self, *self._measuring.hooks(), *[self._compression] * (params.compresses and goes_on)]
+        hooks = [
+            self,
+            *self._callers_hooks,
+            *self._measuring.hooks(),
+            *[self._compression] * (params.compresses and goes_on),
+        ]
         hooks += [LoggingHook(params.log_step_count_steps, self._results.add_training_row), self._saver]
         if params.evaluates:
             hooks.append(EvaluationHook(self._eval_every, self._evaluate, self._is_chief and step not in evaluated))
         with self._stop:
-            training = self._estimator.train(self._inputs.training, params.train_steps, hooks, checkpoint)
+            training = self._estimator.train(self._inputs.training, last, hooks, checkpoint)
+            self._phase = training.phase
             if (verdict := self._report(training)) is not None:
                 verdict.show()
 
@@ -191,10 +234,10 @@ def run(
     data: DataSet,
     origin: Origin,
     engine: Engine,
-    model_fn: ModelFn | None,
+    job: Job,
     stopwatch: Stopwatch,
     known: Provenance,
-) -> None:
+) -> Outcome:
     params, started, folder = settings.params, time.monotonic(), CheckpointFolder(settings.params.model_dir)
     if engine.largest(origin.step) != -engine.largest(-origin.step):
         raise UserError("The workers see different checkpoints. They must share --model_dir, as a bucket or a mount.")
@@ -202,14 +245,15 @@ def run(
         writing.precheck(params)
     with runtime.on_this_cpu():
         classifier = Classifier(params, class_weights.resolve(params, data.split("train")))
-    estimator = estimator_for(classifier, origin, engine, model_fn)
+    estimator = estimator_for(classifier, origin, engine, job.model_fn)
     if params.preview:
         console.titled(lines := summary.of_training(params, estimator.spec))
         lines = summary.of_model(params, engine.devices, data, origin) + lines
-        return preview(settings, data.split("train"), lines, summary.rates(params, estimator.spec))
-    inputs = Inputs(settings, data, classifier, estimator, stopwatch)
+        preview(settings, data.split("train"), lines, summary.rates(params, estimator.spec))
+        return Outcome()
+    inputs = Inputs(settings, data, classifier, estimator, stopwatch, job.features)
     try:
-        _Run(settings, data, estimator, inputs, stopwatch, known).train(origin.checkpoint)
+        (whole := _Run(settings, data, estimator, inputs, stopwatch, known, job)).train(origin.checkpoint)
     except DivergedError as error:
         steps = folder.steps()
         kept = f"The checkpoint of step {steps[-1]} is intact" if steps else "No checkpoint was written"
@@ -218,9 +262,17 @@ def run(
         f"Training ended after {console.duration(time.monotonic() - started)}. The model is in {params.model_dir}, "
         f"and its report is {files.join(params.model_dir, page.FILE_NAME)}."
     )
-    if params.exports and engine.devices.is_chief:
-        chosen = Origin(folder.load_named(params.checkpoint))
-        if origin.step == folder.steps()[-1] and (path := writing.already_at(settings, chosen.arrays, chosen.step)):
-            return console.info(f"{path} already has these weights, of step {chosen.step:,}.")
-        writing.export(settings, data, chosen.arrays, chosen.step)
-    return None
+    exports = params.exports and engine.devices.is_chief
+    if not (exports or job.wants_scores):
+        return Outcome()
+    if job.wants_scores:
+        engine.largest(0)  # The chief has then saved what all are about to read.
+    chosen = Origin(folder.load_named(params.checkpoint))
+    scored = whole.scores_of(chosen) if job.wants_scores else None
+    path = ""
+    if exports:
+        is_old = origin.step == folder.steps()[-1]
+        path = writing.export(chosen.applied_to(settings), data, chosen.arrays, chosen.step, unless_there=is_old)
+    if scored is None:
+        return Outcome(export_path=path)
+    return Outcome(scored.as_result(params.eval_split), path, (settings, data.split(params.eval_split), scored))

@@ -50,7 +50,7 @@ def operate(image: tf.Tensor, index: tf.Tensor, level: tf.Tensor, draws: tf.Tens
     `increasing` is timm's reading of the level, in which a higher one is always stronger. Lengths are tensorflow/tpu's
     at 224 px, and scale with the image.
     """
-    side = image.shape[0]
+    height, width = image.shape[:2]
 
     def signed(most: float) -> tf.Tensor:
         return tf.where(draws[0] < 0.5, -most / 10, most / 10) * level
@@ -62,13 +62,13 @@ def operate(image: tf.Tensor, index: tf.Tensor, level: tf.Tensor, draws: tf.Tens
         return tf.maximum(1.0 + signed(0.9), 0.1) if increasing else 0.1 + 0.18 * level
 
     def warp() -> tf.Tensor:
-        shear, shift = signed(0.3), signed(side * 100 / 224)
+        shear, across, down = signed(0.3), signed(width * 100 / 224), signed(height * 100 / 224)
         matrices = [
             image_ops.rotation(image, signed(30.0)),
             [[1.0, shear, 0.0], [0.0, 1.0, 0.0]],
             [[1.0, 0.0, 0.0], [shear, 1.0, 0.0]],
-            [[1.0, 0.0, shift], [0.0, 1.0, 0.0]],
-            [[1.0, 0.0, 0.0], [0.0, 1.0, shift]],
+            [[1.0, 0.0, across], [0.0, 1.0, 0.0]],
+            [[1.0, 0.0, 0.0], [0.0, 1.0, down]],
         ]
         matrix = tf.gather(tf.convert_to_tensor(matrices), index)
         return image_ops.warp(image, [tf.unstack(row) for row in tf.unstack(matrix)])
@@ -85,7 +85,7 @@ def operate(image: tf.Tensor, index: tf.Tensor, level: tf.Tensor, draws: tf.Tens
         lambda: image_ops.enhance(image, contrast=factor()),
         lambda: image_ops.enhance(image, brightness=factor()),
         lambda: image_ops.sharpness(image, factor()),
-        lambda: image_ops.cutout(image, whole(side * 40 / 224), draws[1:3]),
+        lambda: image_ops.cutout(image, whole(min(height, width) * 40 / 224), draws[1:3]),
         lambda: image,
     ]
     return tf.ensure_shape(tf.switch_case(tf.maximum(index - _WARPS + 1, 0), branches), image.shape)

@@ -20,7 +20,7 @@ def _uniform(shape: list[int], params: Params, purpose: str, position: tf.Tensor
 
 
 def _shifted(image: tf.Tensor, position: tf.Tensor, params: Params) -> tf.Tensor:
-    most = min(params.random_shift, image.shape[0])
+    most = min(params.random_shift, *image.shape[:2])
     corner = tf.cast(_uniform([2], params, "shift", position) * (2 * most + 1), tf.int32)
     return tf.slice(tf.pad(image, [[most, most], [most, most], [0, 0]]), tf.pad(corner, [[0, 1]]), image.shape)
 
@@ -37,14 +37,14 @@ def _jittered(image: tf.Tensor, position: tf.Tensor, params: Params) -> tf.Tenso
 
 def _erased(image: tf.Tensor, position: tf.Tensor, params: Params) -> tf.Tensor:
     """Zhong et al.'s random erasing, with noise that is standard normal once the image is normalised."""
-    side, draws = image.shape[0], _uniform([3, _ERASING_ATTEMPTS], params, "erasing", position)
+    sides, draws = image.shape[:2].as_list(), _uniform([3, _ERASING_ATTEMPTS], params, "erasing", position)
 
     def erase() -> tf.Tensor:
-        areas = side**2 * (_ERASED_AREAS[0] + (_ERASED_AREAS[1] - _ERASED_AREAS[0]) * draws[0])
+        areas = math.prod(sides) * (_ERASED_AREAS[0] + (_ERASED_AREAS[1] - _ERASED_AREAS[0]) * draws[0])
         aspects = tf.exp((2 * draws[1] - 1) * math.log(_LEAST_ERASED_ASPECT))
         sizes = tf.round(tf.sqrt(tf.stack([areas * aspects, areas / aspects], 1)))
-        size = tf.minimum(sizes[tf.argmax(tf.reduce_max(sizes, 1) < side)], side)
-        corner = tf.cast(draws[2, 1:3] * (side - size + 1), tf.int32)
+        size = tf.minimum(sizes[tf.argmax(tf.reduce_all(sizes < sides, 1))], sides)
+        corner = tf.cast(draws[2, 1:3] * (sides - size + 1), tf.int32)
         shape = tf.concat([tf.cast(size, tf.int32), [3]], 0)
         noise = tf.raw_ops.StatelessRandomNormal(shape=[shape[0], shape[1] * 3], seed=_seed(params, "noise", position))
         # ImageNet's figures, not mean_rgb: some backbones normalise inside themselves.
@@ -81,10 +81,10 @@ def _mixup(images: tf.Tensor, share: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 def _cutmix(images: tf.Tensor, share: tf.Tensor, places: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    side = images.shape[1]
-    first, end = image_ops.clipped_square(side, tf.cast(side * tf.sqrt(1 - share), tf.int32) // 2, places)
+    sides = images.shape[1:3].as_list()
+    first, end = image_ops.clipped_box(sides, tf.cast(sides * tf.sqrt(1 - share), tf.int32) // 2, places)
     patches = tf.reverse(images[:, first[0] : end[0], first[1] : end[1]], [0])
-    share = 1 - tf.cast(tf.reduce_prod(end - first), tf.float32) / side**2
+    share = 1 - tf.cast(tf.reduce_prod(end - first), tf.float32) / math.prod(sides)
     return image_ops.paste(images, patches, first[0], first[1]), share
 
 
@@ -101,5 +101,5 @@ def mixed(images: tf.Tensor, ids: tf.Tensor, position: tf.Tensor, params: Params
     if params.cutmix_alpha:
         ways.append(lambda: _cutmix(images, _beta(params.cutmix_alpha, seed), draws[1:]))
     result, share = tf.cond(draws[0] < 0.5, *ways) if len(ways) == 2 else ways[0]()
-    own = tf.one_hot(ids, params.num_label_classes)
+    own = tf.one_hot(ids, params.num_label_classes) if ids.dtype.is_integer else ids
     return tf.ensure_shape(result, images.shape), share * own + (1 - share) * tf.reverse(own, [0])

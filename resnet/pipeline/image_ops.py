@@ -125,13 +125,13 @@ def paste(image: tf.Tensor, patch: tf.Tensor, top: tf.Tensor, left: tf.Tensor) -
     return tf.reshape(pasted, image.shape)
 
 
-def clipped_square(side: int, half: tf.Tensor, places: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The first and the end (row, column) of a square whose centre is at `places`, two shares of the image's side."""
-    centre = tf.cast(places * side, tf.int32)
-    return tf.maximum(centre - half, 0), tf.minimum(centre + half, side)
+def clipped_box(sides: list[int], half: tf.Tensor, places: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The first and the end (row, column) of a box whose centre is at `places`, as shares of the image's sides."""
+    centre = tf.cast(places * sides, tf.int32)
+    return tf.maximum(centre - half, 0), tf.minimum(centre + half, sides)
 
 
 def cutout(image: tf.Tensor, half: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
-    first, end = clipped_square(image.shape[0], half, places)
+    first, end = clipped_box(image.shape[:2].as_list(), half, places)
     patch = tf.fill(tf.concat([end - first, [3]], 0), tf.constant(FILL, tf.uint8))
     return paste(image, patch, first[0], first[1])

@@ -12,7 +12,7 @@ from resnet.catalog import class_names
 from resnet.common.base import console, runtime
 from resnet.common.base.errors import UserError
 from resnet.common.storage import files
-from resnet.datasets import discovery, listing, manifest, names, record_files, records
+from resnet.datasets import discovery, listing, manifest, names, record_files, records, tags
 from resnet.datasets.discovery import DataSet
 from resnet.datasets.hints import Hints
 from resnet.datasets.inventory import as_text
@@ -26,7 +26,7 @@ class Item:
     """`encoded` is None where the bytes are still in the file called `name`."""
 
     name: str
-    class_id: int | None = None
+    classes: tuple[int, ...] | None = None
     encoded: bytes | None = None
 
     def read(self) -> bytes:
@@ -44,8 +44,7 @@ def record_items(split: Split) -> Iterator[Item]:
     for shard in split.shards:
         try:
             for index, (image, name, label) in enumerate(map(split.keys.parse, records.one_by_one(shard.read))):
-                class_id = split.classes[label] if 0 <= label < len(split.classes) else None
-                yield Item(name or f"{files.basename(shard.path)}#{index}", class_id, image)
+                yield Item(name or f"{files.basename(shard.path)}#{index}", split.classes_of(label), image)
         except tf.errors.OpError as error:
             raise records.damaged(shard.path, error) from None
 
@@ -61,8 +60,8 @@ def _from_record_files(settings: Settings, location: str, paths: Sequence[str]) 
         data = discovery.from_record_files(location, paths, settings, hold_out=False)
     found = manifest.read(files.dirname(paths[0]))  # It also names the classes that these shards happen to lack.
     try:
-        known = found.class_names if found else data.class_names
-        data = dataclasses.replace(data, class_names=known).for_model(settings)
+        known = {"class_names": found.class_names, "tag_sets": found.tag_sets} if found else {}
+        data = dataclasses.replace(data, **known).for_model(settings)  # type: ignore[arg-type]
     except UserError:
         console.notice("The records' classes are not the model's, so no accuracy is given.")
     return _from_splits(list(data.splits.values()))
@@ -88,10 +87,13 @@ def _from_image_files(settings: Settings, location: str) -> Source:
     ids = class_names.ids_by_name(settings.params.class_names)
     listed = listing.listed_labels(location, settings.params.as_a(Hints)) if files.is_dir(location) else {}
     spellings = {names.folded(name): index for name, index in ids.items()}
-    found = ((path, ids.get(label, spellings.get(names.folded(label)))) for path, label in listed.items())
-    by_table = {files.join(location, *path.split("/")): index for path, index in found if index is not None}
+    by_table = {
+        files.join(location, *path.split("/")): tuple(sorted(found))
+        for path, label in listed.items()
+        if -1 not in (found := [ids.get(one, spellings.get(names.folded(one), -1)) for one in tags.of(label)])
+    }
 
-    def class_of(path: str) -> int | None:
+    def class_of(path: str) -> tuple[int, ...] | None:
         if by_table:
             return by_table.get(path)
         # The nearest folder with a class's name, no higher than the one that was asked for.
@@ -99,7 +101,7 @@ def _from_image_files(settings: Settings, location: str) -> Source:
         folders = as_text(os.path.relpath(files.dirname(path), above)).split(os.sep)
         depth = settings.params.class_depth
         nested = ("/".join(folders[max(end - depth, 0) : end]) for end in range(len(folders), 0, -1))
-        return next((ids[name] for name in nested if name in by_folder), None)
+        return next(((ids[name],) for name in nested if name in by_folder), None)
 
     by_folder = {name for name in ids if name in settings.params.class_names or not name.isdecimal()}
     labelled = collections.Counter(class_of(path) is not None for path in _image_paths(location))

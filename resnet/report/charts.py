@@ -30,6 +30,7 @@ class Chart:
     series: Sequence[Series]
     x_ticks: Sequence[tuple[float, str]]
     y_ticks: Sequence[tuple[float, str]]
+    across: str = "step"
 
 
 def _thinned(points: Points) -> Points:

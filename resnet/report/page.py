@@ -46,7 +46,7 @@ def read_run(model_dir: str, name: str = "") -> rendering.Run:
         params = SCHEMA.build(saved.in_force)
         start = params.resnet_checkpoint or "scratch"
         summary = [
-            ("Network", f"{params.describe_network()} at {params.image_size} px, {params.num_label_classes:,} classes"),
+            ("Network", f"{params.describe_network()} at {params.pixels}, {params.num_label_classes:,} classes"),
             ("Data", params.data_dir),
             ("Training", f"{params.train_steps:,} steps at batch {params.train_batch_size:,}, from {start}"),
         ]
@@ -61,12 +61,20 @@ def read_run(model_dir: str, name: str = "") -> rendering.Run:
         judged.lines() if judged else (),
         _if_whole(lambda folder: stored.read(folder, stored.Evaluation), model_dir, "the predictions"),
         _if_whole(lambda folder: stored.read(folder, stored.Batch), model_dir, "the training images"),
+        tagging=_if_whole(lambda folder: stored.read(folder, stored.Tagging), model_dir, "the predictions"),
     )
+
+
+def _runs_in(folder: str) -> list[str]:
+    """A folder of folds has a run of its own only once they were evaluated together."""
+    folds = model_folder.fold_folders(folder, model_folder.folds_in(model_folder.read(folder)))
+    begun = [fold for fold in folds if files.exists(files.join(fold, model_folder.FILE_NAME))]
+    return [folder] * bool(not begun or run_log.read_rows(folder)) + begun
 
 
 def write(model_dirs: Sequence[str], path: str = "") -> str:
     """Runs are named by the part of their paths that differs. Returns the page's path."""
-    folders = [files.absolute(folder) for folder in model_dirs]
+    folders = [run for folder in model_dirs for run in _runs_in(files.absolute(folder))]
     shared = files.dirname(folders[0])
     while shared != files.dirname(shared) and not all(folder.startswith(files.join(shared, "")) for folder in folders):
         shared = files.dirname(shared)

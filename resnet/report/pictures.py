@@ -1,12 +1,13 @@
 """The pictures of the report: a training batch, and evaluation examples by their place in the split."""
 
 import dataclasses
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import tensorflow as tf
 from PIL import Image
 
+from resnet.catalog import sizes
 from resnet.common.base import runtime
 from resnet.common.estimator.specs import InputContext
 from resnet.common.storage import files
@@ -24,9 +25,12 @@ GRID = 24
 _MOST_CLASSES, _OF_A_CLASS, _MOST_RECORDS = 40, 4, 20_000
 
 
-def _caption(label: np.ndarray, names: Sequence[str]) -> str:
+def _caption(label: np.ndarray, params: Params) -> str:
+    names = params.class_names
     if label.ndim == 0:
         return names[int(label)]
+    if params.multi_label:
+        return ", ".join(f"{share:.0%} " * bool(share < 1) + names[index] for index, share in enumerate(label) if share)
     return " + ".join(f"{label[index]:.0%} {names[index]}" for index in np.argsort(-label)[:2] if label[index] >= 0.005)
 
 
@@ -41,8 +45,8 @@ def training_batch(split: Split, params: Params, phase: Phase) -> stored.Batch:
             features, labels = next(batches)
             for pixels, label in zip(features[IMAGES].numpy(), labels.numpy(), strict=True):
                 picture = stored.thumbnail(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)))
-                images.append((picture, _caption(label, params.class_names)))
-    return stored.Batch(phase.image_size, images)
+                images.append((picture, _caption(label, params)))
+    return stored.Batch(phase.image_size if isinstance(phase.image_size, int) else sizes.text(phase.image_size), images)
 
 
 def _picture(encoded: bytes) -> str:
@@ -55,16 +59,16 @@ def _picture(encoded: bytes) -> str:
 def of_each_class(split: Split, params: Params) -> dict[str, list[tuple[str, str]]]:
     """Pictures with their files' names, from the first records of a shuffled epoch."""
     found: dict[int, list[tuple[str, str]]] = {}
-    most, done = min(_MOST_CLASSES, len(split.classes)), 0
+    most, done = min(_MOST_CLASSES, params.num_label_classes), 0
     shuffled = records.one_by_one(lambda: data_order.first_epoch(split, params.seed).take(_MOST_RECORDS))
     for image, name, label in map(split.keys.parse, shuffled if split.shards else ()):
-        if 0 <= label < len(split.classes) and (label in found or len(found) < most):
-            if len(shown := found.setdefault(label, [])) < _OF_A_CLASS:
+        for index in split.classes_of(label) or ():
+            if (index in found or len(found) < most) and len(shown := found.setdefault(index, [])) < _OF_A_CLASS:
                 shown.append((_picture(image), name))
                 done += 1
-            if done == most * _OF_A_CLASS:
-                break
-    return {params.class_names[split.classes[label]]: found[label] for label in sorted(found)}
+        if done == most * _OF_A_CLASS:
+            break
+    return {params.class_names[index]: found[index] for index in sorted(found)}
 
 
 def _records_at(split: Split, places: Collection[int]) -> Iterator[tuple[int, str, bytes]]:

@@ -15,9 +15,10 @@ from resnet.common.storage.run_log import Row
 from resnet.report import charts, stored
 from resnet.report.charts import Chart, Points, Series
 from resnet.report.confusion import Confusion
-from resnet.report.stored import Batch, Evaluation
+from resnet.report.stored import Batch, Evaluation, Tagging
 
-_LAST_EVALUATIONS = 5
+_LAST_EVALUATIONS, _MAP = 5, "mean_average_precision"
+_ON_THE_CARD = ("step", "split", "num_examples", "eval_loss", "top_1_accuracy", "top_5_accuracy", _MAP)
 _MATRIX_SIDE, _OVERVIEW_SIDE, _CLASSES_IN_VIEW, _MOST_CLASSES = 16, 250, 20, 2000
 
 
@@ -35,6 +36,8 @@ class Run:
     batch: Batch | None = None
     schedule: Points = ()
     by_class: Mapping[str, Sequence[tuple[str, str]]] = dataclasses.field(default_factory=dict)  # Pictures and files.
+    tagging: Tagging | None = None
+    plots: Sequence[Chart | None] = ()  # In place of a run's curves.
 
     @functools.cached_property
     def latest(self) -> dict[str, Row]:
@@ -65,6 +68,8 @@ class Run:
 
 
 def _own_charts(run: Run) -> list[Chart | None]:
+    if run.plots:
+        return list(run.plots)
     last = run.last_evaluations
     mean = [(step, run.last_mean or 0.0) for step, _ in (last[0], last[-1])] if len(last) > 1 else []
     accuracy = [
@@ -75,6 +80,7 @@ def _own_charts(run: Run) -> list[Chart | None]:
     loss = [Series("training", run.curve("loss")), Series(run.split, run.curve("eval_loss"), 1, "dotted")]
     return [
         charts.line_chart("Accuracy", accuracy, charts.percent),
+        charts.line_chart("Mean average precision", [Series(run.split, run.curve(_MAP), 1, "dotted")], charts.percent),
         charts.line_chart("Loss", loss),
         charts.line_chart("Learning rate", [Series("", run.schedule or run.curve("learning_rate"))]),
     ]
@@ -86,6 +92,7 @@ def _shared_charts(runs: Sequence[Run]) -> list[Chart | None]:
 
     return [
         charts.line_chart("Evaluation accuracy", of_all("top_1_accuracy", "dotted"), charts.percent),
+        charts.line_chart("Mean average precision", of_all(_MAP, "dotted"), charts.percent),
         charts.line_chart("Training accuracy", of_all("train_accuracy"), charts.percent),
         charts.line_chart("Evaluation loss", of_all("eval_loss", "dotted")),
         charts.line_chart("Training loss", of_all("loss")),
@@ -131,6 +138,7 @@ def _template() -> jinja2.Template:
     )
     environment.filters["percent"] = lambda value: "n/a" if value is None else f"{value:.1%}"
     environment.filters["thousands"] = lambda value: f"{value:,}"
+    environment.filters["other_metrics"] = lambda row: {k: v for k, v in row.items() if k not in _ON_THE_CARD}
     environment.globals |= {"frame": charts, "own_charts": _own_charts, "classes_of": _classes}
     return environment.get_template("report.html.jinja")
 

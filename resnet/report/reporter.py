@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,20 +12,30 @@ from resnet.common.base.stopwatch import Stopwatch
 from resnet.common.storage import files
 from resnet.datasets.discovery import DataSet
 from resnet.datasets.records import Split
-from resnet.report import page, rendering, stored
+from resnet.report import page, rendering, stored, tag_figures
 from resnet.report.charts import Points
 from resnet.report.confusion import Confusion
 from resnet.report.pictures import GRID, ExamplePictures, of_each_class, training_batch
-from resnet.report.stored import Evaluation, Prediction
+from resnet.report.stored import Evaluation, Prediction, Tagged, Tagging
+from resnet.report.tag_figures import TagFigures
 from resnet.report.verdict import Verdict
 from resnet.settings import phases
 from resnet.settings.params import Params
 from resnet.settings.resolution import Settings
+from resnet.tasks.kinds import Tags
+from resnet.tasks.scored import Scored
+
+T = TypeVar("T")
 
 
-def write_per_class(params: Params, examples: np.ndarray) -> Confusion:
-    confusion = Confusion.of(params.class_names, *examples[:, :2].T.astype(int))
-    files.write_text(files.join(params.model_dir, "per_class.csv"), confusion.as_csv())
+def write_per_class(params: Params, scored: Scored) -> Confusion | list[TagFigures]:
+    path = files.join(params.model_dir, "per_class.csv")
+    if isinstance(scored.task, Tags) and scored.probabilities is not None:
+        figures = tag_figures.of(params.class_names, scored.task, scored.labels, scored.probabilities)
+        files.write_text(path, tag_figures.as_csv(figures))
+        return figures
+    confusion = Confusion.of(params.class_names, *scored.examples[:, :2].T.astype(int))
+    files.write_text(path, confusion.as_csv())
     return confusion
 
 
@@ -48,25 +59,46 @@ class Reporter:
         except Exception as error:
             console.warning(f"The report could not be brought up to date: {type(error).__name__}: {error}")
 
-    def add_evaluation(self, step: int, examples: np.ndarray) -> None:
-        """`examples` has a row for each, in the split's order: its class, the predicted class and its probability."""
-        if not self.writes:
-            return
-        with self._harmless():
-            (labels, predicted), probabilities = examples[:, :2].T.astype(int), np.nan_to_num(examples[:, 2])
-            sample = np.unique(np.linspace(0, len(labels) - 1, GRID).astype(int)).tolist()
-            wrong = np.flatnonzero(labels != predicted)
-            mistakes = wrong[np.argsort(-probabilities[wrong], kind="stable")][:GRID].tolist()
-            pictures = self._pictures.get({*sample, *mistakes})
+    def _shown(self, wrongness: np.ndarray, describe: Callable[[int, str, str], T]) -> list[list[T]]:
+        """An even sample, and the worst mistakes. `describe` takes an example's place, picture and file."""
+        sample = np.unique(np.linspace(0, len(wrongness) - 1, GRID).astype(int)).tolist()
+        wrong = np.flatnonzero(wrongness)
+        mistakes = wrong[np.argsort(-wrongness[wrong], kind="stable")][:GRID].tolist()
+        pictures = self._pictures.get({*sample, *mistakes})
+        return [[describe(at, *pictures[at]) for at in places] for places in (sample, mistakes)]
 
-            def shown(places: list[int]) -> list[Prediction]:
-                return [
-                    Prediction(*pictures[at], int(labels[at]), int(predicted[at]), round(float(probabilities[at]), 6))
-                    for at in places
-                ]
+    def _of_classes(self, scored: Scored, confusion: Confusion) -> Evaluation:
+        (labels, predicted), shares = scored.examples[:, :2].T.astype(int), np.nan_to_num(scored.examples[:, 2])
 
-            confusion, split = write_per_class(self._params, examples), self._params.eval_split
-            stored.write(self._folder, Evaluation(step, split, confusion, shown(sample), shown(mistakes)))
+        def describe(at: int, picture: str, file: str) -> Prediction:
+            return Prediction(picture, file, int(labels[at]), int(predicted[at]), round(float(shares[at]), 6))
+
+        shown = self._shown((labels != predicted) * (1.0 + shares.astype(float)), describe)
+        return Evaluation(scored.step, self._params.eval_split, confusion, *shown)
+
+    def _of_tags(self, scored: Scored, figures: list[TagFigures]) -> Tagging:
+        assert isinstance(scored.task, Tags) and scored.probabilities is not None
+        names, true, given = (
+            np.array(self._params.class_names),
+            scored.labels > 0,
+            scored.task.given(scored.probabilities),
+        )
+
+        def describe(at: int, picture: str, file: str) -> Tagged:
+            kinds = true[at] & given[at], given[at] & ~true[at], true[at] & ~given[at]
+            return Tagged(picture, file, *(names[kind].tolist() for kind in kinds))
+
+        shown = self._shown(tag_figures.wrongness(scored.task, scored.labels, scored.probabilities), describe)
+        return Tagging(scored.step, self._params.eval_split, figures, *shown)
+
+    def add_evaluation(self, scored: Scored) -> None:
+        if self.writes:
+            with self._harmless():
+                found = write_per_class(self._params, scored)
+                shown = (
+                    self._of_classes(scored, found) if isinstance(found, Confusion) else self._of_tags(scored, found)
+                )
+                stored.write(self._folder, shown)
 
     def add_training_images(self, phase: int) -> None:
         if self.writes and phase != self._shown_phase:

@@ -31,7 +31,7 @@ class Results:
     def history(self, metric: str) -> dict[int, float]:
         """Each step's first evaluation, which is the run's own. Only the chief has them."""
         column = "eval_loss" if metric == "loss" else metric
-        return {row["step"]: row[column] for row in reversed(self._evaluations)}
+        return {row["step"]: row[column] for row in reversed(self._evaluations) if column in row}
 
     def add_training_row(self, row: Row) -> None:
         if self._writes:
@@ -40,10 +40,11 @@ class Results:
                 self._training_events.add(row["step"], row)
 
     def show_and_save(self, step: int, metrics: Mapping[str, float], **more: str) -> None:
-        params = self._params
+        params, name = self._params, self._params.early_stopping_metric
+        is_shown = name in ("top_1_accuracy", "loss", "mean_average_precision") or name not in metrics
+        watched = "" if is_shown else f"{name} {metrics[name]:.4f}, "
         console.info(
-            f"Step {step:,}, {params.eval_split}: top-1 {metrics['top_1_accuracy']:.2%}, "
-            f"top-{min(5, params.num_label_classes)} {metrics['top_5_accuracy']:.2%}, "
+            f"Step {step:,}, {params.eval_split}: {params.task.headline(metrics, params.num_label_classes)}, {watched}"
             f"loss {metrics['loss']:.4f} on {metrics['num_examples']:,} images"
         )
         if self._writes:

@@ -10,6 +10,7 @@ from PIL import Image
 
 from resnet.common.storage import files, text_files
 from resnet.report.confusion import Confusion
+from resnet.report.tag_figures import TagFigures
 
 T = TypeVar("T")
 FORMAT_VERSION = 1
@@ -50,10 +51,32 @@ class Evaluation:
 
 
 @dataclasses.dataclass(frozen=True)
+class Tagged:
+    """The tags that an image was rightly given, wrongly given, and not given though it has them."""
+
+    picture: str
+    file: str
+    right: Sequence[str]
+    extra: Sequence[str]
+    missed: Sequence[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Tagging:
+    """An evaluation of a model of tags."""
+
+    step: int
+    split: str
+    tags: Sequence[TagFigures]
+    sample: Sequence[Tagged]
+    mistakes: Sequence[Tagged]
+
+
+@dataclasses.dataclass(frozen=True)
 class Batch:
     """Training images as (picture, caption)."""
 
-    image_size: int
+    image_size: int | str
     images: Sequence[Sequence[str]]
 
 
@@ -61,7 +84,7 @@ def _path(model_dir: str, kind: type) -> str:
     return files.join(model_dir, "report", f"{kind.__name__.lower()}.json")
 
 
-def write(model_dir: str, data: Evaluation | Batch) -> None:
+def write(model_dir: str, data: Evaluation | Tagging | Batch) -> None:
     files.make_dirs(files.join(model_dir, "report"))
     text_files.write_json(_path(model_dir, type(data)), FORMAT_VERSION, data, indent=None)
 

@@ -92,8 +92,9 @@ def bottleneck(figures: Figures, params: Params) -> tuple[str, str]:
         "Raise --save_checkpoints_steps" if params.save_checkpoints_steps else rarer or "Raise --save_checkpoints_secs"
     )
     saves += "" if params.use_async_checkpointing else ", or pass --use_async_checkpointing"
+    fewer = "A lower --image_size would shorten it" if params.num_folds else "Lower --num_eval_images"
     overheads = {
-        "evaluation": f"Evaluation took {{}} of the time. {rarer or 'Lower --num_eval_images'}.",
+        "evaluation": f"Evaluation took {{}} of the time. {rarer or fewer}.",
         "checkpoints": f"Checkpoints took {{}} of the time. {saves}.",
         "frozen layers": "The one pass through the frozen layers took {} of the time, so more epochs cost little. "
         "A lower --image_size would shorten it.",

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from PIL import Image
 
 from resnet.common.base import runtime
 from resnet.common.base.errors import UserError
@@ -18,6 +19,7 @@ from resnet.inference.answers import Answer, Runner
 from resnet.pipeline import predict_input, preprocessing
 from resnet.pipeline.features import IMAGES
 from resnet.pipeline.predict_input import Item
+from resnet.run import scoring
 from resnet.settings.params import Params
 from resnet.training import losses
 from resnet.training.model_fn import Classifier
@@ -32,7 +34,8 @@ class ModelRunner(Runner):
         with runtime.on_this_cpu():
             self._crop = crop.get_concrete_function(tf.TensorSpec([], tf.string))
 
-    def prepare(self, image: bytes) -> np.ndarray:
+    def prepare(self, image: bytes | Image.Image) -> np.ndarray:
+        image = image if isinstance(image, bytes) else reading.as_bmp(image)
         opened = reading.open_header(image)
         if opened.has_transparency_data and opened.format != "PNG":  # The graph knows only the usual kinds.
             image, opened = (plain := reading.as_bmp(opened)), reading.open_header(plain)
@@ -45,7 +48,8 @@ class ModelRunner(Runner):
     def run(self, prepared: Sequence[np.ndarray], embeddings: bool = False) -> list[Answer]:
         forward, classes = self._classifier.with_embeddings, self._classifier.params.num_label_classes
         rows = self._estimator.predict({IMAGES: np.stack(prepared)}, forward if embeddings else None)
-        return [Answer(row[:classes], row[classes:] if embeddings else None) for row in rows]
+        task = self._classifier.params.task
+        return [Answer(task, row[:classes], row[classes:] if embeddings else None) for row in rows]
 
 
 def batches(runner: Runner, items: Iterable[Item], size: int, params: Params) -> Iterator[list[tuple[Item, Any]]]:
@@ -59,12 +63,14 @@ def evaluate(runner: Runner, split: Split, params: Params) -> evaluation.Evaluat
     def labels_and_logits(batch: list[tuple[Item, Any]]) -> tuple[np.ndarray, np.ndarray]:
         logits = []
         for item, answer in runner.answers(batch):
-            if not isinstance(answer, Answer) or item.class_id is None:
+            if not isinstance(answer, Answer) or item.classes is None:
                 cause = "its label is not one of the model's" if isinstance(answer, Answer) else answer
                 raise UserError(f"{item.name} of the {split.name} split cannot be evaluated: {cause}.")
             logits.append(answer.logits)
-        return np.array([item.class_id for item, _ in batch], np.int32), np.array(logits, np.float32)
+        labels = params.task.labels([item.classes or () for item, _ in batch], params.num_label_classes)
+        return labels, np.array(logits, np.float32)
 
     count = min(params.num_eval_images, split.count)
     found = batches(runner, itertools.islice(predict_input.record_items(split), count), params.eval_batch_size, params)
-    return evaluation.evaluate(found, labels_and_logits, losses.eval_metrics(), losses.answer, count)
+    keeps = scoring.keeps_outputs(params, count)
+    return evaluation.evaluate(found, labels_and_logits, losses.eval_metrics(params), losses.answer, count, keeps)

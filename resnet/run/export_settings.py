@@ -13,6 +13,7 @@ from resnet.settings.model_folder import Saved
 from resnet.settings.params import SCHEMA, Params
 
 _HEEDED_DEVICE_SETTINGS = ("eval_batch_size", "predict_batch_size", "num_parallel_calls")
+_SHAPE = ("image_size", "resize_mode")
 
 
 def named_by(params: Params) -> Export | None:
@@ -55,7 +56,8 @@ def for_export(given: Values, export: Export) -> tuple[Values, Saved]:
     if given.get("model_dir") in (export.path, export.parts()[0]):
         given["model_dir"] = export.folder
     own = SCHEMA.parse(SCHEMA.within({k: v for k, v in description.data.items() if k in SCHEMA.fields}, Scope.DATA))
-    derived = SCHEMA.parse({"image_size": description.preprocessing.get("image_size")}, export.path)
-    derived |= {"class_names": description.class_names}
+    derived = SCHEMA.parse({name: description.preprocessing.get(name) for name in _SHAPE}, export.path)
+    derived |= {"class_names": description.class_names, "multi_label": description.task.has_tags}
     own.pop("data_dir", None)
+    given = ({"eval_split": "test"} if description.folds and given.get("mode") == "eval" else {}) | given
     return given | {"use_tpu": False}, Saved(own, derived, {})

@@ -35,7 +35,7 @@ class Hardware:
     def __init__(self, params: Params) -> None:
         self._params, self._configured = params, cluster.from_environment()
         follows = params.mode == "eval" and params.eval_timeout is not None
-        self._is_for_one_host = params.mode in ("predict", "export") or follows or (params.preview and params.trains)
+        self._is_for_one_host = params.mode in ("predict", "export") or follows or params.only_looks
         self.tpu = None if params.mode == "export" else tpu_detection.find(params.tpu, search=params.use_tpu)
         self._cloud_tpu: CloudTpu | None = None
         if self.tpu and self._configured.has_peers and not self._is_for_one_host:
@@ -105,6 +105,14 @@ class Hardware:
         if runs_steps and params.logical_devices == 1 and (text := choice.warning(chosen, engine.devices)):
             console.warning(text)
         return engine
+
+    def engine_among(self, connected: dict[object, "Engine"]) -> "Engine":
+        """Hosts can join each other only once in a process, so later commands take the same engine."""
+        if not self.cluster.has_peers:
+            return self.connect()
+        if self._params.engine not in connected:
+            connected[self._params.engine] = self.connect()
+        return connected[self._params.engine]
 
     def _lost(self, cause: str) -> Exception:
         if self.tpu is None or self.tpu.is_local:

@@ -12,19 +12,31 @@ from resnet.common.base.stopwatch import Stopwatch
 from resnet.common.estimator.estimator import Estimator
 from resnet.common.estimator.specs import InputContext, InputFn
 from resnet.datasets.discovery import DataSet
+from resnet.datasets.records import Split
 from resnet.imagenet_input import ImageNetInput
-from resnet.pipeline.cached_features import CachedFeatures
+from resnet.pipeline import cached_features
+from resnet.pipeline.cached_features import CachedFeatures, Rows
 from resnet.settings import phases
 from resnet.settings.resolution import Settings
 from resnet.training.model_fn import Classifier
 
 
 class Inputs:
-    """Each `between_batches` is called during a long preparation, and may raise to end it."""
+    """Each `between_batches` is called during a long preparation, and may raise to end it.
+
+    `shared` holds the frozen layers' output by shard, for the runs of other folds.
+    """
 
     def __init__(
-        self, settings: Settings, data: DataSet, classifier: Classifier, estimator: Estimator, stopwatch: Stopwatch
+        self,
+        settings: Settings,
+        data: DataSet,
+        classifier: Classifier,
+        estimator: Estimator,
+        stopwatch: Stopwatch,
+        shared: dict[str, Rows] | None = None,
     ) -> None:
+        self._shared = shared
         self._params, self._data, self._phases = settings.params, data, phases.of(settings.params)
         self._classifier, self._estimator, self._stopwatch = classifier, estimator, stopwatch
         self._eval_limit = settings.given.get("num_eval_images")
@@ -48,14 +60,19 @@ class Inputs:
             between_batches()
             return self._estimator.predict(features, self._classifier.frozen_output)
 
-        split, size = source.split, self._classifier.cached_size
+        def compute(part: Split) -> Rows:
+            own = source if part is split else ImageNetInput(part, self._params)
+            return cached_features.computed(own, min(count, part.count), self._params.eval_batch_size, frozen_layers)
+
+        split, shared = source.split, self._shared
+        size = self._classifier.cached_size * (1 if shared is None else 2)
         can_cache = self._params.use_cache and split.shards and split.counted
         if split.name not in self._cached and can_cache and self._estimator.engine.devices.is_one_process:
             self._cached[split.name] = None
             if self._budget.take(4 * count * size):
                 with self._stopwatch.timing("frozen layers"):
-                    batch_size = self._params.eval_batch_size
-                    self._cached[split.name] = CachedFeatures(source, count, size, batch_size, frozen_layers)
+                    rows = compute(split) if shared is None else cached_features.through(shared, split, compute)
+                    self._cached[split.name] = CachedFeatures(split, rows)
             else:
                 console.notice(
                     f"The frozen layers' output for the {split.name} split ({count * size / 2**18:,.0f} MiB) does not "

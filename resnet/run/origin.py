@@ -15,8 +15,11 @@ from resnet.common.storage import checkpoints
 from resnet.common.storage.checkpoints import Arrays, Checkpoint, CheckpointFolder
 from resnet.inference.exports import Export
 from resnet.models import quantization
-from resnet.settings.params import Params
+from resnet.run import folds
+from resnet.settings.draft import Facts
+from resnet.settings.params import Learnt, Params
 from resnet.settings.resolution import Settings
+from resnet.tasks import thresholds
 from resnet.training.model_fn import Classifier, run_config
 from resnet.weights import sources
 
@@ -30,6 +33,8 @@ class Origin:
     checkpoint: Checkpoint | None = None
     start: StartWeights | None = None
     export: Export | None = None
+    folds: int = 0  # The checkpoint is of so many models, with `differing` variables.
+    differing: frozenset[str] = frozenset()
 
     @property
     def step(self) -> int:
@@ -38,6 +43,17 @@ class Origin:
     @property
     def arrays(self) -> Arrays:
         return source.arrays if (source := self.checkpoint or self.start) else {}
+
+    def applied_to(self, settings: Settings) -> Settings:
+        """Adds what was learnt with these weights."""
+        params, found = settings.params, self.start.thresholds if self.start else ()
+        if params.multi_label and self.checkpoint:
+            found = thresholds.read(params.model_dir, self.step)
+        will_choose = params.mode == "eval" and params.eval_split == "validation"
+        if params.multi_label and not (found or self.export or will_choose):
+            console.notice("Every tag's threshold is 0.5. To choose them on validation, run --mode=eval first.")
+        learnt = Learnt(found, self.folds, self.differing)
+        return dataclasses.replace(settings, params=dataclasses.replace(params, learnt=learnt))
 
     def keeps_head(self, params: Params) -> bool:
         """Whether the start weights' head is for these classes. The same count of other classes is not enough."""
@@ -72,10 +88,13 @@ class Origin:
                 console.notice(f"{name} has no effect: these weights were trained without a moving average.")
 
 
-def find(settings: Settings, has_checkpoint: bool) -> Origin:
+def find(settings: Settings, facts: Facts) -> Origin:
     params = settings.params
     choice = "latest" if params.trains else params.checkpoint
-    if has_checkpoint:
+    if facts.folds:
+        checkpoint, differing = folds.merged(params.model_dir, facts.folds, choice)
+        return Origin(checkpoint, folds=facts.folds, differing=differing)
+    if facts.has_checkpoint:
         return Origin(CheckpointFolder(params.model_dir).load_named(choice))
     if not params.resnet_checkpoint:
         return Origin()

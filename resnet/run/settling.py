@@ -8,16 +8,26 @@ from resnet.common.base.errors import UserError
 from resnet.common.config.schema import Values
 from resnet.common.devices.facts import Devices
 from resnet.common.storage import files
-from resnet.datasets import discovery
+from resnet.datasets import discovery, streams
 from resnet.datasets.discovery import DataSet
 from resnet.inference.exports import Export
 from resnet.models import keras_backbone
 from resnet.run import origin as origins
 from resnet.run import provenance
+from resnet.run.job import Job
 from resnet.run.origin import Origin
 from resnet.settings import checks, precedence
 from resnet.settings.draft import Facts
+from resnet.settings.params import FROM_PYTHON
 from resnet.settings.resolution import Settings, resolve
+
+
+def _data(settings: Settings, job: Job) -> DataSet:
+    if job.input_fns:
+        return streams.discover(job.input_fns, settings)
+    if settings.params.data_dir == FROM_PYTHON:
+        raise UserError(f"{settings.params.model_dir} was trained from an input_fn. Give one again, or a data_dir.")
+    return discovery.discover(settings)
 
 
 def _checked(data: DataSet, settings: Settings, devices: Devices, is_trained: bool) -> DataSet:
@@ -37,23 +47,30 @@ def _checked(data: DataSet, settings: Settings, devices: Devices, is_trained: bo
 
 
 def settle(
-    command: Values, facts: Facts, devices: Devices, export: Export | None = None
+    command: Values, facts: Facts, devices: Devices, export: Export | None = None, job: Job | None = None
 ) -> tuple[Settings, DataSet | None, Origin]:
     """`facts` are those of the model folder. There is data for every mode that reads it."""
-    origin = Origin(export=export) if export else origins.find(resolve(command, facts), facts.has_checkpoint)
+    job = job or Job()
+    origin = Origin(export=export) if export else origins.find(resolve(command, facts), facts)
     seen = origin.checkpoint.state["examples_seen"] if origin.checkpoint else 0
     demo = precedence.given_values([precedence.recipe_path("demo")], [], {})
     facts = dataclasses.replace(facts, step=origin.step, examples_seen=seen, weights=origin.start, demo_recipe=demo)
     settings = resolve(command, facts)
     checks.refuse_conflicts(params := settings.params, settings.given)
     with runtime.on_this_cpu():
-        data = discovery.discover(settings) if params.needs_data else None
+        data = _data(settings, job) if params.needs_data else None
         if backbones.is_registered(params.backbone):
-            model = keras_backbone.stock_model(params.backbone, params.largest_image_size)
+            model = keras_backbone.stock_model(params.backbone, params.largest_size)
             facts = dataclasses.replace(facts, own_activations=keras_backbone.activations(model))
-    settings = resolve(command, dataclasses.replace(facts, data=data.facts if data else None, devices=devices))
+    facts = dataclasses.replace(facts, data=data.facts if data else None, devices=devices)
+    settings = resolve(command, facts)
+    # A call that stops short of a length that was given, or of a run that has begun, keeps that schedule.
+    has_length = settings.given.keys() & {"train_steps", "train_epochs"} or facts.has_checkpoint
+    if (last := job.last_step(origin.step)) and not (has_length and last <= settings.params.train_steps):
+        settings = resolve(command | {"train_steps": last, "train_epochs": None}, facts)
     if data and params.mode != "export":  # Any images can calibrate an export.
         data = _checked(data, settings, devices, facts.has_checkpoint)
     if not params.trains:
         origin.notice_missing_average([n for n in ("moving_average_decay", "export_moving_average") if command.get(n)])
+        settings = origin.applied_to(settings)
     return settings, data, origin

@@ -10,9 +10,10 @@ from resnet.common.base.errors import UserError
 from resnet.common.config.schema import Values
 from resnet.common.storage import claim, files
 from resnet.common.storage.checkpoints import CheckpointFolder
-from resnet.run import export_settings
+from resnet.run import export_settings, folds
 from resnet.run.hardware import Hardware
-from resnet.settings import checks, model_folder
+from resnet.run.job import Job
+from resnet.settings import checks, model_folder, need
 from resnet.settings.draft import Caution, Facts
 from resnet.settings.params import SCHEMA, Params
 from resnet.settings.resolution import Settings, resolve
@@ -34,6 +35,9 @@ def _folder_facts(params: Params) -> Facts:
     if not params.model_dir:
         return Facts()
     folder = CheckpointFolder(params.model_dir)
+    if not params.trains and (count := model_folder.folds_in(saved := model_folder.read(params.model_dir))):
+        has_best = all(one.best() for one in folds.checkpoint_folders(params.model_dir, count))
+        return Facts(saved, has_checkpoint=True, has_best=has_best, folds=count)
     if params.mode == "eval" and params.eval_timeout is not None and not params.resnet_checkpoint:
         folder.wait_for_step_after(-1, params.eval_timeout)
     if folder.steps():
@@ -69,16 +73,16 @@ def _check_paths(params: Params, hardware: Hardware) -> None:
 
 
 @contextlib.contextmanager
-def started(command: Values) -> Iterator[Started]:
+def started(command: Values, job: Job | None = None) -> Iterator[Started]:
     """Within it the model folder is claimed, and the faults of devices and shards are explained."""
-    params = SCHEMA.build(command)
+    params, job = SCHEMA.build(command), job or Job()
     with runtime.as_a_command(params.verbose), contextlib.ExitStack() as stack:
         hardware = Hardware(params)  # First: a look at a bucket imports TensorFlow, and some TPUs need setting up.
         checks.check_command(params)
         export = export_settings.named_by(params)
         if params.trains and hardware.cluster.is_chief:
             files.require_writable(params.model_dir, "model_dir")
-            if not params.preview:
+            if not params.only_looks:
                 stack.enter_context(claim.claimed(params.model_dir))
         if export:
             command, saved = export_settings.for_export(command, export)
@@ -89,13 +93,14 @@ def started(command: Values) -> Iterator[Started]:
         if params.trains and params.train_batch_size == 1:
             runtime.avoid_onednn()
         stack.enter_context(hardware.faults_explained(lambda: params))
-        engine = hardware.connect()
+        engine = hardware.engine_among(job.engines)
         from resnet.datasets import record_scan
         from resnet.run import settling
 
-        settings, data, origin = settling.settle(command, facts, engine.devices, export)
+        settings, data, origin = settling.settle(command, facts, engine.devices, export, job)
         for text in settings.notices:
-            (console.warning if isinstance(text, Caution) else console.notice)(text)
+            if not (job.has_settings_for_every_mode and need.OTHER_MODE in text):
+                (console.warning if isinstance(text, Caution) else console.notice)(text)
         params, splits = settings.params, data.splits.values() if data else ()
         with record_scan.naming_bad_shards([split for split in splits if split.keys.label and split.classes]):
             yield Started(settings, data, origin, engine)

@@ -18,6 +18,8 @@ _SCHEDULE_POINTS = 400
 
 
 def _weights(params: Params, origin: Origin) -> str:
+    if origin.folds:
+        return f"the mean of the {origin.folds} folds of {params.model_dir}"
     if origin.checkpoint:
         return f"{'resuming' if params.trains else 'from'} step {origin.step} of {params.model_dir}"
     if (start := origin.start) is None:
@@ -42,8 +44,8 @@ def of_model(params: Params, devices: Devices, data: DataSet | None, origin: Ori
         lines += data.lines
     lines.append(("Classes", f"{params.num_label_classes:,}: {some(params.class_names)}"))
     if origin.export:
-        return [*lines, ("Export", f"{origin.export.path}, at {params.image_size} px")]
-    lines.append(("Network", f"{params.describe_network()} at {params.image_size} px"))
+        return [*lines, ("Export", f"{origin.export.path}, at {params.pixels}")]
+    lines.append(("Network", f"{params.describe_network()} at {params.pixels}"))
     if params.head != Head():
         lines.append(("Head", params.head.describe()))
     return [*lines, ("Weights", _weights(params, origin))]

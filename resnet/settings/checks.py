@@ -3,13 +3,13 @@
 import importlib.util
 from collections.abc import Sequence
 
-from resnet.catalog import backbones, head
+from resnet.catalog import backbones, head, sizes
 from resnet.common.base.errors import UserError, did_you_mean
 from resnet.common.config.schema import Values
 from resnet.common.devices import tpu_detection
 from resnet.common.storage import files
 from resnet.inference.formats import FORMATS
-from resnet.settings.params import BUILT_IN_DATA, Params
+from resnet.settings.params import BUILT_IN_DATA, FROM_PYTHON, Params
 
 
 def refuse_unsupported(params: Params) -> None:
@@ -30,13 +30,16 @@ def refuse_unsupported(params: Params) -> None:
 
 def refuse_conflicts(params: Params, given: Values) -> None:
     """Refuses settings that do not go together, once the model folder and the start weights have had their say."""
+    shortest = min(min(sizes.sides(size)) for size in (params.image_size, *params.training_sizes))
     if params.is_resnet:
         if params.norm_act_layer != "bn_relu" and not params.pre_activation:
             raise UserError(f"norm_act_layer={params.norm_act_layer} needs --pre_activation.")
-    elif min((params.image_size, *params.train_image_sizes)) < (least := backbones.find(params.backbone).least_size):
+    elif shortest < (least := backbones.find(params.backbone).least_size):
         raise UserError(f"{params.backbone} needs images of {least} px or more. Raise image_size or train_image_sizes.")
-    if params.head_pooling == "flatten" and set(params.train_image_sizes) - {params.image_size}:
+    if params.head_pooling == "flatten" and set(params.training_sizes) - {params.image_size}:
         raise UserError("head_pooling=flatten ties the network to one size, so it cannot go with train_image_sizes.")
+    if params.num_folds and (params.fold or 0) > params.num_folds:
+        raise UserError(f"fold is {params.fold}, but there are only {params.num_folds} folds.")
     if params.enable_lars and given.get("optimizer", "lars") != "lars":
         raise UserError(f"enable_lars conflicts with optimizer={params.optimizer}. Drop one.")
     if params.trains and params.exports and params.export_moving_average and not params.moving_average_decay:
@@ -89,7 +92,7 @@ def check_command(params: Params) -> None:
         raise UserError("--mode=export needs --export_dir.")
     if params.checkpoint not in ("latest", "best") and not params.checkpoint.isdecimal():
         raise UserError(f"checkpoint must be latest, best or a step number, not {params.checkpoint!r}.")
-    if params.mode == "predict" and params.predict_input:
+    if params.mode == "predict" and params.predict_input not in ("", FROM_PYTHON):
         require_path("predict_input", params.predict_input)
     elif params.needs_data and params.data_dir and not files.is_remote(params.data_dir):
         check_data_dir(params)

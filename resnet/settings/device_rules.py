@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from resnet.catalog import backbones
+from resnet.catalog import backbones, sizes
 from resnet.common.base.errors import UserError
 from resnet.settings.draft import Caution, Draft, Rules
 from resnet.settings.params import Params
@@ -20,7 +20,7 @@ _FOR_OUR_KERNELS = ("tensorflow", "CPU", "float32", "channels_last")
 
 def activations(params: Params) -> int:
     """For one image. A backbone that a script registers has none listed."""
-    size = params.largest_image_size
+    size = sizes.square_side(params.largest_size)
     if params.is_resnet:
         return params.architecture.activations(size)
     entry = backbones.find(params.backbone)

@@ -29,6 +29,7 @@ class Facts:
     saved: Saved | None = None
     has_checkpoint: bool = False
     has_best: bool = False
+    folds: int = 0  # Of a folder that holds a model for each.
     step: int = 0
     examples_seen: int = 0
     weights: StartWeights | None = None

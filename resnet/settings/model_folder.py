@@ -73,6 +73,16 @@ def parse(document: Mapping[str, Any], path: str) -> Saved:
     return Saved(*(SCHEMA.parse(section, path) for section in sections))
 
 
+def folds_in(saved: Saved | None) -> int:
+    """0 for the folder of one model, though that be a fold's."""
+    return 0 if saved is None or saved.in_force.get("fold") else saved.in_force.get("num_folds") or 0
+
+
+def fold_folders(model_dir: str, count: int) -> list[str]:
+    """Each is an ordinary model folder."""
+    return [files.join(model_dir, f"fold-{number + 1}") for number in range(count)]
+
+
 def holds_tf1_checkpoint(model_dir: str) -> bool:
     return any(name.endswith(".index") for name in files.list_dir(model_dir))
 

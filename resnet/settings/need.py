@@ -2,7 +2,8 @@
 
 from resnet.common.config.schema import Need
 
-_MODE = "with --mode={mode}"
+OTHER_MODE = "with --mode="
+_MODE, _TRAINING = OTHER_MODE + "{mode}", ("train", "train_and_eval", "find_lr")
 
 
 def on(name: str) -> Need:
@@ -25,8 +26,10 @@ def _trains_more_than(*frozen: str) -> Need:
     return Need(lambda p: p.freeze not in frozen or p.unfreeze_epoch is not None, "with freeze={freeze}")
 
 
-TRAINING, PERIODIC, PREDICTION = mode("train", "train_and_eval"), mode("train_and_eval"), mode("predict")
-BATCHES, DEVICES = mode("train", "train_and_eval", "eval"), mode("train", "train_and_eval", "eval", "predict")
+TRAINING, PERIODIC, PREDICTION = mode(*_TRAINING), mode("train_and_eval"), mode("predict")
+BATCHES, DEVICES = mode(*_TRAINING, "eval"), mode(*_TRAINING, "eval", "predict")
+PREDICTION_ROWS = Need(lambda p: p.mode == "predict" or (p.trains and p.num_folds), _MODE)
+ONE_CLASS = Need(lambda p: not p.multi_label, "with multi_label")
 DATA = Need(lambda p: p.needs_data, _MODE)
 EVALUATION = Need(lambda p: p.evaluates, _MODE)
 EXPORTING = Need(lambda p: p.exports, _MODE)
@@ -37,6 +40,7 @@ PROFILING = Need(lambda p: p.profiles, "without profile_every_n_steps or profile
 TPU = Need(lambda p: p.use_tpu, "without a TPU")
 REAL_DATA = Need(lambda p: not p.has_fake_data, "on fake data")
 OPTIMIZED = Need(lambda p: p.input_pipeline != "basic", "with input_pipeline=basic")
+CROPPING = Need(lambda p: p.resize_mode == "crop", "with resize_mode={resize_mode}")
 RESNET = Need(lambda p: p.is_resnet, "with backbone={backbone}")
 BATCH_NORM = Need(lambda p: p.has_batch_norm, "on a network without batch norm")
 WARMUP = Need(lambda p: p.warmup_epochs != 0, "without a warm-up")

@@ -4,19 +4,22 @@ Each is also a flag and a key of a recipe. How an `auto` one is worked out is in
 """
 
 import dataclasses
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from resnet.catalog import backbones
+from resnet.catalog import backbones, sizes
 from resnet.catalog.architecture import BLOCKS_PER_STAGE, Architecture
 from resnet.catalog.head import Head
+from resnet.catalog.sizes import Size
 from resnet.common.config.schema import Group, Need, Schema, Scope, setting
 from resnet.common.optim.rules import RULES, Rule
 from resnet.inference.formats import FORMATS
 from resnet.settings import need
+from resnet.tasks import kinds
 
 T = TypeVar("T")
 FAKE_DATA = ("fake", "null")
-BUILT_IN_DATA = ("demo", "flowers", *FAKE_DATA)
+FROM_PYTHON = "<input_fn>"
+BUILT_IN_DATA = ("demo", "flowers", *FAKE_DATA, FROM_PYTHON)
 
 
 # fmt: off
@@ -25,14 +28,14 @@ class Command(Group):
     """The command."""
 
     mode: str = setting("train_and_eval", "What to do.",
-        choices=("train", "eval", "train_and_eval", "predict", "export"))
+        choices=("train", "eval", "train_and_eval", "predict", "export", "find_lr"))
     model_dir: str = setting("",
         "The folder for checkpoints, settings, logs and results. Training resumes it. Eval and predict also take "
         "an export.")
     checkpoint: str = setting("latest", "What eval, predict and export use: latest, best or a step number.",
         auto="best for a run with early stopping, else latest", needs=[need.EXPORT_DIR])
     eval_split: str = setting("validation", "The split to evaluate.", choices=("validation", "test"),
-        needs=[need.EVALUATION])
+        auto="test for the folds together, else validation", needs=[need.EVALUATION])
     eval_after_training: bool = setting(False, "With --mode=train, evaluate once at the end.",
         needs=[need.mode("train")])
     eval_timeout: float | None = setting(None,
@@ -41,7 +44,9 @@ class Command(Group):
     predict_input: str = setting("", "An image, a folder (searched to any depth), a glob or TFRecords.",
         auto="the test split", needs=[need.PREDICTION])
     predict_top_k: int = setting(5, "Classes per row of predictions.csv, at most the class count.", at_least=1,
-        needs=[need.PREDICTION])
+        needs=[need.PREDICTION_ROWS])
+    predict_probabilities: bool = setting(False,
+        "Add a column for each class to predictions.csv, with its probability.", needs=[need.PREDICTION_ROWS])
     predict_embeddings: bool = setting(False, "Also write embeddings.npy, with a row for each prediction.",
         needs=[need.PREDICTION])
     num_test_images: int | None = setting(None, "Predict only the first so many images.", at_least=1,
@@ -49,6 +54,8 @@ class Command(Group):
     preview: bool = setting(False,
         "In place of training, write the schedule and a batch of images to MODEL_DIR/preview.html.",
         needs=[need.TRAINING])
+    find_lr_steps: int = setting(100, "The most steps of --mode=find_lr's ramp.", at_least=20, at_most=10_000,
+        needs=[need.mode("find_lr")])
     list_backbones: bool = setting(False, "List the networks with their sizes, and exit.")
     verbose: bool = setting(False, "Show TensorFlow's own messages.")
     eval_master: str = setting("", "Has no effect, as in tensorflow/tpu.",
@@ -164,6 +171,11 @@ class Data(Group):
         auto="the one in data_dir, if any")
     file_column: str = setting("", "The table's column of file names, by its name or number.", auto="from the table")
     label_column: str = setting("", "The table's column of labels, by its name or number.", auto="from the table")
+    tag_separator: str = setting("auto", "What stands between the tags in one cell.",
+        choices=("auto", "space", "comma", "semicolon", "bar", "none"), needs=[need.on("multi_label")])
+    group_column: str = setting("",
+        "The table's column of groups, such as patients, which no split or fold tears apart.",
+        auto="one named group; none turns that off", words=("none",))
     label_list: str = setting("", "The classes of a flat validation folder, one a line.",
         auto="synset_labels.txt in data_dir")
     class_depth: int = setting(1, "The levels of folders that name a class: 2 for a/airfield.", at_least=1, at_most=8)
@@ -178,6 +190,11 @@ class Data(Group):
     test_split: float = setting(0.1, "The share of an unsplit image folder held out for test.", at_least=0, below=1,
         needs=[need.DATA])
     split_seed: int = setting(0, "Decides which images of a folder are held out.", at_least=0, needs=[need.DATA])
+    num_folds: int | None = setting(None,
+        "Cross-validate: train so many models, each with another fold held out. Predict and export average them.",
+        at_least=2, at_most=100)
+    fold: int | None = setting(None, "Train only the model that holds out this fold, as an ordinary run.", at_least=1,
+        needs=[need.on("num_folds")])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -198,6 +215,8 @@ class Model(Group):
     num_label_classes: int = setting(1000, "Number of classes.", auto="from the data", at_least=2)
     class_names: tuple[str, ...] = setting((), "A list, or a file with one name a line, for records that carry none.",
         auto="from the data")
+    multi_label: bool = setting(False, "An image has any number of the classes, as tags: each gets its own sigmoid.",
+        method=True)
     norm_act_layer: str = setting("bn_relu", "Batch norm with ReLU, or an EvoNorm, which needs pre_activation.",
         choices=("bn_relu", "evonorm_b0", "evonorm_s0"), needs=[need.RESNET])
     use_resnetd_stem: bool = setting(False, "ResNet-D's stem: three 3x3 convolutions for the 7x7 one.",
@@ -230,12 +249,16 @@ class Shared(Group):
         "Start weights: a hub name such as timm/resnet50.a1_in1k, a safetensors file, a TF1 checkpoint or its "
         "folder, or a model folder; for a Keras backbone, imagenet (Keras's download) or an .h5 or .keras file. "
         "Without training it serves eval, predict and export as it is.")
-    image_size: int = setting(224, "Side of the network's input.", at_least=8, at_most=4096)
+    image_size: int | tuple[int, int] = setting(224, "Side of the network's input, or HEIGHT,WIDTH.", at_least=8,
+        at_most=4096, may_be_pair=True)
+    resize_mode: str = setting("crop",
+        "How an image gets the input's shape: its middle is cut out, all of it is stretched, or all of it is set on "
+        "grey.", choices=("crop", "squash", "pad"), method=True)
     eval_resize: str = setting("bicubic", "How the centre crop is resized.",
         auto="the start weights' own; bicubic for ImageNet; else antialiased_bicubic",
         choices=("bicubic", "antialiased_bicubic", "antialiased_bilinear"))
     eval_crop_fraction: float | None = setting(None, "The centre crop's share of the short side.",
-        auto="the start weights' own, else image_size / (image_size + 32)", above=0, at_most=1)
+        auto="the start weights' own, else image_size / (image_size + 32)", above=0, at_most=1, needs=[need.CROPPING])
     eval_flip: bool = setting(False, "Eval, predict and the export average each image's logits with its mirror's.",
         method=True)
     mean_rgb: tuple[float, ...] = setting(backbones.IMAGENET_MEAN, "Subtracted from pixels in 0..1.", length=3)
@@ -277,8 +300,9 @@ class Course(Group):
     keep_checkpoint_max: int = setting(3, "Newest checkpoints kept beside the best; 0 keeps all.", at_least=0)
     early_stopping_patience: int | None = setting(None, "End the run after so many evaluations in a row with no gain.",
         at_least=1, needs=[need.PERIODIC], method=True)
-    early_stopping_metric: str = setting("top_1_accuracy", "What must gain.", choices=("top_1_accuracy", "loss"),
-        needs=[need.PERIODIC, need.on("early_stopping_patience")])
+    early_stopping_metric: str = setting("top_1_accuracy",
+        "What picks the best checkpoint, and must gain: any metric of eval_results.json, such as loss or macro_f1.",
+        auto="mean_average_precision with multi_label, else top_1_accuracy", needs=[need.PERIODIC])
     early_stopping_min_delta: float = setting(0.0, "A gain must be more than this.", at_least=0,
         needs=[need.PERIODIC, need.on("early_stopping_patience")])
 
@@ -329,10 +353,10 @@ class Regularization(Group):
 
     scope, needs = Scope.RECIPE, [need.TRAINING]
     loss: str = setting("cross_entropy", "The training loss. The binary one is the mean over the classes.",
-        choices=("cross_entropy", "binary_cross_entropy"), method=True)
+        choices=("cross_entropy", "binary_cross_entropy"), needs=[need.ONE_CLASS], method=True)
     bce_target_threshold: float | None = setting(None,
         "With the binary loss, a class with more than this share of an image is present.", above=0, below=1,
-        needs=[need.BINARY_LOSS])
+        needs=[need.ONE_CLASS, need.BINARY_LOSS])
     class_weights: tuple[str, ...] = setting((),
         "Each class's weight in the loss: balanced, a number for each class, or NAME:NUMBER for some.", method=True)
     label_smoothing: float = setting(0.0, "The share of each target spread over all classes.",
@@ -363,9 +387,10 @@ class Augmentation(Group):
 
     scope, needs = Scope.RECIPE, [need.TRAINING, need.AUGMENTING]
     train_image_sizes: tuple[int, ...] = setting((),
-        "Sides to train at, each for an equal part of the run. Evaluation and the export keep image_size.", at_least=8,
-        at_most=4096, method=True)
-    random_crop: bool = setting(True, "Train on random crops, not on the centre crop.")
+        "Longer sides to train at, each for an equal part of the run. Evaluation and the export keep image_size.",
+        at_least=8, at_most=4096, method=True)
+    random_crop: bool = setting(True, "Train on random crops, not on what evaluation sees.",
+        auto="true with resize_mode=crop")
     random_flip: bool = setting(True, "Mirror half of the training images.")
     min_crop_area: float = setting(0.08, "A random crop's least share of the image.",
         auto="0.08 for ImageNet, else 0.35", above=0, at_most=1, needs=[need.on("random_crop")])
@@ -419,12 +444,31 @@ class Compression(Group):
 
 
 @dataclasses.dataclass(frozen=True)
+class Learnt:
+    """What comes with trained weights. They may be the average of `folds`, in which only `differing` are not shared."""
+
+    thresholds: tuple[float, ...] = ()
+    folds: int = 0
+    differing: frozenset[str] = frozenset()
+
+
+@dataclasses.dataclass(frozen=True)
 class Params(
     Compression, Augmentation, Regularization, Optimizer, Course, Shared, Model, Data, Device, Profiler, Export, Command
 ):
     """The settings in force. The defaults written above are tensorflow/tpu's; `auto` ones apply to ImageNet only."""
 
     schedule_offset: float = 0.0  # No setting: the steps to add, to keep a run's place in its epochs at a new batch.
+    learnt: Learnt = Learnt()  # No setting either.
+
+    @property
+    def task(self) -> kinds.Task:
+        return kinds.of(self.multi_label, self.learnt.thresholds)
+
+    @property
+    def only_looks(self) -> bool:
+        """Whether it sets training up, and then leaves the model folder's run alone."""
+        return self.mode == "find_lr" or (self.preview and self.trains)
 
     @property
     def prunes(self) -> bool:
@@ -463,7 +507,7 @@ class Params(
 
     @property
     def trains(self) -> bool:
-        return self.mode in ("train", "train_and_eval")
+        return self.mode in ("train", "train_and_eval", "find_lr")
 
     @property
     def evaluates(self) -> bool:
@@ -475,7 +519,10 @@ class Params(
 
     @property
     def exports(self) -> bool:
-        return self.mode == "export" or (self.trains and bool(self.export_dir))
+        return self.mode == "export" or (self.trains and self.mode != "find_lr" and bool(self.export_dir))
+
+    def as_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in SCHEMA.fields}
 
     def as_a(self, kind: type[T]) -> T:
         """For a dataclass whose fields are named as settings are. One that is unset takes the field's default."""
@@ -496,7 +543,24 @@ class Params(
 
     @property
     def largest_image_size(self) -> int:
-        return max((self.image_size, *self.train_image_sizes))
+        """The longest side."""
+        return max((*sizes.sides(self.image_size), *self.train_image_sizes))
+
+    @property
+    def largest_size(self) -> Size:
+        return sizes.with_long_side(self.image_size, self.largest_image_size)
+
+    @property
+    def training_sizes(self) -> list[Size]:
+        return [sizes.with_long_side(self.image_size, side) for side in self.train_image_sizes] or [self.image_size]
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        return sizes.shape(self.image_size)
+
+    @property
+    def pixels(self) -> str:
+        return f"{sizes.text(self.image_size)} px"
 
     def describe_network(self) -> str:
         return self.architecture.describe() if self.is_resnet else self.backbone

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 
+from resnet.catalog.sizes import Size
 from resnet.settings.params import Params
 
 
@@ -11,7 +12,7 @@ class Phase:
     first_step: int
     frozen: bool
     augmented: bool
-    image_size: int
+    image_size: Size
 
 
 def of(params: Params) -> list[Phase]:
@@ -23,7 +24,7 @@ def of(params: Params) -> list[Phase]:
 
     thaw = math.inf if params.unfreeze_epoch is None else params.unfreeze_epoch * params.steps_per_epoch
     thaw = 0 if params.freeze == "none" else step_at(thaw)
-    sizes = params.train_image_sizes or (params.image_size,)
+    sizes = params.training_sizes
     size_from = {step_at(index * (params.train_steps + offset) / len(sizes)): size for index, size in enumerate(sizes)}
     size_from.setdefault(0, sizes[0])  # The offset is below 0 after resuming with a larger batch.
     phases: list[Phase] = []

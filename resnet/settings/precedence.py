@@ -14,6 +14,7 @@ from resnet.common.config.schema import Values
 from resnet.common.storage import files, text_files
 from resnet.settings import model_folder
 from resnet.settings.params import BUILT_IN_DATA, SCHEMA
+from resnet.tasks import kinds
 
 _LENGTHS = {"train_steps": "train_epochs", "train_epochs": "train_steps"}
 
@@ -51,6 +52,8 @@ def given_values(config_files: Sequence[str], override_texts: Sequence[str], fla
     values |= _layer(flags, "")
     if values.get("class_names"):
         values["class_names"] = _class_names(values["class_names"])
+    if (metric := (values.get("early_stopping_metric") or "").strip().lower()) in kinds.METRICS:
+        values["early_stopping_metric"] = metric
     if values.get("backbone"):
         values["backbone"] = backbones.canonical(values["backbone"])
     for name in ("data_dir", "model_dir", "export_dir"):

@@ -27,7 +27,7 @@ def _from_start_weights(s: Draft) -> Values:
     for name, value in (network if s.trains else network | head).items():  # Training can start another head.
         if name not in weights.guessed and (s.given.get(name, value) or None) != (value or None):
             raise UserError(f"{weights.source} has {name}={value}, but {s.given[name]} was asked for. Drop one.")
-    return network | head | weights.preprocessing
+    return network | head | weights.preprocessing | ({} if s.trains else {"multi_label": weights.multi_label or None})
 
 
 def _from_demo(s: Draft, entry: backbones.Entry | None) -> Values:
@@ -69,6 +69,8 @@ def _first_weights(s: Draft, wanted: str) -> str:
 FOLDER_RULES.defaults["checkpoint"] = _checkpoint
 # A model folder or an export that does not say is of version 1.
 FOLDER_RULES.defaults["split_version"] = lambda s: s.facts.saved and s.facts.saved.in_force.get("split_version", 1)
+FOLDER_RULES.defaults["eval_split"] = lambda s: "test" if s.facts.folds else None
+FOLDER_RULES.defaults["early_stopping_metric"] = lambda s: "mean_average_precision" if s.multi_label else None
 FOLDER_RULES.limits["resnet_checkpoint"] = _first_weights
 
 
@@ -195,8 +197,9 @@ TRAINING_RULES.defaults |= {
     "lr_schedule": lambda s: s.rule.default_schedule or ("step" if _is_imagenet(s) else "cosine"),
     "weight_decay": lambda s: s.rule.default_weight_decay,
     "clip_gradient_norm": lambda s: s.rule.default_clip_norm,
-    "label_smoothing": lambda s: 0.1 if _fine_tunes(s) else 0.0,
+    "label_smoothing": lambda s: 0.1 if _fine_tunes(s) and not s.multi_label else 0.0,
     "bn_refresh_batches": _bn_refresh_batches,
+    "random_crop": lambda s: s.resize_mode == "crop",
     "min_crop_area": lambda s: 0.08 if _is_imagenet(s) else 0.35,
     "eval_resize": lambda s: "bicubic" if _is_imagenet(s) else "antialiased_bicubic",
 }

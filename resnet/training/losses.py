@@ -1,4 +1,4 @@
-"""Losses and metrics, one value for each example. Labels are class ids, or each class's share of a mixed image."""
+"""Losses and metrics, one value for each example. Labels are class ids, or each class's share or presence."""
 
 from collections.abc import Sequence
 
@@ -29,8 +29,30 @@ def top_k_hits(k: int) -> PerExample:
     return hits
 
 
+def tag_hits(k: int) -> PerExample:
+    """Whether one of the `k` likeliest tags is the image's; or for an image with none, whether none is likely."""
+
+    def hits(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        best_true = tf.argmax(tf.where(labels > 0, logits, logits.dtype.min), 1, tf.int32)
+        has_none, none_likely = tf.reduce_max(labels, 1) <= 0, tf.cast(tf.reduce_max(logits, 1) < 0, tf.float32)
+        return tf.where(has_none, none_likely, top_k_hits(k)(best_true, logits))
+
+    return hits
+
+
+def tag_loss(smoothing: float, weights: Sequence[float] = ()) -> PerExample:
+    """The sum over the tags. A weight is that of a tag's presence, against its absence."""
+
+    def loss(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        targets, factors = labels * (1.0 - smoothing) + smoothing / 2, tf.constant(weights or 1.0, tf.float32)
+        return tf.reduce_sum(factors * targets * tf.nn.softplus(-logits) + (1 - targets) * tf.nn.softplus(logits), 1)
+
+    return loss
+
+
 def answer(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-    """The class, the predicted class and its probability."""
+    """The class, or the first tag; the likeliest class, and its probability among the classes."""
+    labels = labels if labels.dtype.is_integer else tf.argmax(labels, 1, tf.int32)
     ids = (tf.cast(ids, tf.float32) for ids in (labels, tf.argmax(logits, 1, tf.int32)))
     return tf.stack([*ids, tf.reduce_max(tf.nn.softmax(logits), 1)], 1)
 
@@ -42,7 +64,9 @@ def cross_entropy(smoothing: float) -> PerExample:
     return loss
 
 
-def eval_metrics() -> dict[str, PerExample]:
+def eval_metrics(params: Params) -> dict[str, PerExample]:
+    if params.multi_label:
+        return {"top_1_accuracy": tag_hits(1), "top_5_accuracy": tag_hits(5), "loss": tag_loss(0.0)}
     return {"top_1_accuracy": top_k_hits(1), "top_5_accuracy": top_k_hits(5), "loss": cross_entropy(0.0)}
 
 
@@ -59,6 +83,8 @@ def binary_cross_entropy(smoothing: float, threshold: float | None) -> PerExampl
 
 
 def for_training(params: Params, class_weights: Sequence[float] = ()) -> PerExample:
+    if params.multi_label:
+        return tag_loss(params.label_smoothing, class_weights)
     plain = cross_entropy(params.label_smoothing)
     if params.loss == "binary_cross_entropy":
         plain = binary_cross_entropy(params.label_smoothing, params.bce_target_threshold)

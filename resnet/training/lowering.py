@@ -4,6 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from resnet.catalog import sizes
 from resnet.common.engines.jax_engine.lowering import Lowered
 from resnet.common.engines.jax_engine.program import Program
 from resnet.pipeline.features import IMAGES, POSITION, TRANSPOSED_IMAGES
@@ -21,10 +22,10 @@ class Steps:
         reached = max(index for index, one in enumerate(self.spec.passes) if one.first_step < params.train_steps)
         self.lowered.enter(reached, None)
 
-    def _images(self, count: int, side: int) -> dict[str, tf.TensorSpec]:
+    def _images(self, count: int, size: sizes.Size) -> dict[str, tf.TensorSpec]:
         if self._params.transpose_input:
-            return {TRANSPOSED_IMAGES: tf.TensorSpec((side, side, 3, count), tf.uint8)}
-        return {IMAGES: tf.TensorSpec((count, side, side, 3), tf.uint8)}
+            return {TRANSPOSED_IMAGES: tf.TensorSpec((*sizes.shape(size), count), tf.uint8)}
+        return {IMAGES: tf.TensorSpec((count, *sizes.shape(size)), tf.uint8)}
 
     @property
     def batch(self) -> tuple[Any, tf.TensorSpec]:
@@ -32,8 +33,8 @@ class Steps:
         params = self._params
         count = params.train_batch_size // params.grad_accum_steps // self._replicas
         images = self._images(count, max(phase.image_size for phase in phases.of(params)))
-        is_mixed = params.mixup_alpha or params.cutmix_alpha
-        labels = tf.TensorSpec((count, params.num_label_classes)) if is_mixed else tf.TensorSpec((count,), tf.int32)
+        has_shares = params.mixup_alpha or params.cutmix_alpha or params.multi_label
+        labels = tf.TensorSpec((count, params.num_label_classes)) if has_shares else tf.TensorSpec((count,), tf.int32)
         return images | {POSITION: tf.TensorSpec((), tf.int64)}, labels
 
     def training(self) -> Program:

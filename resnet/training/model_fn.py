@@ -1,5 +1,6 @@
 """The classifier as an Estimator sees it: the network's passes, with the loss, the metrics and the optimizer."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -10,8 +11,9 @@ import tf_keras
 
 from resnet import resnet_model
 from resnet.common.estimator.specs import EstimatorSpec, Features, RunConfig, TrainingPass
-from resnet.models import keras_backbone, layer_graph, network, noise, quantization, wide_batch_norm, winograd
+from resnet.models import ensemble, keras_backbone, layer_graph, network, noise, quantization, wide_batch_norm, winograd
 from resnet.models.layers import Layers
+from resnet.models.network import Network
 from resnet.pipeline.features import CACHED, IMAGES, POSITION, TRANSPOSED_IMAGES
 from resnet.settings import phases
 from resnet.settings.params import Params
@@ -59,10 +61,17 @@ class Classifier:
     """The forward passes of one network."""
 
     def __init__(self, params: Params, class_weights: Sequence[float] = ()) -> None:
-        self.params, self._class_weights = params, class_weights
+        self.params = dataclasses.replace(params, freeze="none") if params.learnt.folds else params
+        self._class_weights = class_weights
 
     @functools.cached_property
-    def network(self) -> network.Network:
+    def network(self) -> Network:
+        if not (learnt := self.params.learnt).folds:
+            return self._one_network()
+        members = [self._one_network() for _ in range(learnt.folds)]
+        return ensemble.averaged(members, learnt.differing, self.params.multi_label)
+
+    def _one_network(self) -> Network:
         params, layers = self.params, self.params.as_a(Layers)
         if params.is_resnet:
             regularizers = params.as_a(resnet_model.Regularizers)
@@ -161,8 +170,8 @@ class Classifier:
             infer=self.infer,
             passes=list(map(self._training_pass, phases.of(params))),
             loss=losses.for_training(params, self._class_weights),
-            train_metric=losses.top_k_hits(1),
-            eval_metrics=losses.eval_metrics(),
+            train_metric=losses.eval_metrics(params)["top_1_accuracy"],
+            eval_metrics=losses.eval_metrics(params),
             rule=params.rule(params.momentum, params.weight_decay),
             decayed=optimization.decayed(params, variables),
             learning_rate=optimization.schedule(params),

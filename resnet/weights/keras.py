@@ -12,6 +12,7 @@ import numpy as np
 
 from resnet.catalog import backbones, start_weights
 from resnet.catalog.head import Head
+from resnet.catalog.sizes import Size
 from resnet.catalog.start_weights import StartWeights
 from resnet.common.base import console, runtime
 from resnet.common.base.errors import UserError
@@ -52,7 +53,7 @@ def _local_hdf5(path: str, folder: str) -> str:
     return renamed
 
 
-def _from_file(path: str, entry: backbones.Entry, image_size: int) -> tuple[Any, bool]:
+def _from_file(path: str, entry: backbones.Entry, image_size: Size) -> tuple[Any, bool]:
     """Returns the stock model with the file's weights, and whether it has its top."""
     from resnet.models.keras_backbone import stock_model
 
@@ -97,7 +98,7 @@ def _arrays(model: Any, head: Head, with_top: bool) -> Arrays:
     return arrays
 
 
-def read(source: str, backbone: str, image_size: int | None, for_training: bool) -> StartWeights:
+def read(source: str, backbone: str, image_size: Size | None, for_training: bool) -> StartWeights:
     """`source` is DOWNLOAD or a file. `image_size` matters only to a top that flattens, as VGG's does."""
     entry = backbones.find(backbone)
     with runtime.on_this_cpu():

@@ -5,6 +5,7 @@ import os
 import re
 
 from resnet.catalog import backbones
+from resnet.catalog.sizes import Size
 from resnet.catalog.start_weights import StartWeights
 from resnet.common.base import console
 from resnet.common.base.errors import UserError
@@ -13,16 +14,21 @@ from resnet.common.storage import checkpoints, files
 from resnet.common.storage.checkpoints import CheckpointFolder
 from resnet.settings import model_folder
 from resnet.settings.params import SCHEMA, Params
+from resnet.tasks import thresholds
 from resnet.weights import keras, tf1, torch
 
 _HUB_NAME = re.compile(r"(?:hf[-_]hub:)?(\w[\w.-]*/\w[\w.-]*)")
 _OUR_CHECKPOINT = re.compile(r"model\.ckpt-(\d+)(\.safetensors|\.json)?")
 _HUB_FILES = ("model.safetensors", "config.json", "preprocessor_config.json")
-_PREPROCESSING = ("image_size", "eval_resize", "eval_crop_fraction", "mean_rgb", "stddev_rgb")
+_PREPROCESSING = ("image_size", "resize_mode", "eval_resize", "eval_crop_fraction", "mean_rgb", "stddev_rgb")
 
 
 def _from_model_folder(folder: str, name: str) -> StartWeights:
     saved, checkpoint = model_folder.read(folder), CheckpointFolder(folder).load_named(name)
+    if model_folder.folds_in(saved):
+        raise UserError(
+            f"resnet_checkpoint {folder} holds several folds. Give one, as in {files.join(folder, 'fold-1')}."
+        )
     if saved is None or checkpoint is None:
         raise UserError(f"resnet_checkpoint {folder} lacks a checkpoint or its {model_folder.FILE_NAME}.")
     params = SCHEMA.build(saved.in_force)
@@ -36,10 +42,12 @@ def _from_model_folder(folder: str, name: str) -> StartWeights:
         backbones.canonical(params.backbone),
         params.head,
         is_average=checkpoints.has_averages(checkpoint.arrays),
+        multi_label=params.multi_label,
+        thresholds=thresholds.read(folder, checkpoint.step) if params.multi_label else (),
     )
 
 
-def _from_keras(name: str, params: Params, image_size: int | None) -> StartWeights:
+def _from_keras(name: str, params: Params, image_size: Size | None) -> StartWeights:
     if params.is_resnet or backbones.is_registered(params.backbone):
         raise UserError(
             f"resnet_checkpoint {name} means Keras's weights, so --backbone must name their model, as in "

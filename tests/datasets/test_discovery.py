@@ -215,7 +215,7 @@ def test_a_layout_is_one_row(tmp_path, monkeypatch):
     assert (discover(tmp_path).class_names, discover(tmp_path).lines) == (("cat", "dog"), (("Layout", "CLASSN.jpg"),))
     write(tmp_path / "any.csv", "")  # Predict looks for labels only beside a table.
     source = predict_input.find(helpers.resolved({"predict_input": str(tmp_path), "class_names": ("cat", "dog")}), None)
-    assert [item.class_id for item in source.items] == [0] * 10 + [1] * 10
+    assert [item.classes for item in source.items] == [(0,)] * 10 + [(1,)] * 10
 
 
 def classes_of(data_dir, saved=None, **values):

@@ -16,12 +16,12 @@ def test_the_antialiased_centre_crop_is_pillows():
     image = picture((120, 120, 120), size=(150, 100))
     params = Params(image_size=32, eval_crop_fraction=0.8, eval_resize="antialiased_bicubic")
     expected = np.asarray(image.resize((60, 40), Image.Resampling.BICUBIC).crop((14, 4, 46, 36)), float)
-    assert np.abs(preprocessing.center_crop(tf.constant(np.asarray(image)), params).numpy() - expected).max() <= 1
+    assert np.abs(preprocessing.fitted(tf.constant(np.asarray(image)), params).numpy() - expected).max() <= 1
 
 
 def test_the_default_centre_crop_is_tensorflow_tpus():
     image = np.asarray(picture((120, 120, 120), size=(301, 256)))
-    np.testing.assert_array_equal(preprocessing.center_crop(tf.constant(image), Params()), image[16:240, 39:263])
+    np.testing.assert_array_equal(preprocessing.fitted(tf.constant(image), Params()), image[16:240, 39:263])
 
 
 @given(st.integers(1, 900), st.integers(1, 900), st.integers(0, 2**40))

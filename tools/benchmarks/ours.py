@@ -40,7 +40,7 @@ def _inference(run: start.Started) -> Work:
         answers = predict.Answers(predict.runner_for(params, run.origin, run.engine, None), params)
         items = list(predict_input.find(run.settings, run.data).items)
         return lambda count: sum(1 for _ in answers.of(itertools.islice(itertools.cycle(items), count)))
-    pixels = np.random.default_rng(0).integers(0, 256, (1, params.image_size, params.image_size, 3), np.uint8)
+    pixels = np.random.default_rng(0).integers(0, 256, (1, *params.image_shape), np.uint8)
     if export.format.is_folder:
         model = runtime.tf.saved_model.load(export.path)
         return lambda count: [model.signatures["classify_pixels"](pixels=pixels) for _ in range(count)]

@@ -60,7 +60,7 @@ def run(arguments: Sequence[str]) -> None:
     if is_exact:
         np.savez(os.path.join(folder, "arguments.npz"), *values)
     description = {
-        "title": f"{params.describe_network()}, {params.precision}, {params.image_size} px",
+        "title": f"{params.describe_network()}, {params.precision}, {params.pixels}",
         "peer": {"depth": params.resnet_depth, "size": params.image_size, "batch": params.train_batch_size},
         "flops": step.flops,
         "rate": _RATE,

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from resnet import resnet_main
+from resnet.catalog import sizes
 from resnet.common.base import console, runtime
 from resnet.common.base.errors import UserError
 from resnet.common.config.schema import Values
@@ -99,7 +100,7 @@ def _plan(given: Values, tpu: TpuType, compiler: Compiler | None, flags: argpars
         "chips": tpu.chips,
         "replicas": tpu.replicas,
         "hosts": tpu.hosts,
-        "network": f"{params.describe_network()} at {params.largest_image_size} px, {params.precision}",
+        "network": f"{params.describe_network()} at {sizes.text(params.largest_size)} px, {params.precision}",
         "train_batch_size": params.train_batch_size,
         "grad_accum_steps": params.grad_accum_steps,
         "train_steps": params.train_steps,

@@ -109,8 +109,8 @@ class _Service:
 
     async def metadata(self, http: Request) -> Response:
         version = self._version(http)
-        classes = len(version.runner.description.class_names)
-        return _json(protocol.metadata(self._name, version.number, classes, version.embedding_size))
+        classes, task = len(version.runner.description.class_names), version.runner.description.task
+        return _json(protocol.metadata(self._name, version.number, classes, version.embedding_size, task.has_tags))
 
     async def about(self, http: Request) -> Response:
         version = self._models.current

@@ -1,5 +1,7 @@
+import io
 import logging
 import os
+import sys
 
 import pytest
 
@@ -36,3 +38,11 @@ def test_the_reason_of_an_import_that_aborts_is_shown(tmp_path):
     flags = helpers.flags(data_dir="fake", model_dir=tmp_path / "run")
     result = helpers.python(helpers.MAIN, *flags, env=os.environ | {"PYTHONPATH": str(stub.parent)}, cwd=tmp_path)
     assert result.stderr.startswith("F0000 a wrong libtpu\nError: The process ended while TensorFlow loaded.")
+
+
+def test_a_notebook_gets_a_bar_that_rewrites_its_line(monkeypatch):
+    output = type("OutStream", (io.StringIO,), {"__module__": "ipykernel.iostream"})()
+    monkeypatch.setattr(sys, "stdout", output)
+    with console.Progress("Training", 10, "steps") as progress:
+        progress.advance(5, line=True)
+    assert "\rTraining:   0%" in output.getvalue() and "\n" not in output.getvalue()

@@ -1,0 +1,53 @@
+"""What a caller in Python brings to a command beside its settings, and what it gets back."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+
+class Hook:
+    """Watches a training run. Override either method, and call `request_stop` from it to end the run there.
+
+    `after_step` is called every `every_n_steps` steps. Each call makes the devices wait, so raise it on an accelerator.
+    """
+
+    every_n_steps = 1
+    stop_requested = False
+
+    def after_step(self, step: int, metrics: Mapping[str, float]) -> None:
+        """`metrics` has the means of `loss` and `train_accuracy` since the last call, and the `learning_rate`."""
+
+    def after_evaluation(self, step: int, metrics: Mapping[str, float]) -> None:
+        """`metrics` is as in eval_results.json."""
+
+    def request_stop(self) -> None:
+        self.stop_requested = True
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """`input_fns` is by split. `engines` and `features` outlast one command: the later ones use what is in them."""
+
+    model_fn: Callable[[Any], Any] | None = None
+    input_fns: Mapping[str, Callable[[dict[str, Any]], Any]] = dataclasses.field(default_factory=dict)
+    hooks: Sequence[Hook] = ()
+    metrics: Mapping[str, Callable[..., float]] = dataclasses.field(default_factory=dict)
+    steps: int | None = None
+    max_steps: int | None = None
+    wants_scores: bool = False  # Of the checkpoint that later commands will use.
+    spares_same_export: bool = False
+    has_settings_for_every_mode: bool = False
+    engines: dict[object, Any] = dataclasses.field(default_factory=dict)
+    features: dict[str, Any] | None = None
+
+    def last_step(self, first: int) -> int | None:
+        return self.max_steps if self.steps is None else first + self.steps
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """`held_out` is what cross-validation needs of a fold's run."""
+
+    metrics: dict[str, Any] = dataclasses.field(default_factory=dict)
+    export_path: str = ""
+    held_out: Any = None

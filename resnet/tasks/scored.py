@@ -1,0 +1,23 @@
+"""One evaluation, with all its metrics."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from resnet.tasks.kinds import Task
+
+
+@dataclasses.dataclass(frozen=True)
+class Scored:
+    """`examples` has a row for each, in the split's order: its class, the predicted class and its probability."""
+
+    step: int
+    task: Task
+    metrics: dict[str, float]
+    examples: np.ndarray
+    labels: np.ndarray
+    probabilities: np.ndarray | None
+
+    def as_result(self, split: str) -> dict[str, Any]:
+        return {**self.metrics, "global_step": self.step, "split": split}
