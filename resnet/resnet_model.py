@@ -47,7 +47,7 @@ def _block(layers: Layers, x: Any, block: Block, pre_activation: bool, regulariz
     if not pre_activation:  # With it, no norm starts at zero: a ReLU follows each, and would pass no gradient.
         x = dropblock(layers.norm(x, block.norms[-1], starts_at_zero=True), len(block.convs))
     if block.excitation:
-        x = layers.excite(x, block.excitation[0], block.excitation[1], f"{block.name}_se")
+        x = layers.excite(x, block.excitation, f"{block.name}_se")
     x = layers.dropout(x, regularizers.skip_rate(block.stage), f"{block.name}_skip", whole_examples=True)
     x = layers.add(x, dropblock(shortcut, "shortcut"), f"{block.name}_add")
     return x if pre_activation else layers.relu(x, f"{block.name}_relu")
@@ -60,7 +60,7 @@ def build(architecture: Architecture, image_size: sizes.Size, layers: Layers, re
         x = layers.conv(x, conv)
         x = layers.norm_act(x, norm) if norm else x
     if architecture.has_max_pool:
-        x = layers.max_pool(x, architecture.resnet_variant == "torchvision", "stem_pool")
+        x = layers.max_pool(x, architecture.resnet_variant != "tpu", "stem_pool")
     ends = {0: x}
     for block in architecture.blocks():
         x = ends[block.stage] = _block(layers, x, block, architecture.pre_activation, regularizers)

@@ -1,20 +1,25 @@
 """The shape of each ResNet and the names of its layers, known without TensorFlow."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
 
 BLOCKS_PER_STAGE = {
     10: (1, 1, 1, 1),
+    14: (1, 1, 1, 1),
     18: (2, 2, 2, 2),
+    26: (2, 2, 2, 2),
     34: (3, 4, 6, 3),
     50: (3, 4, 6, 3),
     101: (3, 4, 23, 3),
     152: (3, 8, 36, 3),
     200: (3, 24, 36, 3),
+    269: (3, 30, 48, 8),
     270: (4, 29, 53, 4),
     350: (4, 36, 72, 4),
     420: (4, 44, 87, 4),
 }
+WITHOUT_BOTTLENECKS = (10, 18, 34)
 # Every network is cut into these, in this order. `backbone` is stage 4 with the pooling.
 PARTS = ("stem", "stage1", "stage2", "stage3", "backbone", "head")
 NORM_VARIABLES = {
@@ -33,6 +38,12 @@ class Conv:
     filters: int
     stride: int = 1
     has_bias: bool = False
+    groups: int = 1
+    is_along_channels: bool = False  # ECA's: it slides over the pooled channels.
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.size, 1 if self.is_along_channels else self.size, self.inputs // self.groups, self.filters
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,24 +81,37 @@ class Architecture:
     se_ratio: float | None = None
     small_image_stem: bool = False
     width_multiplier: float = 1.0
+    stem_channels: tuple[int, ...] = (32, 32, 64)
+    cardinality: int = 1
+    base_width: int = 64
+    use_eca: bool = False
+
+    @property
+    def has_bottlenecks(self) -> bool:
+        return self.resnet_depth not in WITHOUT_BOTTLENECKS
+
+    @property
+    def _stem_output(self) -> int:
+        return self._width(self.stem_channels[2] if self.use_resnetd_stem else 64)
 
     def _width(self, filters: int) -> int:
         return max(round(filters * self.width_multiplier / 8), 1) * 8
 
     def stage_channels(self, stage: int) -> int:
-        return self._width(32 * 2**stage) * (4 if self.resnet_depth >= 50 else 1)
+        return self._width(32 * 2**stage) * (4 if self.has_bottlenecks else 1)
 
     @property
     def final_norm(self) -> Norm | None:
         return Norm("final_bn", self.stage_channels(4)) if self.pre_activation else None
 
     def stem(self) -> list[tuple[Conv, Norm | None]]:
-        half, full, stride = self._width(32), self._width(64), 1 if self.small_image_stem else 2
+        first, second = map(self._width, self.stem_channels[:2])
+        full, stride = self._stem_output, 1 if self.small_image_stem else 2
         stem: list[tuple[Conv, Norm | None]] = []
         if self.use_resnetd_stem:
-            stem.append((Conv("stem_conv1", 3, 3, half, stride), Norm("stem_bn1", half)))
-            stem.append((Conv("stem_conv2", 3, half, half), Norm("stem_bn2", half)))
-            last = Conv("stem_conv", 3, half, full)
+            stem.append((Conv("stem_conv1", 3, 3, first, stride), Norm("stem_bn1", first)))
+            stem.append((Conv("stem_conv2", 3, first, second), Norm("stem_bn2", second)))
+            last = Conv("stem_conv", 3, second, full)
         else:
             last = Conv("stem_conv", 3 if self.small_image_stem else 7, 3, full, stride)
         stem.append((last, None if self.pre_activation else Norm("stem_bn", full)))
@@ -100,7 +124,7 @@ class Architecture:
         return not (self.replace_stem_max_pool or self.small_image_stem)
 
     def blocks(self) -> Iterator[Block]:
-        channels = self._width(64)
+        channels = self._stem_output
         for stage, count in enumerate(BLOCKS_PER_STAGE[self.resnet_depth], 1):
             for index in range(1, count + 1):
                 yield self._block(stage, index, channels)
@@ -109,11 +133,14 @@ class Architecture:
     def _block(self, stage: int, index: int, inputs: int) -> Block:
         name, width, outputs = f"stage{stage}_block{index}", self._width(32 * 2**stage), self.stage_channels(stage)
         stride = 2 if stage > 1 and index == 1 else 1
-        if self.resnet_depth >= 50:
+        groups = self.cardinality if self.has_bottlenecks else 1
+        if self.has_bottlenecks:
+            width = max(width * self.base_width // 64, 1) * groups
             shapes = [(1, inputs, width, 1), (3, width, width, stride), (1, width, outputs, 1)]
         else:
             shapes = [(3, inputs, width, stride), (3, width, outputs, 1)]
         convs = tuple(Conv(f"{name}_conv{number}", *shape) for number, shape in enumerate(shapes, 1))
+        convs = (convs[0], dataclasses.replace(convs[1], groups=groups), *convs[2:])
         norms = tuple(
             Norm(f"{name}_bn{number}", conv.inputs if self.pre_activation else conv.filters)
             for number, conv in enumerate(convs, 1)
@@ -122,14 +149,21 @@ class Architecture:
         pools = self.resnetd_shortcut and stride > 1
         shortcut = Conv(f"{name}_shortcut_conv", 1, inputs, outputs, 1 if pools else stride) if projects else None
         shortcut_norm = Norm(f"{name}_shortcut_bn", outputs) if projects and not self.pre_activation else None
-        excitation: tuple[Conv, ...] = ()
-        if self.se_ratio:
-            squeezed = max(int(outputs * self.se_ratio), 1)
-            excitation = (
-                Conv(f"{name}_se_reduce", 1, outputs, squeezed, has_bias=True),
-                Conv(f"{name}_se_expand", 1, squeezed, outputs, has_bias=True),
-            )
-        return Block(name, stage, index, convs, norms, shortcut, shortcut_norm, pools, excitation)
+        return Block(name, stage, index, convs, norms, shortcut, shortcut_norm, pools, self._excitation(name, outputs))
+
+    def _excitation(self, name: str, channels: int) -> tuple[Conv, ...]:
+        if self.use_eca:
+            size = max(int((math.log2(channels) + 1) / 2) | 1, 3)
+            return (Conv(f"{name}_eca", size, 1, 1, is_along_channels=True),)
+        if not self.se_ratio:
+            return ()
+        squeezed = max(int(channels * self.se_ratio), 1)
+        if self.resnet_variant == "timm":
+            squeezed = max(int(channels * self.se_ratio + 4) // 8, 1) * 8
+        return (
+            Conv(f"{name}_se_reduce", 1, channels, squeezed, has_bias=True),
+            Conv(f"{name}_se_expand", 1, squeezed, channels, has_bias=True),
+        )
 
     def convs(self) -> list[Conv]:
         """In the order in which tensorflow/tpu numbers them."""
@@ -145,7 +179,7 @@ class Architecture:
         """With the plain head."""
         shapes: Shapes = {}
         for conv in self.convs():
-            shapes[f"{conv.name}/kernel"] = (conv.size, conv.size, conv.inputs, conv.filters)
+            shapes[f"{conv.name}/kernel"] = conv.shape
             if conv.has_bias:
                 shapes[f"{conv.name}/bias"] = (conv.filters,)
         kinds = NORM_VARIABLES[self.norm_act_layer]
@@ -160,7 +194,8 @@ class Architecture:
             total += side**2 * conv.filters
         side /= 2 if self.has_max_pool else 1
         for block in self.blocks():
-            filters = sum(conv.filters for conv in (block.shortcut, *block.convs, *block.excitation[1:]) if conv)
+            filters = sum(conv.filters for conv in (block.shortcut, *block.convs) if conv)
+            filters += block.convs[-1].filters * bool(block.excitation)
             total += (side / 2 ** (block.stage - 1)) ** 2 * filters
         return int(total) * (1 if self.norm_act_layer == "bn_relu" else 2)
 
@@ -172,6 +207,9 @@ class Architecture:
             "ResNet-D shortcuts": self.resnetd_shortcut and not is_rs,
             "a convolution for the max-pool": self.replace_stem_max_pool and not is_rs,
             "squeeze-and-excitation": self.se_ratio and not is_rs,
+            "efficient channel attention": self.use_eca,
+            f"{self.cardinality}x{self.base_width}d": self.has_bottlenecks
+            and (self.cardinality, self.base_width) != (1, 64),
             "stem for small images": self.small_image_stem,
             f"{self.width_multiplier:g} times as wide": self.width_multiplier != 1,
             self.norm_act_layer: self.norm_act_layer != "bn_relu",

@@ -1,4 +1,4 @@
-"""The backbones that are not our own ResNets: Keras Applications, and those that a user's script registers."""
+"""The backbones that are not our own ResNets: Keras Applications, DINOv2, and those that a user's script registers."""
 
 import csv
 import dataclasses
@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from resnet.catalog import transformer
 from resnet.catalog.architecture import BLOCKS_PER_STAGE, Architecture
 from resnet.catalog.head import Head, is_head_variable
 from resnet.common.base.errors import UserError, did_you_mean
@@ -52,10 +53,11 @@ class Entry:
 
     @property
     def lacks_batch_norm(self) -> bool:
-        return self.name not in REGISTERED and self.name.startswith(("VGG", "ConvNeXt"))
+        return self.name not in REGISTERED and self.name.startswith(("VGG", "ConvNeXt", transformer.NAME))
 
 
 REGISTERED: dict[str, Entry] = {}
+_DINOV2 = Entry(transformer.NAME, 224, IMAGENET_MEAN, IMAGENET_STDDEV, least_size=transformer.PATCH)
 
 
 @functools.cache
@@ -77,7 +79,7 @@ def _applications() -> dict[str, Entry]:
 
 
 def _spellings() -> dict[str, str]:
-    return {_plain(name): name for name in (RESNET, *_applications(), *REGISTERED)}
+    return {_plain(name): name for name in (RESNET, _DINOV2.name, *_applications(), *REGISTERED)}
 
 
 def _plain(name: str) -> str:
@@ -97,7 +99,7 @@ def canonical(name: str) -> str:
 
 def find(name: str) -> Entry:
     name = canonical(name)
-    return REGISTERED.get(name) or _applications()[name]
+    return REGISTERED.get(name) or _applications().get(name, _DINOV2)
 
 
 def register_backbone(
@@ -132,10 +134,12 @@ def _row(flag: str, parameters: int, image_size: int, activations: int) -> str:
 def listing() -> str:
     """What --list_backbones prints."""
     lines = [f"{'':<34}{'weights':>12}{'on disk':>11}{'input':>9}{'activations':>13}"]
-    for depth in BLOCKS_PER_STAGE:
-        architecture = Architecture(depth)
+    own: dict[str, Architecture | transformer.Transformer] = {
+        f"--resnet_depth={n}": Architecture(n) for n in BLOCKS_PER_STAGE
+    }
+    for flag, architecture in (own | {f"--backbone={_DINOV2.name}": transformer.Transformer()}).items():
         shapes = (shape for name, shape in architecture.variable_shapes(0).items() if not is_head_variable(name))
-        lines.append(_row(f"--resnet_depth={depth}", sum(map(math.prod, shapes)), 224, architecture.activations(224)))
+        lines.append(_row(flag, sum(map(math.prod, shapes)), 224, architecture.activations(224)))
     for entry in applications():
         lines.append(_row(f"--backbone={entry.name}", entry.parameters, entry.image_size, entry.activations))
     lines += [f"--backbone={name} (registered by this script)" for name in REGISTERED]

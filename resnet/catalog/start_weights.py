@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from resnet.catalog import backbones, class_names
 from resnet.catalog.architecture import Architecture
 from resnet.catalog.head import Head
+from resnet.catalog.transformer import Transformer
 from resnet.common.base.errors import UserError, some
 from resnet.common.config.schema import Values
 from resnet.common.storage.checkpoints import Arrays
@@ -20,7 +21,7 @@ class StartWeights:
     """
 
     source: str
-    architecture: Architecture | None
+    architecture: Architecture | Transformer | None
     preprocessing: Values
     arrays: Arrays
     class_names: tuple[str, ...] = ()
@@ -64,11 +65,11 @@ def identify(
     )
 
 
-def check_shapes(source: str, architecture: Architecture, arrays: Arrays) -> None:
+def check_shapes(source: str, architecture: Architecture | Transformer, arrays: Arrays) -> None:
     expected = architecture.variable_shapes(len(arrays.get("logits/bias", ())))
     for name, array in arrays.items():
         if array.shape != expected[name]:
             raise UserError(
-                f"{source} is not a plain {architecture.describe()}: "
+                f"{source} is not a {architecture.describe()}: "
                 f"{name} has the shape {array.shape}, not {expected[name]}."
             )

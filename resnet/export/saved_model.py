@@ -29,8 +29,7 @@ def _signatures(source: Source, network: Frozen) -> dict[str, Any]:
         one = tf.TensorSpec(params.image_shape, tf.uint8)
         return tf.cast(tf.map_fn(lambda image: prepare(image, params), images, fn_output_signature=one), tf.float32)
 
-    def answers(crops: tf.Tensor) -> dict[str, tf.Tensor]:
-        logits = network(crops)[0]
+    def answers(logits: tf.Tensor) -> dict[str, tf.Tensor]:
         classes = tf.argmax(logits, axis=1)
         names = tf.constant([name.encode(errors="backslashreplace") for name in params.class_names])
         shares = source.probabilities(logits)
@@ -39,13 +38,17 @@ def _signatures(source: Source, network: Frozen) -> dict[str, Any]:
         )
 
     def classify(input: tf.Tensor) -> dict[str, tf.Tensor]:
-        return answers(prepared(input))
+        return answers(network(prepared(input))[0])
 
     def classify_pixels(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
-        return answers(prepared(pixels, preprocessing.fitted))
+        return answers(network(prepared(pixels, preprocessing.fitted))[0])
 
     def embed(input: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"embeddings": network(prepared(input))[1]}
+
+    def classify_and_embed(input: tf.Tensor) -> dict[str, tf.Tensor]:
+        logits, embeddings = network(prepared(input))
+        return answers(logits) | {"embeddings": embeddings}
 
     def traced(function: Any, spec: tf.TensorSpec) -> Any:
         return tf.function(function, autograph=False).get_concrete_function(spec)
@@ -56,6 +59,7 @@ def _signatures(source: Source, network: Frozen) -> dict[str, Any]:
         "classify": default,
         "classify_pixels": traced(classify_pixels, tf.TensorSpec([None, None, None, 3], tf.uint8, name="pixels")),
         "embed": traced(embed, encoded_spec),
+        "classify_and_embed": traced(classify_and_embed, encoded_spec),
     }
 
 

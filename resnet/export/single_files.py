@@ -100,10 +100,10 @@ def _with_probabilities(model: tf_keras.Model, has_tags: bool) -> tf_keras.Model
     return tf_keras.Model(model.input, output, name="classifier")
 
 
-def require_stock_layers(model: tf_keras.Model) -> None:
+def require_stock_layers(source: Source) -> None:
     """By the rule that opening the file applies."""
     try:
-        foreign = runners.foreign_layers(json.loads(_with_probabilities(model, False).to_json()))
+        foreign = runners.foreign_layers(json.loads(_with_probabilities(source.model, False).to_json()))
     except (NotImplementedError, TypeError):
         foreign = ["a layer that cannot describe itself"]
     if foreign:

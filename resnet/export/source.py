@@ -10,6 +10,8 @@ import tf_keras
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2  # It has no public name.
 
 from resnet.common.base import runtime
+from resnet.models import folding
+from resnet.models.network import Network
 from resnet.settings.params import Params
 from resnet.tasks.kinds import Tags
 from resnet.training.model_fn import with_mirror_image
@@ -19,12 +21,18 @@ Frozen = Callable[[tf.Tensor], list[tf.Tensor]]  # From float32 centre crops to 
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """`model` is the network rebuilt for inference. `crops` are centre crops, to calibrate ranges with."""
+    """`crops` are centre crops, to calibrate ranges with. `int8` suits the model to rounding."""
 
     params: Params
-    model: tf_keras.Model
-    crops: np.ndarray
-    description: str
+    network: Network
+    crops: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))
+    description: str = ""
+    int8: bool = False
+
+    @functools.cached_property
+    def model(self) -> tf_keras.Model:
+        """The network rebuilt for inference."""
+        return folding.for_inference(self.network, self.params, self.int8)
 
     def probabilities(self, logits: tf.Tensor) -> tf.Tensor:
         return tf.sigmoid(logits) if self.params.multi_label else tf.nn.softmax(logits)

@@ -26,8 +26,7 @@ from resnet.datasets.hints import Hints
 from resnet.export import checks
 from resnet.export.source import Source
 from resnet.inference import exports
-from resnet.inference.formats import FORMATS, SAVED_MODEL
-from resnet.models import folding
+from resnet.inference.formats import FORMATS, SAVED_MODEL, WRITTEN
 from resnet.pipeline import data_order, preprocessing
 from resnet.pipeline.features import IMAGES
 from resnet.settings.params import Export, Params
@@ -65,13 +64,16 @@ def _already_at(settings: Settings, arrays: Arrays, step: int) -> str:
     """The newest version, if exporting would only repeat it. One that has no checksum is known by its step."""
     params = settings.params
     _, found = next(exports.newest_first(params.export_dir), ("", {}))
-    if not found.keys() >= set(params.export_formats):
+    highest = files.join(params.export_dir, str(max(exports.versions(params.export_dir), default=1)))
+    folder = next(iter(found.values())).folder if found else highest  # That may have only what we cannot run.
+    if not all(files.exists(files.join(folder, WRITTEN[one].file)) for one in params.export_formats):
         return ""
-    folder = next(iter(found.values())).folder
     with contextlib.suppress(OSError, UserError):
         there = text_files.read_json(files.join(folder, exports.DESCRIPTION), exports.FORMAT_VERSION, dict)
         ours = json.loads(_description(settings, step, arrays))
-        return folder * all(there.get(key, ours[key]) == ours[key] for key in ours if key != "data")
+        return folder * all(
+            there.get(key, ours[key]) == ours[key] for key in ours if key not in ("data", "architecture")
+        )
     return ""
 
 
@@ -82,7 +84,7 @@ def _description(settings: Settings, step: int, arrays: Arrays) -> str:
         "global_step": step,
         "checksum": _checksum(params, arrays),
         "backbone": params.backbone,
-        "architecture": dataclasses.asdict(params.architecture) if params.is_resnet else {},
+        "architecture": dataclasses.asdict(params.own_shape) if params.own_shape else {},
         "head": dataclasses.asdict(params.head),
         "class_names": params.class_names,
         "preprocessing": {
@@ -133,9 +135,9 @@ def _named(code: str) -> Any:
 
 def precheck(params: Params) -> None:
     """Refuses a network that one of the formats cannot hold. It needs no weights, so it can come before training."""
-    for code in filter(None, (FORMATS[name].precheck for name in params.export_formats)):
+    for code in filter(None, (WRITTEN[name].precheck for name in params.export_formats)):
         with runtime.on_this_cpu():
-            _named(code)(folding.for_inference(Classifier(plain := _plain(params)).network, plain))
+            _named(code)(Source(plain := _plain(params), Classifier(plain).network))
 
 
 def _write(folder: str, params: Params, data: DataSet | None, classifier: Classifier, description: str) -> None:
@@ -148,19 +150,20 @@ def _write(folder: str, params: Params, data: DataSet | None, classifier: Classi
 
     @functools.cache
     def source(int8: bool) -> Source:
-        return Source(params, folding.for_inference(classifier.network, params, int8), crops, description)
+        return Source(params, classifier.network, crops, description, int8)
 
-    for name, one in {name: FORMATS[name] for name in params.export_formats}.items():
+    for name, one in {name: WRITTEN[name] for name in params.export_formats}.items():
         try:
             if one.precheck:
-                _named(one.precheck)(source(one.is_calibrated).model)
+                _named(one.precheck)(source(one.is_calibrated))
             _named(one.writer)(os.path.join(folder, one.file), source(one.is_calibrated), **one.options)
         except (UserError, OSError):
             raise
         except Exception as error:  # The converters' errors have no common base.
             cause = " ".join(str(error).split())[:400]
             raise UserError(f"The network could not be written as {name}, so nothing was exported: {cause}") from None
-        checks.check(name, exports.in_version(folder)[name], reference)
+        if name in FORMATS:
+            checks.check(name, exports.in_version(folder)[name], reference)
 
 
 def export(settings: Settings, data: DataSet | None, arrays: Arrays, step: int, unless_there: bool = False) -> str:

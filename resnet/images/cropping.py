@@ -12,12 +12,17 @@ PADDING = 128
 _FILTERS = {"antialiased_bicubic": Image.Resampling.BICUBIC, "antialiased_bilinear": Image.Resampling.BILINEAR}
 
 
+def keys_kernel(distances: np.ndarray) -> np.ndarray:
+    """Bicubic weights with a = -0.75."""
+    far = np.abs(distances)
+    return np.where(far <= 1, (1.25 * far - 2.25) * far**2 + 1, -0.75 * (((far - 5) * far + 8) * far - 4))
+
+
 def _tpu_bicubic_rows(pixels: np.ndarray, size: int) -> np.ndarray:
-    """TensorFlow 1's resize along the first axis: Keys's kernel with a = -0.75, and no half-pixel centres."""
+    """TensorFlow 1's resize along the first axis, with no half-pixel centres."""
     at = np.arange(size) * len(pixels) / size
     taps = np.floor(at)[:, None] + np.arange(-1, 3)
-    far = np.abs(at[:, None] - taps)
-    weights = np.where(far <= 1, (1.25 * far - 2.25) * far**2 + 1, -0.75 * (((far - 5) * far + 8) * far - 4))
+    weights = keys_kernel(at[:, None] - taps)
     rows = pixels[taps.clip(0, len(pixels) - 1).astype(int)]
     return np.asarray(np.einsum("rt,rt...->r...", weights.astype(np.float32), rows))
 

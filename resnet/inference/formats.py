@@ -1,5 +1,6 @@
 """The formats of an export. A row here is all that the settings, the writer, the checks and the runners know of one."""
 
+import collections
 import dataclasses
 import importlib.util
 from collections.abc import Mapping
@@ -12,7 +13,7 @@ class Format:
     """Code is named, not imported, so that running an export loads neither a writer nor another format's library."""
 
     file: str
-    runner: str  # A class in `runners`.
+    runner: str  # A class in `runners`, if we can run it.
     writer: str  # MODULE:FUNCTION in `resnet.export`, which takes a path, a Source and `options`.
     extra: str = ""
     packages: tuple[str, ...] = ("tensorflow",)  # The first runs it; writing it needs them all.
@@ -20,7 +21,7 @@ class Format:
     tolerance: float = 0.005  # The most that logits and embeddings may differ, as a share of their own spread.
     is_calibrated: bool = False  # It is int8, with ranges from training images.
     is_folder: bool = False  # The version's folder is the export.
-    precheck: str = ""  # As `writer`: refuses a Keras model that the format cannot hold.
+    precheck: str = ""  # As `writer`: from a Source without weights, refuses what the format cannot hold.
 
     @property
     def can_run(self) -> bool:
@@ -42,4 +43,7 @@ FORMATS = {
     "onnx": Format("model.onnx", "Onnx", "single_files:onnx", "onnx", ("onnxruntime", "onnx", "tf2onnx")),
     "keras": Format("model.h5", "Keras", "single_files:keras", precheck="single_files:require_stock_layers"),
 }
+WRITTEN = collections.ChainMap(  # With those that only another library runs.
+    {"timm": Format("model.safetensors", "", "for_timm:write", precheck="for_timm:refuse_what_it_lacks")}, FORMATS
+)
 SAVED_MODEL = FORMATS["saved_model"]

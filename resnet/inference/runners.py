@@ -73,8 +73,13 @@ class SavedModel(ExportRunner):
     def _answers(self, images: Sequence[bytes], embeddings: bool) -> list[Answer]:
         with runtime.on_this_cpu():
             batch, signatures = tf.constant(images), self._model.signatures
-            logits = self.description.task.logits(signatures["classify"](batch)["probabilities"].numpy())
-            features = signatures["embed"](batch)["embeddings"].numpy() if embeddings else [None] * len(images)
+            # An export that is older than the signature for both runs the network twice.
+            both = ["classify_and_embed"] if "classify_and_embed" in signatures else ["classify", "embed"]
+            found = {
+                k: v for name in (both if embeddings else ["classify"]) for k, v in signatures[name](batch).items()
+            }
+        logits = self.description.task.logits(found["probabilities"].numpy())
+        features = found["embeddings"].numpy() if embeddings else [None] * len(images)
         return [Answer(self.description.task, *pair) for pair in zip(logits, features, strict=True)]
 
     def run(self, prepared: Sequence[bytes], embeddings: bool = False) -> Sequence[Answer | BadImageError]:

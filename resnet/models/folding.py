@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 
-from resnet.models import layer_graph, noise
+from resnet.models import grouped, layer_graph, noise
 from resnet.models.keras_backbone import LiveNormalization
 from resnet.models.network import Network
 from resnet.settings.params import Params
@@ -117,4 +117,7 @@ def for_inference(network: Network, params: Params, int8: bool = False) -> tf_ke
     # Folding gives each channel its own scale, which would undo the sharing of clustered weights.
     [features], fold = network.cut("backbone"), int8 or not params.weight_clusters
     outputs = _rebuilt(network.model.inputs, [network.model.output, features], [x], fold, int8, features)
-    return tf_keras.Model(pixels, outputs, name="classifier")
+    model = tf_keras.Model(pixels, outputs, name="classifier")
+    if params.is_resnet:
+        grouped.make_portable(model)
+    return model

@@ -1,6 +1,7 @@
 """The layers of a ResNet and of a head, set up as tensorflow/tpu has them. A plain ResNet needs only stock ones."""
 
 import dataclasses
+import math
 from typing import Any
 
 import tf_keras
@@ -47,10 +48,11 @@ class Layers:
             x = self._pad(x, conv.size // 2, conv.name)
         return tf_keras.layers.Conv2D(
             conv.filters,
-            conv.size,
+            conv.shape[:2],
             conv.stride,
             "same" if conv.stride == 1 else "valid",
-            self.data_format,
+            "channels_last" if conv.is_along_channels else self.data_format,
+            groups=conv.groups,
             activation=activation,
             use_bias=conv.has_bias,
             kernel_initializer=tf_keras.initializers.VarianceScaling(seed=self._seed_for(conv.name)),
@@ -88,9 +90,14 @@ class Layers:
     def halve(self, x: Any, name: str) -> Any:
         return tf_keras.layers.AveragePooling2D(2, 2, "same", self.data_format, **self._common(name))(x)
 
-    def excite(self, x: Any, reduce: Conv, expand: Conv, name: str) -> Any:
+    def excite(self, x: Any, convs: tuple[Conv, ...], name: str) -> Any:
         mean = tf_keras.layers.GlobalAveragePooling2D(self.data_format, True, **self._common(f"{name}_squeeze"))(x)
-        gates = self.conv(self.conv(mean, reduce, "relu"), expand, "sigmoid")
+        if convs[0].is_along_channels:
+            column = tf_keras.layers.Reshape((math.prod(mean.shape[1:]), 1, 1), **self._common(f"{name}_column"))(mean)
+            gates = self.conv(column, convs[0], "sigmoid")
+            gates = tf_keras.layers.Reshape(mean.shape[1:], **self._common(f"{name}_gates"))(gates)
+        else:
+            gates = self.conv(self.conv(mean, convs[0], "relu"), convs[1], "sigmoid")
         return tf_keras.layers.Multiply(**self._common(name))([x, gates])
 
     def dropout(self, x: Any, rate: float, name: str, whole_examples: bool = False) -> Any:

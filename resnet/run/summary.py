@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from resnet.catalog import backbones
+from resnet.catalog import backbones, transformer
 from resnet.catalog.head import Head
 from resnet.common.base import console
 from resnet.common.base.errors import some
@@ -15,6 +15,7 @@ from resnet.settings.params import SCHEMA, Params
 
 Lines = list[tuple[str, str]]
 _SCHEDULE_POINTS = 400
+_GOOD_WEIGHTS = {backbones.RESNET: "timm/resnet18.a1_in1k", transformer.NAME: "facebook/dinov2-small"}
 
 
 def _weights(params: Params, origin: Origin) -> str:
@@ -25,7 +26,7 @@ def _weights(params: Params, origin: Origin) -> str:
     if (start := origin.start) is None:
         if backbones.is_registered(params.backbone):
             return f"as {params.backbone} builds them"
-        better = "timm/resnet18.a1_in1k" if params.is_resnet else "imagenet"
+        better = _GOOD_WEIGHTS.get(params.backbone, "imagenet")
         return f"random (on a small data set, --resnet_checkpoint={better} does far better)"
     if origin.keeps_head(params) or not start.num_classes:
         return start.source

@@ -3,12 +3,12 @@
 import importlib.util
 from collections.abc import Sequence
 
-from resnet.catalog import backbones, head, sizes
+from resnet.catalog import backbones, head, sizes, transformer
 from resnet.common.base.errors import UserError, did_you_mean
 from resnet.common.config.schema import Values
 from resnet.common.devices import tpu_detection
 from resnet.common.storage import files
-from resnet.inference.formats import FORMATS
+from resnet.inference.formats import WRITTEN
 from resnet.settings.params import BUILT_IN_DATA, FROM_PYTHON, Params
 
 
@@ -32,10 +32,14 @@ def refuse_conflicts(params: Params, given: Values) -> None:
     """Refuses settings that do not go together, once the model folder and the start weights have had their say."""
     shortest = min(min(sizes.sides(size)) for size in (params.image_size, *params.training_sizes))
     if params.is_resnet:
+        if params.use_eca and params.se_ratio:
+            raise UserError("use_eca takes the place of squeeze-and-excitation. Drop it, or se_ratio.")
         if params.norm_act_layer != "bn_relu" and not params.pre_activation:
             raise UserError(f"norm_act_layer={params.norm_act_layer} needs --pre_activation.")
     elif shortest < (least := backbones.find(params.backbone).least_size):
         raise UserError(f"{params.backbone} needs images of {least} px or more. Raise image_size or train_image_sizes.")
+    if params.backbone == transformer.NAME:
+        _refuse_what_a_transformer_lacks(params)
     if params.head_pooling == "flatten" and set(params.training_sizes) - {params.image_size}:
         raise UserError("head_pooling=flatten ties the network to one size, so it cannot go with train_image_sizes.")
     if params.num_folds and (params.fold or 0) > params.num_folds:
@@ -46,6 +50,15 @@ def refuse_conflicts(params: Params, given: Values) -> None:
         raise UserError("export_moving_average needs a moving_average_decay above 0, such as 0.9999.")
     if params.quantization_aware or (params.trains and params.compresses):
         _refuse_impossible_compression(params, given)
+
+
+def _refuse_what_a_transformer_lacks(params: Params) -> None:
+    for side in (side for size in (params.image_size, *params.training_sizes) for side in sizes.sides(size)):
+        if side % transformer.PATCH:
+            nearest = round(side / transformer.PATCH) * transformer.PATCH
+            raise UserError(f"{params.backbone} needs sides that are multiples of 14 px, as {nearest} is, not {side}.")
+    if params.vit_width % params.vit_heads:
+        raise UserError(f"vit_heads {params.vit_heads} does not divide vit_width {params.vit_width}.")
 
 
 def _refuse_impossible_compression(params: Params, given: Values) -> None:
@@ -85,7 +98,7 @@ def check_command(params: Params) -> None:
     if not (params.model_dir or params.resnet_checkpoint):
         raise UserError(f"--mode={params.mode} needs --model_dir, or --resnet_checkpoint to use weights as they are.")
     for name in params.export_formats if params.exports else ():
-        FORMATS[name].require_packages(to_write=True)
+        WRITTEN[name].require_packages(to_write=True)
     if params.mode == "predict" and params.predict_embeddings and not params.model_dir:
         raise UserError("predict_embeddings needs --model_dir, a folder for embeddings.npy.")
     if params.mode == "export" and not params.export_dir:

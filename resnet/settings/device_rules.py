@@ -21,8 +21,8 @@ _FOR_OUR_KERNELS = ("tensorflow", "CPU", "float32", "channels_last")
 def activations(params: Params) -> int:
     """For one image. A backbone that a script registers has none listed."""
     size = sizes.square_side(params.largest_size)
-    if params.is_resnet:
-        return params.architecture.activations(size)
+    if params.own_shape:
+        return params.own_shape.activations(size)
     entry = backbones.find(params.backbone)
     return max(int(entry.activations * (size / entry.image_size) ** 2), size**2)
 

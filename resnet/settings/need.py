@@ -1,5 +1,6 @@
 """What a setting may need to have an effect. Each declaration lists its own, and a run says which are not met."""
 
+from resnet.catalog import transformer
 from resnet.common.config.schema import Need
 
 OTHER_MODE = "with --mode="
@@ -42,6 +43,8 @@ REAL_DATA = Need(lambda p: not p.has_fake_data, "on fake data")
 OPTIMIZED = Need(lambda p: p.input_pipeline != "basic", "with input_pipeline=basic")
 CROPPING = Need(lambda p: p.resize_mode == "crop", "with resize_mode={resize_mode}")
 RESNET = Need(lambda p: p.is_resnet, "with backbone={backbone}")
+DINOV2 = Need(lambda p: p.backbone == transformer.NAME, "with backbone={backbone}")
+BOTTLENECKS = Need(lambda p: p.architecture.has_bottlenecks, "with resnet_depth={resnet_depth}")
 BATCH_NORM = Need(lambda p: p.has_batch_norm, "on a network without batch norm")
 WARMUP = Need(lambda p: p.warmup_epochs != 0, "without a warm-up")
 EPOCHS = Need(lambda p: p.train_epochs is not None, "with train_steps")

@@ -6,13 +6,13 @@ Each is also a flag and a key of a recipe. How an `auto` one is worked out is in
 import dataclasses
 from typing import Any, TypeVar
 
-from resnet.catalog import backbones, sizes
+from resnet.catalog import backbones, sizes, transformer
 from resnet.catalog.architecture import BLOCKS_PER_STAGE, Architecture
 from resnet.catalog.head import Head
 from resnet.catalog.sizes import Size
 from resnet.common.config.schema import Group, Need, Schema, Scope, setting
 from resnet.common.optim.rules import RULES, Rule
-from resnet.inference.formats import FORMATS
+from resnet.inference.formats import WRITTEN
 from resnet.settings import need
 from resnet.tasks import kinds
 
@@ -69,7 +69,7 @@ class Export(Group):
     needs = [need.EXPORT_DIR, need.EXPORTING]
     export_dir: str = setting("", "Where numbered exports go. With it, training also exports when it ends.")
     export_formats: tuple[str, ...] = setting(("saved_model",),
-        "What to export; or which format of an export eval and predict use.", choices=FORMATS)
+        "What to export; or which format of an export eval and predict use.", choices=WRITTEN)
     calibration_images: int = setting(200, "Training images that set the ranges of litert_int8.", at_least=1,
         needs=[need.INT8])
     export_to_tpu: bool = setting(False, "Add a graph tagged serve,tpu to the SavedModel.", needs=[need.SAVED_MODEL])
@@ -203,15 +203,20 @@ class Model(Group):
 
     scope = Scope.MODEL
     backbone: str = setting(backbones.RESNET,
-        "resnet, or a Keras Applications model such as Xception. See --list_backbones.")
+        "resnet, DINOv2, or a Keras Applications model such as Xception. See --list_backbones.")
     resnet_depth: int = setting(50, "Layers.", choices=tuple(BLOCKS_PER_STAGE), needs=[need.RESNET])
     width_multiplier: float = setting(1.0, "Scales a ResNet's channels, in multiples of 8.", above=0, at_most=8,
         needs=[need.RESNET])
     pre_activation: bool = setting(False, "Put batch norm and ReLU before the convolutions (ResNet v2).",
         needs=[need.RESNET])
     resnet_variant: str = setting("tpu",
-        "Whose details to follow: the padding of the stem's pooling, and the first shortcut of ResNet-18 and -34.",
-        choices=("tpu", "torchvision"), needs=[need.RESNET])
+        "Whose details to follow: the padding of the stem's pooling, and the first shortcut of ResNet-18 and -34. timm "
+        "is torchvision, with squeeze-and-excitation in multiples of 8.", choices=("tpu", "torchvision", "timm"),
+        needs=[need.RESNET])
+    cardinality: int = setting(1, "Groups in each bottleneck's 3x3 convolution, as in ResNeXt.", at_least=1, at_most=64,
+        needs=[need.RESNET, need.BOTTLENECKS])
+    base_width: int = setting(64, "Channels of each group in stage 1: 4 for ResNeXt 32x4d, 128 for a wide ResNet.",
+        at_least=1, at_most=512, needs=[need.RESNET, need.BOTTLENECKS])
     num_label_classes: int = setting(1000, "Number of classes.", auto="from the data", at_least=2)
     class_names: tuple[str, ...] = setting((), "A list, or a file with one name a line, for records that carry none.",
         auto="from the data")
@@ -221,6 +226,8 @@ class Model(Group):
         choices=("bn_relu", "evonorm_b0", "evonorm_s0"), needs=[need.RESNET])
     use_resnetd_stem: bool = setting(False, "ResNet-D's stem: three 3x3 convolutions for the 7x7 one.",
         needs=[need.RESNET])
+    stem_channels: tuple[int, ...] = setting((32, 32, 64), "The channels of those three.", length=3, at_least=8,
+        at_most=1024, needs=[need.RESNET, need.on("use_resnetd_stem")])
     resnetd_shortcut: bool = setting(False, "ResNet-D's shortcut: average pooling in place of a stride.",
         needs=[need.RESNET])
     replace_stem_max_pool: bool = setting(False, "A 3x3 convolution with stride 2 for the stem's pooling.",
@@ -229,6 +236,15 @@ class Model(Group):
         needs=[need.RESNET])
     se_ratio: float | None = setting(None, "Squeeze-and-excitation in each block, with this share of its channels.",
         at_least=0, at_most=1, needs=[need.RESNET])
+    use_eca: bool = setting(False, "Efficient channel attention in each block, in place of that.", needs=[need.RESNET])
+    vit_layers: int = setting(12, "DINOv2's blocks. Start weights bring this and the next five.", at_least=1,
+        at_most=128, needs=[need.DINOV2])
+    vit_width: int = setting(384, "The width of its tokens.", at_least=8, at_most=8192, needs=[need.DINOV2])
+    vit_heads: int = setting(6, "Its attention heads.", at_least=1, needs=[need.DINOV2])
+    vit_mlp_width: int = setting(1536, "The width inside its MLPs.", at_least=8, at_most=65536, needs=[need.DINOV2])
+    vit_swiglu: bool = setting(False, "Its MLPs use SwiGLU, not GELU.", needs=[need.DINOV2])
+    vit_grid: int = setting(37, "The side of its stored grid of positions.", at_least=1, at_most=256,
+        needs=[need.DINOV2])
     head_stages: tuple[int, ...] = setting((4,),
         "The stages whose pooled output the head reads, side by side. It must have 4.", at_least=1, at_most=4)
     head_pooling: str = setting("avg", "How a feature map becomes a vector.",
@@ -480,7 +496,7 @@ class Params(
 
     @property
     def calibrates(self) -> bool:
-        return self.exports and any(FORMATS[name].is_calibrated for name in self.export_formats)
+        return self.exports and any(WRITTEN[name].is_calibrated for name in self.export_formats)
 
     @property
     def needs_data(self) -> bool:
@@ -534,6 +550,13 @@ class Params(
         return self.as_a(Architecture)
 
     @property
+    def own_shape(self) -> Architecture | transformer.Transformer | None:
+        """Of a backbone that we build ourselves."""
+        if self.backbone == transformer.NAME:
+            return self.as_a(transformer.Transformer)
+        return self.architecture if self.is_resnet else None
+
+    @property
     def head(self) -> Head:
         return self.as_a(Head)
 
@@ -563,7 +586,7 @@ class Params(
         return f"{sizes.text(self.image_size)} px"
 
     def describe_network(self) -> str:
-        return self.architecture.describe() if self.is_resnet else self.backbone
+        return self.own_shape.describe() if self.own_shape else self.backbone
 
     @property
     def steps_per_epoch(self) -> float:

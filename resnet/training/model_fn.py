@@ -10,8 +10,20 @@ import tensorflow as tf
 import tf_keras
 
 from resnet import resnet_model
+from resnet.catalog.transformer import Transformer
 from resnet.common.estimator.specs import EstimatorSpec, Features, RunConfig, TrainingPass
-from resnet.models import ensemble, keras_backbone, layer_graph, network, noise, quantization, wide_batch_norm, winograd
+from resnet.models import (
+    dinov2,
+    ensemble,
+    grouped,
+    keras_backbone,
+    layer_graph,
+    network,
+    noise,
+    quantization,
+    wide_batch_norm,
+    winograd,
+)
 from resnet.models.layers import Layers
 from resnet.models.network import Network
 from resnet.pipeline.features import CACHED, IMAGES, POSITION, TRANSPOSED_IMAGES
@@ -76,9 +88,13 @@ class Classifier:
         if params.is_resnet:
             regularizers = params.as_a(resnet_model.Regularizers)
             backbone = resnet_model.build(params.architecture, params.image_size, layers, regularizers)
+        elif isinstance(params.own_shape, Transformer):
+            backbone = dinov2.build(params.own_shape, params.image_size, layers)
         else:
             backbone = keras_backbone.build(params.backbone, params.image_size, layers)
         built = network.with_head(backbone, params.head, params.num_label_classes, params.dropout_rate or 0.0, layers)
+        if params.is_resnet:
+            grouped.make_portable(built.model)
         if params.tuned_cpu_kernels:
             wide_batch_norm.speed_up(built.model)
             winograd.speed_up(built.model)

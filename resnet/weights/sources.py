@@ -35,7 +35,7 @@ def _from_model_folder(folder: str, name: str) -> StartWeights:
     preprocessing = {name: getattr(params, name) for name in _PREPROCESSING if getattr(params, name) is not None}
     return StartWeights(
         f"{folder} (step {checkpoint.step})",
-        params.architecture if params.is_resnet else None,
+        params.own_shape,
         preprocessing,
         checkpoints.model_weights(checkpoint.arrays, averaged=True),
         params.class_names,
@@ -48,7 +48,7 @@ def _from_model_folder(folder: str, name: str) -> StartWeights:
 
 
 def _from_keras(name: str, params: Params, image_size: Size | None) -> StartWeights:
-    if params.is_resnet or backbones.is_registered(params.backbone):
+    if params.own_shape or backbones.is_registered(params.backbone):
         raise UserError(
             f"resnet_checkpoint {name} means Keras's weights, so --backbone must name their model, as in "
             "--backbone=Xception. For our ResNets, give a hub name such as timm/resnet50.a1_in1k."

@@ -61,7 +61,8 @@ def _candidates(shapes: Mapping[str, Sequence[int]]) -> Iterator[Architecture]:
     if gates:
         widest = max(gates, key=max)[2:]
         se_ratio = min(widest) / max(widest)
-    depths = [depth for depth in BLOCKS_PER_STAGE if (depth >= 50) == any(2048 in shape for shape in shapes.values())]
+    is_wide = any(2048 in shape for shape in shapes.values())
+    depths = [depth for depth in BLOCKS_PER_STAGE if Architecture(depth).has_bottlenecks == is_wide]
     for depth, pre_activation, replaces_pool in itertools.product(depths, (False, True), (False, True)):
         yield Architecture(depth, pre_activation, "tpu", norm, resnet_d, resnet_d, replaces_pool, se_ratio)
 

@@ -1,4 +1,4 @@
-"""Reads ResNets from safetensors files in the naming of timm and torchvision, or of transformers."""
+"""Reads safetensors files in the naming of timm and torchvision, or of transformers."""
 
 import json
 import re
@@ -8,40 +8,26 @@ import ml_dtypes
 import numpy as np
 import safetensors
 
-from resnet.catalog import start_weights
-from resnet.catalog.architecture import BLOCKS_PER_STAGE, Architecture
+from resnet.catalog import backbones, start_weights, transformer
+from resnet.catalog.architecture import Architecture
+from resnet.catalog.head import Head
 from resnet.catalog.start_weights import StartWeights
-from resnet.common.base.errors import UserError
+from resnet.common.base.errors import UserError, some
 from resnet.common.config.schema import Values
 from resnet.common.storage import files
+from resnet.common.storage.checkpoints import Arrays
 from resnet.settings.params import SCHEMA
+from resnet.weights import dinov2, timm_family
 
 _DTYPES = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16, "F64": np.float64}
-_NORM_VARIABLES = {"gamma": "weight", "beta": "bias", "moving_mean": "running_mean", "moving_variance": "running_var"}
+_WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")  # What DataParallel and torch.compile add.
+POOLINGS = ("avg", "max")
 # For a file with no config.json beside it: timm's defaults for ResNets.
 _PREPROCESSING = {"eval_resize": "antialiased_bicubic", "eval_crop_fraction": 0.875}
 
 
-def variable_names(architecture: Architecture) -> dict[str, str]:
-    """Maps our names to timm's."""
-    layers = {"stem_conv": "conv1", "stem_bn": "bn1"}
-    for block in architecture.blocks():
-        prefix = f"layer{block.stage}.{block.index - 1}"
-        layers |= {layer.name: f"{prefix}.{layer.name.rpartition('_')[2]}" for layer in block.convs}
-        layers |= {layer.name: f"{prefix}.{layer.name.rpartition('_')[2]}" for layer in block.norms}
-        if block.shortcut and block.shortcut_norm:
-            layers |= {
-                block.shortcut.name: f"{prefix}.downsample.0",
-                block.shortcut_norm.name: f"{prefix}.downsample.1",
-            }
-    names = {f"{conv.name}/kernel": f"{layers[conv.name]}.weight" for conv in architecture.convs()}
-    for norm in architecture.norms():
-        names |= {f"{norm.name}/{ours}": f"{layers[norm.name]}.{theirs}" for ours, theirs in _NORM_VARIABLES.items()}
-    return names | {"logits/kernel": "fc.weight", "logits/bias": "fc.bias"}
-
-
 def _as_timm_name(name: str) -> str:
-    name = re.sub(r"^(module\.|resnet\.)", "", name).replace("classifier.1.", "fc.")
+    name = name.removeprefix("resnet.").replace("classifier.1.", "fc.")
     name = name.replace("embedder.embedder.convolution", "conv1").replace("embedder.embedder.normalization", "bn1")
     name = re.sub(r"encoder\.stages\.(\d)\.layers", lambda match: f"layer{int(match[1]) + 1}", name)
     name = re.sub(r"layer\.(\d)\.convolution", lambda match: f"conv{int(match[1]) + 1}", name)
@@ -58,7 +44,7 @@ def _tensors(path: str, source: str) -> dict[str, np.ndarray]:
             "PyTorch's .pth and .bin files are pickles, and are never read: convert them to safetensors."
         ) from None
     return {
-        _as_timm_name(name): np.frombuffer(entry["data"], _DTYPES[entry["dtype"]]).reshape(entry["shape"])
+        _WRAPPERS.sub("", name): np.frombuffer(entry["data"], _DTYPES[entry["dtype"]]).reshape(entry["shape"])
         for name, entry in entries
         if entry["dtype"] in _DTYPES and not name.endswith("num_batches_tracked")
     }
@@ -78,7 +64,8 @@ def _preprocessing(path: str, config: dict[str, Any]) -> Values:
     if isinstance(timm, dict):
         size = timm.get("input_size")
         raw = {
-            "image_size": size[-1] if isinstance(size, list) and size else None,
+            "image_size": size[-2:] if isinstance(size, list) and size else None,
+            "resize_mode": "squash" if timm.get("crop_mode") == "squash" and timm.get("crop_pct") == 1 else None,
             "eval_crop_fraction": timm.get("crop_pct"),
             "eval_resize": f"antialiased_{timm.get('interpolation', 'bicubic')}",
             "mean_rgb": timm.get("mean"),
@@ -92,20 +79,41 @@ def _preprocessing(path: str, config: dict[str, Any]) -> Values:
     return _PREPROCESSING | {name: value for name, value in values.items() if value is not None}
 
 
+def _class_names(path: str, config: dict[str, Any], count: int) -> tuple[str, ...]:
+    """Empty unless the configuration has a different name for each class. A mapping is read by its keys."""
+    labels = config.get("label_names") or config.get("id2label") or ()
+    if isinstance(labels, dict) and len(labels) == count:
+        if missing := [str(index) for index in range(count) if str(index) not in labels]:
+            raise UserError(f"The configuration beside {path} names {count:,} classes, but not {some(missing)}.")
+        labels = [labels[str(index)] for index in range(count)]
+    return tuple(map(str, labels)) if isinstance(labels, list) and len(set(map(str, labels))) == count else ()
+
+
+def _head(source: str, config: dict[str, Any]) -> Head:
+    if (
+        pooling := (config.get("model_args") or {}).get("global_pool", config.get("global_pool", "avg"))
+    ) not in POOLINGS:
+        raise UserError(f"{source} has global_pool={pooling}. This release reads {', '.join(POOLINGS)}.")
+    return Head(head_pooling=pooling)
+
+
+def _resnet(source: str, config: dict[str, Any], stored: Arrays) -> tuple[Architecture, Arrays]:
+    timm_family.refuse_other_networks(source, config)
+    tensors = {_as_timm_name(name): tensor for name, tensor in stored.items()}
+    candidates = timm_family.candidates({name: tensor.shape for name, tensor in tensors.items()})
+    architecture, names = start_weights.identify(source, tensors, candidates, timm_family.variable_names)
+    return architecture, {ours: timm_family.as_ours(tensors[theirs]) for ours, theirs in names.items()}
+
+
 def read(path: str, source: str) -> StartWeights:
     """`source` is what the user called the weights."""
     tensors, config = _tensors(path, source), _json_beside(path, "config.json")
-    candidates = (Architecture(depth, resnet_variant="torchvision") for depth in BLOCKS_PER_STAGE)
-    architecture, names = start_weights.identify(source, tensors, candidates, variable_names)
-    order = {4: (2, 3, 1, 0), 2: (1, 0)}  # PyTorch keeps output channels first.
-    arrays = {
-        ours: np.ascontiguousarray(tensors[theirs].transpose(order.get(tensors[theirs].ndim)), np.float32)
-        for ours, theirs in names.items()
-    }
-    labels = config.get("label_names") or (
-        config["id2label"].values() if isinstance(config.get("id2label"), dict) else ()
-    )
-    known = tuple(map(str, labels)) if len(set(map(str, labels))) == len(arrays.get("logits/bias", ())) else ()
-    classes = start_weights.default_class_names(arrays) or known
+    is_dinov2 = config.get("model_type") == dinov2.MODEL_TYPE
+    architecture, arrays = (dinov2.read if is_dinov2 else _resnet)(source, config, tensors)
     start_weights.check_shapes(source, architecture, arrays)
-    return StartWeights(source, architecture, _preprocessing(path, config), arrays, classes)
+    known = _class_names(path, config, len(arrays.get("logits/bias", ())))
+    # Others' names for ImageNet's classes give way to ours, which a data set's synsets are matched with.
+    is_own = known and not known[0].lower().startswith(("tench", "n01440764", "label_0", "0"))
+    classes = known if is_own else start_weights.default_class_names(arrays) or known
+    backbone, head = transformer.NAME if is_dinov2 else backbones.RESNET, _head(source, config)
+    return StartWeights(source, architecture, _preprocessing(path, config), arrays, classes, backbone, head)

@@ -9,6 +9,7 @@ from resnet.common.storage.checkpoints import CheckpointFolder
 from resnet.resnet_main import read_flags
 from resnet.settings import model_folder
 from resnet.settings.params import SCHEMA
+from resnet.tasks.kinds import OneClass
 from tests import helpers
 from tests.helpers import changed, log_rows, read_json, run, saved_params, train, weights
 
@@ -35,7 +36,7 @@ def test_the_logs_hold_the_same_rows(trained):
         assert 0 < row["input_wait_fraction"] < 1
     table = helpers.read_csv(trained / "training_log.csv")
     assert [{key: cell for key, cell in row.items() if cell} for row in table] == [
-        {key: str(value) for key, value in row.items()} for row in rows
+        {key: str(value) for key, value in row.items() if key not in OneClass.whole_set_metrics} for row in rows
     ]
     assert [event.step for event in EventAccumulator(str(trained)).Reload().Tensors("loss")] == [5, 10, 15, 20, 25, 30]
     assert len(EventAccumulator(str(trained / "eval")).Reload().Tensors("top_1_accuracy")) == 2

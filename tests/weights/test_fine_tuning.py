@@ -12,7 +12,7 @@ from resnet.common.optim.rules import RULES
 from resnet.pipeline import preprocessing
 from resnet.settings.params import Params
 from resnet.training.model_fn import Classifier
-from resnet.weights import sources, torch
+from resnet.weights import sources, timm_family
 from tests import helpers, reference_data
 from tests.helpers import changed, log_rows, run, weights
 from tests.reference_data import TIMM
@@ -87,7 +87,7 @@ def test_a_1001_class_checkpoint_loses_its_background(tmp_path):
 
 def test_a_safetensors_file_brings_its_configuration(tmp_path):
     architecture = Architecture(18, resnet_variant="torchvision")
-    names = torch.variable_names(architecture)
+    names = timm_family.variable_names(architecture)
     ours = {name: reference_data.seeded_weight(name, shape) for name, shape in architecture.variable_shapes(2).items()}
     theirs = {names[n]: np.ascontiguousarray(a.transpose(3, 2, 0, 1) if a.ndim == 4 else a.T) for n, a in ours.items()}
     safetensors.numpy.save_file(theirs, tmp_path / "model.safetensors")
@@ -96,8 +96,8 @@ def test_a_safetensors_file_brings_its_configuration(tmp_path):
     found = sources.load(str(tmp_path / "model.safetensors"))
     assert (found.architecture, found.class_names, changed(ours, found.arrays)) == (architecture, ("a", "b"), set())
     assert (found.preprocessing["image_size"], found.preprocessing["eval_resize"]) == (96, "antialiased_bilinear")
-    safetensors.numpy.save_file(theirs | {"layer1.0.se.fc1.weight": np.zeros(1)}, tmp_path / "model.safetensors")
-    with pytest.raises(UserError, match=r"missing or extra: layer1\.0\.se\.fc1\.weight"):
+    safetensors.numpy.save_file(theirs | {"layer1.0.cbam.fc1.weight": np.zeros(1)}, tmp_path / "model.safetensors")
+    with pytest.raises(UserError, match=r"missing or extra: layer1\.0\.cbam\.fc1\.weight"):
         sources.load(str(tmp_path))
 
 
