@@ -13,7 +13,7 @@ from resnet.common.base.machine import MemoryBudget
 from resnet.common.estimator.specs import InputContext, untuned
 from resnet.datasets.records import Split
 from resnet.pipeline import augmentation, data_order, preprocessing
-from resnet.pipeline.features import IMAGES, POSITION, TRANSPOSED_IMAGES
+from resnet.pipeline.features import IMAGES, LABELLED, POSITION, TRANSPOSED_IMAGES
 from resnet.settings.params import Params
 
 _PREFETCHED_BATCHES = 2
@@ -44,6 +44,11 @@ class ImageNetInput:
         keys = self.split.keys
         parsed = tf.io.parse_single_example(record, keys.features())
         return parsed[keys.image], parsed[keys.label]
+
+    def _parse_either(self, record: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """With whether it has a label. A bare JPEG file has none, and gets the first in its place."""
+        is_bare, first = tf.io.is_jpeg(record), tf.constant(self.split.keys.first_label, tf.int64)
+        return *tf.cond(is_bare, lambda: (record, first), lambda: self._parse(record)), ~is_bare
 
     def _classes(self, labels: tf.Tensor) -> tf.Tensor:
         # On the host, gather fails on a label out of range, which one_hot would turn into a target of zeros.
@@ -97,24 +102,27 @@ class ImageNetInput:
             features, labels = self._constant(context, params.image_size)
             position = tf.constant(context.examples_seen, tf.int64)
             return tf.data.Dataset.from_tensors((features | {POSITION: position}, labels)).repeat()
+        mixes = augment and bool(params.mixup_alpha or params.cutmix_alpha)
+        all_labelled = all(shard.has_labels for shard in self.split.shards)
 
         def example(position: tf.Tensor, record: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            encoded, label = self._parse(record)
+            encoded, *labelling = self._parse(record) if all_labelled else self._parse_either(record)
             if not augment:
-                return preprocessing.for_evaluation(encoded, params), label, position
+                return preprocessing.for_evaluation(encoded, params), position, *labelling
             image = preprocessing.for_training(encoded, position, params, self.split.all_jpeg)
-            return augmentation.for_image(image, position, params), label, position
+            return augmentation.for_image(image, position, params), position, *labelling
 
-        def batch(images: tf.Tensor, labels: tf.Tensor, positions: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-            labels = self._classes(labels)
+        def batch(images: tf.Tensor, positions: tf.Tensor, labels: tf.Tensor, has_label: Any = None) -> tuple[Any, Any]:
+            labels, more = self._classes(labels), {POSITION: positions[0]}
+            if has_label is not None:
+                more[LABELLED] = has_label & tf.reverse(has_label, [0]) if mixes else has_label
             if augment:
                 images, labels = augmentation.mixed(images, labels, positions[0], params)
-            return self._features(images, context) | {POSITION: positions[0]}, labels
+            return self._features(images, context) | more, labels
 
         read, repeats = functools.partial(self._cached_sources, context), params.repeated_augmentation if augment else 1
         records = data_order.training_stream(self.split, read, params.seed, context, self._optimized, repeats)
         batches = self._map(records, example).batch(context.batch_size, drop_remainder=True)
-        mixes = augment and bool(params.mixup_alpha or params.cutmix_alpha)
         return self._finish(self._map_batches(batches, batch, context, mixes), context)
 
     def _fake_evaluation(self, context: InputContext, limit: int) -> tf.data.Dataset:

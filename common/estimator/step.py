@@ -53,7 +53,10 @@ class Step:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(self._trained)
             outputs = self.training_pass.forward(features)
-            loss = tf.reduce_sum(self._spec.loss(labels, outputs)) / batch_size
+            losses = self._spec.loss(labels, outputs)
+            if self._spec.guided:
+                labels, losses = self._spec.guided(features, labels, outputs, losses)
+            loss = tf.reduce_sum(losses) / batch_size
             scaled = loss if self.optimizer.loss_scale is None else loss * self.optimizer.loss_scale
         self._loss.assign_add(loss)
         self._metric.assign_add(tf.reduce_sum(self._spec.train_metric(labels, outputs)) / batch_size)

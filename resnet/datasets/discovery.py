@@ -57,6 +57,15 @@ class DataSet:
     digests_path: str = ""
     tag_sets: Sequence[Sequence[int]] = ()
     folds: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)  # Those that make up a split.
+    unlabeled: Split | None = None
+
+    @property
+    def for_training(self) -> Split:
+        """The training split, with the images that have no label."""
+        train, more = self.split("train"), self.unlabeled
+        if more is None:
+            return train
+        return dataclasses.replace(train, shards=[*train.shards, *more.shards], count=train.count + more.count)
 
     def digests(self, split: str) -> np.ndarray:
         """Of the files of a split that we converted. Of other records, none are known."""
@@ -73,6 +82,7 @@ class DataSet:
     @property
     def facts(self) -> DataFacts:
         counts = {name: split.count for name, split in self.splits.items()}
+        counts |= {"train": self.for_training.count} if self.unlabeled else {}
         return DataFacts(counts, self.class_names, self.num_classes, self.unused_settings, self._starts_at_one)
 
     @property
@@ -129,7 +139,7 @@ def _identity(kind: str, *content: object) -> str:
     return f"{kind}:{copies.digest(ascii(content).encode()):016x}"
 
 
-def _from_manifest(folder: str, found: manifest.Manifest, unused: tuple[str, ...], account: Account) -> DataSet:
+def from_manifest(folder: str, found: manifest.Manifest, unused: tuple[str, ...], account: Account) -> DataSet:
     splits = {}
     for name, split in found.splits.items():
         shards = [Shard(files.join(folder, entry.name), entry.bytes, entry.count) for entry in split.shards]
@@ -247,7 +257,7 @@ def _account(location: str, paths: Sequence[str], layout: str) -> Account:
 
 def _from_images(settings: Settings) -> DataSet:
     folder, found, listed = image_cache.converted(settings.params)
-    data = _from_manifest(folder, found, listed.unused_settings, listed.account)
+    data = from_manifest(folder, found, listed.unused_settings, listed.account)
     data = dataclasses.replace(data, location=settings.params.data_dir)
     return _with_fold_held_out(data, settings.params.fold) if settings.params.num_folds else data
 
@@ -270,7 +280,7 @@ def _with_fold_held_out(data: DataSet, number: int | None) -> DataSet:
 
 def _converted(location: str, found: manifest.Manifest, settings: Settings) -> DataSet:
     paths = [files.join(location, shard.name) for shard in found.shards]
-    data = _from_manifest(location, found, _FOR_IMAGES, _account(location, paths, "TFRecords of our converter"))
+    data = from_manifest(location, found, _FOR_IMAGES, _account(location, paths, "TFRecords of our converter"))
     if "validation" in data.splits or "validation_split" not in settings.given:
         return dataclasses.replace(data, unused_settings=(*data.unused_settings, "validation_split"))
     held_out = _hold_out(data.split("train"), settings.params.validation_split)

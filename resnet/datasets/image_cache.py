@@ -83,33 +83,38 @@ def _remove_the_unused(current: str) -> None:
 
 
 def converted(params: Params) -> tuple[str, Manifest, Listing]:
-    try:
-        files.require_writable(files.cache_dir("records"), "the cache")
-    except UserError as error:
-        raise UserError(f"{error}. Set RESNET_CACHE_DIR to a folder that takes files.") from None
     root = built_in.folder(params.data_dir) if params.data_dir in built_in.SETS else params.data_dir
     folds, hints = params.num_folds or 0, params.as_a(Hints)
     rule = SplitRule(0 if folds else params.validation_split, params.test_split, params.split_seed, folds)
     # Outside training, the model's classes decide what is right.
     lenient = dataclasses.replace(hints, allow_odd_classes=hints.allow_odd_classes or not params.trains)
     found = dataclasses.replace(listing.list_images(root, rule, lenient), hints=hints)
+    return *of_listing(found, params.data_dir, params), found
+
+
+def of_listing(found: Listing, name: str, params: Params) -> tuple[str, Manifest]:
+    """The cache's entry, and its manifest."""
+    try:
+        files.require_writable(files.cache_dir("records"), "the cache")
+    except UserError as error:
+        raise UserError(f"{error}. Set RESNET_CACHE_DIR to a folder that takes files.") from None
     # Only training images are shrunk: evaluation must see the bytes that predict and the export will see.
     short_side = max(_LEAST_SHORT_SIDE, params.largest_image_size * 3 // 2)
-    shrunk = ("train", *(f"{grouping.FOLD}{number + 1}" for number in range(folds)))
+    shrunk = ("train", *(f"{grouping.FOLD}{number + 1}" for number in range(found.rule.folds)))
     options = conversion.Options(params.split_seed, short_side, shrunk_splits=shrunk)
-    source = hashlib.sha256(ascii((root, rule, hints, short_side)).encode()).hexdigest()[:24]
+    source = hashlib.sha256(ascii((name, found.rule, found.hints, short_side, found.made)).encode()).hexdigest()[:24]
     entry = f"{source}-{conversion.fingerprint(found, options, times=True)[:16]}"
     with _lock(entry):
         folder, others = files.cache_dir("records", entry), files.list_dir(files.cache_dir("records"))
-        is_changed = any(name.startswith(f"{source}-") and name != entry for name in others)
+        is_changed = any(other.startswith(f"{source}-") and other != entry for other in others)
         _is_in_use(folder)
         _hold(folder)
         if (result := _usable(folder)) is None:
             reason = "has changed; converting it again" if is_changed else "is converted once"
-            console.info(f"{params.data_dir} {reason}, into {folder}.")
+            console.info(f"{name} {reason}, into {folder}.")
             result = conversion.convert(found, folder, options)
             files.write_text(os.path.join(folder, _SEAL), _checksum(folder))
         elif result.skipped:
             console.warning(f"{len(result.skipped):,} bad images are left out; {folder}/manifest.json lists them.")
     _remove_the_unused(entry)
-    return folder, result, found
+    return folder, result

@@ -1,6 +1,8 @@
 """TFRecord shards and the keys of their examples."""
 
 import dataclasses
+import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -51,12 +53,15 @@ class Keys:
         return self.image == "image/encoded"
 
 
+_ONLY_IMAGE = Keys("image/encoded", None)
+
+
 @dataclasses.dataclass(frozen=True)
 class Shard:
     """A file with `records` records, if they were counted.
 
     Where files are too few to hold some out whole, `held_share` picks evenly spaced records, and `held` says whether
-    this shard is those or the rest.
+    this shard is those or the rest. One of ours that has no labels gives bare JPEG files in place of records.
     """
 
     path: str
@@ -65,6 +70,7 @@ class Shard:
     held_share: float = 0.0
     held: bool = False
     compression: str = ""
+    has_labels: bool = True
 
     @property
     def count(self) -> int | None:
@@ -81,6 +87,8 @@ class Shard:
         records = tf.data.TFRecordDataset(
             path, self.compression, _REMOTE_READ_BYTES if files.is_remote(self.path) else None
         )
+        if not self.has_labels:
+            return records.map(lambda one: tf.io.parse_single_example(one, _ONLY_IMAGE.features())[_ONLY_IMAGE.image])
         if not self.held_share:
             return records
 
@@ -124,7 +132,9 @@ class Split:
 
     def sources(self) -> tf.data.Dataset:
         """A dataset for each shard. They are made inside the graph, whose size then does not grow with the shards."""
-        return tf.data.Dataset.from_tensor_slices([shard.path for shard in self.shards]).map(self.shards[0].read_alike)
+        kinds = [list(shards) for _, shards in itertools.groupby(self.shards, lambda shard: shard.has_labels)]
+        parts = (tf.data.Dataset.from_tensor_slices([s.path for s in one]).map(one[0].read_alike) for one in kinds)
+        return functools.reduce(tf.data.Dataset.concatenate, parts)
 
 
 def damaged(path: str, error: tf.errors.OpError) -> Exception:

@@ -18,6 +18,7 @@ from resnet.datasets import class_weights
 from resnet.datasets.discovery import DataSet
 from resnet.report import charts, rendering
 from resnet.report.charts import Series
+from resnet.run import teacher
 from resnet.run.inputs import Inputs
 from resnet.run.job import Job
 from resnet.run.origin import Origin, estimator_for
@@ -99,7 +100,7 @@ def run(settings: Settings, data: DataSet, origin: Origin, engine: Engine, job: 
 
     with runtime.on_this_cpu():
         classifier = Classifier(params, class_weights.resolve(params, data.split("train")))
-    estimator = estimator_for(classifier, origin, engine, ramped)
+    estimator = estimator_for(classifier, origin, engine, teacher.joined_to(ramped, params, data, 0))
     inputs = Inputs(settings, data, classifier, estimator, stopwatch)
     if data.split("train").count < steps * params.train_batch_size:  # Else caching costs more than the ramp.
         inputs.prepare_training(phase, lambda: None)

@@ -22,7 +22,7 @@ from resnet.report import page
 from resnet.report.reporter import Reporter, preview
 from resnet.report.results import Results
 from resnet.report.verdict import Verdict
-from resnet.run import provenance, summary
+from resnet.run import provenance, summary, teacher
 from resnet.run.callers_hooks import CallersHook
 from resnet.run.inputs import Inputs
 from resnet.run.job import Job, Outcome
@@ -245,7 +245,7 @@ def run(
         writing.precheck(params)
     with runtime.on_this_cpu():
         classifier = Classifier(params, class_weights.resolve(params, data.split("train")))
-    estimator = estimator_for(classifier, origin, engine, job.model_fn)
+    estimator = estimator_for(classifier, origin, engine, teacher.joined_to(job.model_fn, params, data, origin.step))
     if params.preview:
         console.titled(lines := summary.of_training(params, estimator.spec))
         lines = summary.of_model(params, engine.devices, data, origin) + lines

@@ -45,7 +45,7 @@ class Inputs:
 
     @functools.cached_property
     def _train(self) -> ImageNetInput:
-        return ImageNetInput(self._data.split("train"), self._params, self._budget)
+        return ImageNetInput(self._data.for_training, self._params, self._budget)
 
     @functools.cached_property
     def _eval(self) -> ImageNetInput:
@@ -90,7 +90,7 @@ class Inputs:
         """Computes what can be cached for `phase`. The input function itself may not run the model."""
         if not self._phases[phase].frozen:
             self._cached.clear()
-        elif not self._params.augment_while_frozen:
+        elif not (self._params.augment_while_frozen or self._params.teacher):  # A teacher needs the images.
             self._cache(self._train, self._train.split.count, between_batches)
 
     def evaluation(

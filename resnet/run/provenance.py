@@ -56,6 +56,11 @@ def _trained_on(folder: str) -> np.ndarray:
         ) from None
 
 
+def seen_by(folder: str, data: DataSet, split: str) -> int:
+    """How many of a split's images a model folder was trained on."""
+    return int(np.isin(data.digests(split), _trained_on(folder)).sum())
+
+
 def _differ(first: str, second: str) -> bool:
     """Identities of different kinds, as of images and of shards, tell nothing."""
     return first != second and first.partition(":")[0] == second.partition(":")[0]
@@ -120,7 +125,7 @@ class Provenance:
         known = {one.identity: one for name, one in self._record.splits.items() if name != "train"}
         if (identity := self._data.splits[split].identity) in known:
             return known[identity].trained_on
-        return int(np.isin(self._data.digests(split), _trained_on(self._folder)).sum())
+        return seen_by(self._folder, self._data, split)
 
     def warn_of_seen_images(self, split: str) -> None:
         if count := self.seen(split):

@@ -8,7 +8,7 @@ from resnet.common.base.errors import UserError
 from resnet.common.config.schema import Values
 from resnet.common.devices.facts import Devices
 from resnet.common.storage import files
-from resnet.datasets import discovery, streams
+from resnet.datasets import discovery, streams, unlabeled
 from resnet.datasets.discovery import DataSet
 from resnet.inference.exports import Export
 from resnet.models import keras_backbone
@@ -32,7 +32,8 @@ def _data(settings: Settings, job: Job) -> DataSet:
 
 def _checked(data: DataSet, settings: Settings, devices: Devices, is_trained: bool) -> DataSet:
     params = settings.params
-    if devices.is_remote_tpu and params.mode != "predict" and not all(files.is_remote(s.path) for s in data.shards):
+    is_local = data.unlabeled or not all(files.is_remote(shard.path) for shard in data.shards)
+    if devices.is_remote_tpu and params.mode != "predict" and is_local:
         raise UserError("A remote TPU needs TFRecords. Convert the images with tools/datasets/imagenet_to_gcs.py.")
     try:
         data = data.for_model(settings)
@@ -59,6 +60,8 @@ def settle(
     checks.refuse_conflicts(params := settings.params, settings.given)
     with runtime.on_this_cpu():
         data = _data(settings, job) if params.needs_data else None
+        if data and params.unlabeled_dir and params.teacher and params.trains:
+            data = unlabeled.added_to(data, params)
         if backbones.is_registered(params.backbone):
             model = keras_backbone.stock_model(params.backbone, params.largest_size)
             facts = dataclasses.replace(facts, own_activations=keras_backbone.activations(model))

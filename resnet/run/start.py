@@ -31,7 +31,7 @@ class Started(NamedTuple):
     engine: "Engine"
 
 
-def _folder_facts(params: Params) -> Facts:
+def folder_facts(params: Params) -> Facts:
     if not params.model_dir:
         return Facts()
     folder = CheckpointFolder(params.model_dir)
@@ -88,7 +88,7 @@ def started(command: Values, job: Job | None = None) -> Iterator[Started]:
             command, saved = export_settings.for_export(command, export)
             facts, hardware = Facts(saved), Hardware(SCHEMA.build(command))
         else:
-            facts = _folder_facts(params)
+            facts = folder_facts(params)
         _check_paths(params := resolve(command, facts).params, hardware)
         if params.trains and params.train_batch_size == 1:
             runtime.avoid_onednn()

@@ -48,6 +48,10 @@ def refuse_conflicts(params: Params, given: Values) -> None:
         raise UserError(f"enable_lars conflicts with optimizer={params.optimizer}. Drop one.")
     if params.trains and params.exports and params.export_moving_average and not params.moving_average_decay:
         raise UserError("export_moving_average needs a moving_average_decay above 0, such as 0.9999.")
+    if params.trains and params.needs_teacher and not params.teacher:
+        raise UserError("This recipe needs --teacher, a model folder such as configs/finetune_dinov2.yaml makes.")
+    if params.trains and params.teacher and params.teacher == params.model_dir:
+        raise UserError("The teacher's folder cannot be the student's. Use a new --model_dir.")
     if params.quantization_aware or (params.trains and params.compresses):
         _refuse_impossible_compression(params, given)
 

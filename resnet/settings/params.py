@@ -440,6 +440,23 @@ class Augmentation(Group):
 
 
 @dataclasses.dataclass(frozen=True)
+class Distillation(Group):
+    """Distillation."""
+
+    scope, needs = Scope.RECIPE, [need.TRAINING]
+    teacher: str = setting("", "A model folder, whose answers for the same crops the network learns to give.")
+    unlabeled_dir: str = setting("", "More images, at any depth, for which only the teacher answers.",
+        needs=[need.on("teacher")])
+    teacher_weight: float = setting(0.8, "The teacher's share of the loss of an image that has a label.", at_least=0,
+        at_most=1, needs=[need.on("teacher")])
+    teacher_temperature: float = setting(2.0, "Divides both networks' logits before they are compared.", above=0,
+        needs=[need.on("teacher")])
+    teacher_image_size: int | None = setting(None, "The longer side at which the teacher sees each crop.",
+        auto="its own", at_least=8, at_most=4096, needs=[need.on("teacher")])
+    needs_teacher: bool = setting(False, "For a recipe: refuse to train without a teacher.")
+
+
+@dataclasses.dataclass(frozen=True)
 class Compression(Group):
     """Compression."""
 
@@ -470,8 +487,9 @@ class Learnt:
 
 @dataclasses.dataclass(frozen=True)
 class Params(
-    Compression, Augmentation, Regularization, Optimizer, Course, Shared, Model, Data, Device, Profiler, Export, Command
-):
+    Compression, Distillation, Augmentation, Regularization, Optimizer, Course, Shared, Model, Data, Device, Profiler,
+    Export, Command,
+):  # fmt: skip
     """The settings in force. The defaults written above are tensorflow/tpu's; `auto` ones apply to ImageNet only."""
 
     schedule_offset: float = 0.0  # No setting: the steps to add, to keep a run's place in its epochs at a new batch.

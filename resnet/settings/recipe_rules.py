@@ -190,7 +190,8 @@ TRAINING_RULES.defaults |= {
     "log_step_count_steps": lambda s: min(max(s.train_steps // 20, 1), 64),
     "freeze": lambda s: "stage3" if _fine_tunes(s) and s.devices.kind == "CPU" and not s.compresses else "none",
     "augment_while_frozen": lambda s: (
-        s.freeze not in ("stage3", "backbone") or any(getattr(s, n) != SCHEMA.fields[n].default for n in AUGMENTATIONS)
+        s.freeze not in ("stage3", "backbone")
+        or any(getattr(s, name) != SCHEMA.fields[name].default for name in (*AUGMENTATIONS, "teacher"))
     ),
     "optimizer": _optimizer,
     "base_learning_rate": _base_learning_rate,

@@ -51,6 +51,10 @@ def with_mirror_image(forward: Callable[[tf.Tensor], Any], images: tf.Tensor, fl
     return [tf.add_n(tf.split(logits, 2)) / 2, *(tf.split(other, 2)[0] for other in others)]
 
 
+def pixels(features: Features) -> tf.Tensor:
+    return features[IMAGES] if IMAGES in features else tf.transpose(features[TRANSPOSED_IMAGES], [3, 0, 1, 2])
+
+
 def as_rows(tensors: tf.Tensor | list[tf.Tensor]) -> tf.Tensor:
     flat = [tf.reshape(x, [-1, math.prod(x.shape[1:])]) for x in tf.nest.flatten(tensors)]
     return tf.cast(tf.concat(flat, 1), tf.float32)
@@ -120,12 +124,8 @@ class Classifier:
 
     def normalized(self, features: Features) -> tf.Tensor:
         params = self.params
-        if TRANSPOSED_IMAGES in features:
-            images = tf.transpose(features[TRANSPOSED_IMAGES], [3, 0, 1, 2])
-        else:
-            images = features[IMAGES]
         mean, deviation = tf.constant(params.mean_rgb) * 255.0, tf.constant(params.stddev_rgb) * 255.0
-        images = (tf.cast(images, tf.float32) - mean) / deviation
+        images = (tf.cast(pixels(features), tf.float32) - mean) / deviation
         return tf.reverse(images, [3]) if params.takes_bgr else images
 
     def frozen_output(self, features: Features) -> tf.Tensor:
