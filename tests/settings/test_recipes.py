@@ -25,8 +25,8 @@ _ONLY_NUMBERS = {*SCALED_DOWN, "num_cores", "iterations_per_loop", "randaug_magn
 _KINDS = {json.dumps({k: v for k, v in r.items() if k not in _ONLY_NUMBERS}): n for n, r in TPU["recipes"].items()}
 
 
-def settings_of(path):
-    given = resnet_main.read_flags([f"--config_file={path}"])
+def settings_of(path, *flags):
+    given = resnet_main.read_flags([f"--config_file={path}", *flags])
     params = SCHEMA.build(given)
     checks.refuse_unsupported(params)
     checks.refuse_conflicts(params, given)
@@ -60,7 +60,7 @@ def test_each_kind_of_recipe_trains_a_step(name, photos, tmp_path):
 @pytest.mark.parametrize("name", OURS)
 def test_each_of_our_recipes_loads_and_says_how_to_run_it_and_what_to_expect(name):
     text = (CONFIGS / name).read_text()
-    assert settings_of(CONFIGS / name).trains
+    assert settings_of(CONFIGS / name, *["--teacher=run"] * ("--teacher=run" in text)).trains
     assert text.startswith("# python resnet/resnet_main.py")
     assert name == "demo.yaml" or f"--config_file=configs/{name}" in text
     assert "never been run to its end" in text or "Expect" in text
