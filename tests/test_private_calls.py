@@ -36,7 +36,8 @@ def test_keras_calls_a_wrapped_method_and_reads_a_stand_in():
 
 def test_freezing_leaves_no_variable():
     model = tf_keras.Sequential([tf_keras.Input([1]), tf_keras.layers.Dense(1, kernel_initializer="ones")])
-    frozen = Source(Params(), model, np.zeros(0), "").frozen
+    vars(source := Source(Params(), None))["model"] = model
+    frozen = source.frozen
     model.layers[0].kernel.assign([[9.0]])
     assert frozen(tf.constant([[2.0]]))[0].numpy().item() == 2
 

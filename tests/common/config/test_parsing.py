@@ -50,7 +50,7 @@ def test_lists_quotes_and_bucket_paths():
         ("--train_steps=1.5", "train_steps must be a whole number"),
         ("--train_batch_size=0", "at least 1"),
         ("--base_learning_rate=nan", "must be a number"),
-        ("--resnet_depth=51", "one of 10, 18, 34"),
+        ("--resnet_depth=51", "one of 10, 14, 18"),
         ("--mean_rgb=1,2", "needs 3 values"),
         ("--params_override=train_steps=1,train_epochs=1", "not both"),
         ("--params_override=class_names=[a,b", "closing ]"),
