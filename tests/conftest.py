@@ -3,6 +3,7 @@ import importlib
 import inspect
 import os
 import shutil
+import sys
 import tempfile
 
 import hypothesis
@@ -23,6 +24,7 @@ os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # Tiny networks gain nothi
 os.environ |= {"XLA_FLAGS": "--xla_backend_optimization_level=0", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
 os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.join(os.environ["RESNET_CACHE_DIR"], "jax")
 
+assert "tensorflow" not in sys.modules, "it was imported early, so the tests would not have the kernels that runs have"
 runtime.use_tf_keras()
 runtime.tensorflow()
 # Before JAX starts. A run in this process takes as many of them as it asks for.

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-NAME, PATCH = "DINOv2", 14
+NAME, PATCH, EPSILON = "DINOv2", 14, 1e-6
 
 
 @dataclasses.dataclass(frozen=True)

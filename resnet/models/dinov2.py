@@ -11,13 +11,11 @@ import tensorflow as tf
 import tf_keras
 
 from resnet.catalog import sizes
-from resnet.catalog.transformer import PATCH, Transformer
+from resnet.catalog.transformer import EPSILON, PATCH, Transformer
 from resnet.images.cropping import keys_kernel
 from resnet.models import layer_graph, noise
 from resnet.models.layers import POLICIES, Layers
 from resnet.models.network import Backbone
-
-EPSILON = 1e-6
 
 
 def _bicubic(before: int, after: int) -> np.ndarray:

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from resnet.catalog.transformer import PATCH, Transformer
+from resnet.catalog.transformer import EPSILON, PATCH, Transformer
 from resnet.common.base.errors import UserError, some
 from resnet.common.storage.checkpoints import Arrays
-from resnet.models.dinov2 import EPSILON
 from resnet.settings.params import SCHEMA
 from resnet.weights import timm_family
 

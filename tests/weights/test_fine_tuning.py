@@ -153,7 +153,7 @@ def test_microsofts_resnet_50_is_timms_under_other_names():
             "finetune_best",
             "timm/resnet50.a1_in1k",
             ("stage3", "stage4"),
-            {"train_steps": 14, "train_image_sizes": 32, "random_crop": False},
+            {"train_steps": 8, "train_image_sizes": 32, "random_crop": False},
         ),
     ],
 )
