@@ -5,7 +5,8 @@ TPU_VENV ?= .venv-tpu
 TF_TPU_VENV ?= .venv-tpu-tensorflow
 GPU_VENV ?= .venv-gpu
 OLDEST_VENV ?= .venv-oldest
-# Called with an environment's folder. .ci/run gives uv in its place.
+# Each is given an environment's folder. .ci/run has uv do both.
+CREATE ?= $(PYTHON) -m venv
 INSTALL ?= $(1)/bin/python -m pip install --quiet --disable-pip-version-check
 READY := $(VENV)/.ready
 PYTEST = $(VENV)/bin/python -m pytest -q -p no:cacheprovider
@@ -20,18 +21,18 @@ install-tpu-tensorflow: $(TF_TPU_VENV)/.ready
 install-oldest: $(OLDEST_VENV)/.ready
 
 $(READY): requirements.txt
-	$(PYTHON) -m venv $(VENV)
+	$(CREATE) $(VENV)
 	$(call INSTALL,$(VENV)) -r requirements.txt
 	touch $@
 
 $(GPU_VENV)/.ready: requirements.txt
-	$(PYTHON) -m venv $(GPU_VENV)
+	$(CREATE) $(GPU_VENV)
 	$(call INSTALL,$(GPU_VENV)) -r requirements.txt 'tensorflow[and-cuda]'
 	touch $@
 
 # JAX drives the TPU, and TensorFlow needs only the CPU.
 $(TPU_VENV)/.ready: requirements.txt
-	$(PYTHON) -m venv $(TPU_VENV)
+	$(CREATE) $(TPU_VENV)
 	sed -e '/^# What the tests/,$$d' requirements.txt > $(TPU_VENV)/rest.txt
 	$(call INSTALL,$(TPU_VENV)) 'jax[tpu]>=0.6.2,<0.11' -r $(TPU_VENV)/rest.txt
 	touch $@
@@ -39,14 +40,14 @@ $(TPU_VENV)/.ready: requirements.txt
 # tensorflow-tpu ends at 2.20, and aborts on import with a libtpu newer than 0.0.14.
 # tf-keras, and tfmot through it, ask for the distribution named tensorflow, which would be installed over it.
 $(TF_TPU_VENV)/.ready: requirements.txt
-	$(PYTHON) -m venv $(TF_TPU_VENV)
+	$(CREATE) $(TF_TPU_VENV)
 	sed -e '/^# What the tests/,$$d' -e '/^tensorflow/d' -e '/^tf-keras/d' requirements.txt > $(TF_TPU_VENV)/rest.txt
 	$(call INSTALL,$(TF_TPU_VENV)) tensorflow-tpu==2.20.0 libtpu==0.0.14 dm-tree -r $(TF_TPU_VENV)/rest.txt
 	$(call INSTALL,$(TF_TPU_VENV)) --no-deps tf-keras==2.20.1 tensorflow-model-optimization
 	touch $@
 
 $(OLDEST_VENV)/.ready: requirements.txt
-	$(PYTHON) -m venv $(OLDEST_VENV)
+	$(CREATE) $(OLDEST_VENV)
 	sed -e '/^# What the tests/,$$d' requirements.txt > $(OLDEST_VENV)/rest.txt
 	$(call INSTALL,$(OLDEST_VENV)) tensorflow==2.20.0 tf-keras==2.20.1 jax==0.6.2 -r $(OLDEST_VENV)/rest.txt
 	touch $@

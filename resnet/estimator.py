@@ -25,7 +25,15 @@ from resnet.settings.params import FROM_PYTHON, SCHEMA
 
 Path = str | os.PathLike[str]
 InputFn = Callable[[dict[str, Any]], Any]  # From the settings to an unbatched tf.data.Dataset of (image, label).
-_NOT_FOR_CALLS = ("mode", "preview", "list_backbones", "predict_input", "predict_embeddings", "num_test_images")
+_NOT_FOR_CALLS: tuple[str, ...] = (
+    "mode",
+    "preview",
+    "list_backbones",
+    "predict_input",
+    "predict_embeddings",
+    "num_test_images",
+)
+_NOT_FOR_CALLS += ("predict_heat_maps",)
 
 
 def _texts(value: Path | Iterable[Path] | None) -> list[str]:
@@ -117,7 +125,8 @@ class Estimator:
 
     def _predictor(self) -> RunnerPredictor:
         """The model stays on its devices until the folder changes."""
-        paths = [files.join(self.model_dir, name) for name in files.list_dir(self.model_dir)]
+        folders = self.model_dir, files.join(self.model_dir, "confidence")
+        paths = [files.join(folder, name) for folder in folders for name in files.list_dir(folder)]
         state = [(path, files.stat(path)) for path in paths if path.endswith((".json", ".yaml"))]
         if self._loaded is None or self._loaded[0] != state:
             self._loaded = None
@@ -146,6 +155,10 @@ class Estimator:
                 yield result
 
         return results()
+
+    def heat_map(self, image: ImageLike) -> Image.Image:
+        """The image, lit where it speaks for the likeliest class."""
+        return self._predictor().heat_map(image)
 
     def export_saved_model(
         self, export_dir: Path, formats: str | Sequence[str] | None = None, input_fn: InputFn | None = None

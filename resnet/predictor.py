@@ -18,7 +18,7 @@ from PIL import Image
 from resnet.common.base import machine
 from resnet.common.base.errors import UserError
 from resnet.common.storage import files
-from resnet.images import reading
+from resnet.images import heat, reading
 from resnet.images.reading import BadImageError
 from resnet.inference import answers, exports, runners
 
@@ -31,6 +31,7 @@ class Prediction:
     """`probabilities` is in the order of the predictor's `class_names`. `embedding` is None unless asked for.
 
     A model of tags gives those that reach their thresholds as `tags`, and the likeliest as the class.
+    `known` and `familiarity` are None unless the model has reject_unknown.
     """
 
     class_name: str
@@ -39,6 +40,8 @@ class Prediction:
     probabilities: np.ndarray = dataclasses.field(repr=False)
     embedding: np.ndarray | None = dataclasses.field(repr=False)
     tags: tuple[str, ...] = ()
+    known: bool | None = None
+    familiarity: float | None = None
 
 
 class RunnerPredictor:
@@ -47,14 +50,14 @@ class RunnerPredictor:
     def __init__(self, runner: answers.Runner, class_names: tuple[str, ...]) -> None:
         self._runner, self._lock, self.class_names = runner, threading.Lock(), class_names
 
-    def _prepared(self, image: ImageLike) -> Any:
+    def _prepared(self, image: ImageLike, prepare: Any = None) -> Any:
         try:
             if isinstance(image, np.ndarray):
                 if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
                     raise BadImageError(f"an array must be uint8 [height, width, 3], not {image.dtype} {image.shape}")
                 image = Image.fromarray(image)
             is_path = isinstance(image, str | os.PathLike)
-            return self._runner.prepare(reading.read(os.fspath(image)) if is_path else image)  # type: ignore[arg-type]
+            return (prepare or self._runner.prepare)(reading.read(os.fspath(image)) if is_path else image)  # type: ignore[arg-type]
         except BadImageError as error:
             raise BadImageError(f"{image}: {error}" if isinstance(image, str | os.PathLike) else str(error)) from None
 
@@ -67,7 +70,8 @@ class RunnerPredictor:
             else:
                 shares, best = answer.probabilities, int(answer.logits.argmax())
                 tags = tuple(self.class_names[index] for index in answer.task.chosen(shares) if answer.task.has_tags)
-                yield Prediction(self.class_names[best], best, float(shares[best]), shares, answer.embedding, tags)
+                more = answer.embedding, tags, answer.known, answer.familiarity
+                yield Prediction(self.class_names[best], best, float(shares[best]), shares, *more)
 
     def predict(self, image: ImageLike, embedding: bool = False) -> Prediction:
         """Takes a path, encoded bytes, a Pillow image or an RGB uint8 array. Raises BadImageError."""
@@ -75,6 +79,12 @@ class RunnerPredictor:
         if isinstance(result, BadImageError):
             raise result
         return result
+
+    def heat_map(self, image: ImageLike) -> Image.Image:
+        """The image, lit where it speaks for the likeliest class. Raises BadImageError."""
+        shown, best = self._prepared(image, heat.canvas), self.predict(image).class_id
+        with self._lock:
+            return self._runner.heat_maps([shown], [best])[0]
 
     def predict_many(
         self, images: Iterable[ImageLike], embedding: bool = False, batch_size: int = 32

@@ -28,6 +28,7 @@ ROOT = Path(__file__).parent.parent
 MAIN = ROOT / "resnet" / "resnet_main.py"
 COLOURS = {"blue": (30, 30, 210), "green": (30, 210, 30), "red": (210, 30, 30)}
 TINY = {"resnet_depth": 10, "width_multiplier": 0.25, "image_size": 16, "train_batch_size": 8, "bn_refresh_batches": 4}
+TINY |= {"report_heat_maps": False}
 TINIEST = TINY | {"width_multiplier": 0.125}
 EVERY_METHOD = {"se_ratio": 0.25, "dropout_rate": 0.2, "drop_connect_rate": 0.2, "dropblock_groups": "3,4"}
 EVERY_METHOD |= {"augment_name": "randaugment", "color_jitter": 0.2, "random_erasing": 0.5, "random_shift": 1}

@@ -39,7 +39,7 @@ def test_the_manuals_examples_run_and_leave_the_process_as_it_was(photos, tmp_pa
     assert [one.class_name for one in first.predict(photos / "test")] == sorted(first.class_names * 2)
     with pytest.raises(BadImageError):
         list(first.predict(b"no image"))
-    assert "&lt;h2&gt;Confusion matrix" in first._repr_html_()
+    assert "&lt;summary&gt;The confusion matrix" in first._repr_html_()
 
 
 @pytest.mark.slow

@@ -31,7 +31,7 @@ def test_a_version_1_folder_resumes_on_version_1_records(tmp_path, capsys):
 
 def test_a_version_1_report_and_export_open(tmp_path):
     page = pathlib.Path(report_page.write([str(VERSION_1 / "reported")], str(tmp_path / "page.html"))).read_text()
-    assert all(words in page for words in ("images/s, waiting", "As the network sees them", "Confusion matrix"))
+    assert all(words in page for words in ("images/s, waiting", "As the network sees them", "The confusion matrix"))
     prediction = Predictor(VERSION_1 / "export").predict(helpers.picture(helpers.COLOURS["green"]))
     assert prediction.class_name == "green"
 

@@ -22,6 +22,7 @@ from resnet.common.base.errors import UserError, run_command
 from resnet.common.config import command_line
 from resnet.common.config.schema import Group, Schema, setting
 from resnet.common.storage import files
+from resnet.images import reading
 from resnet.inference.formats import FORMATS
 
 
@@ -33,8 +34,8 @@ class Flags(Group):
     host: str = setting("127.0.0.1", "The address to listen on.")
     port: int = setting(8501, "The port. 0 takes a free one.", at_least=0, at_most=65535)
     max_batch_size: int = setting(32, "Most images run at once.", at_least=1)
-    max_body_mb: float = setting(32.0, "Most MiB in a request.", above=0)
-    max_pixels: int = setting(64_000_000, "Most pixels in a request's images together.", at_least=1)
+    max_body_mb: float = setting(64.0, "Most MiB in a request.", above=0)
+    max_pixels: int = setting(reading.MAX_PIXELS, "Most pixels in a request's images together.", at_least=1)
     max_images: int = setting(256, "Most images in a request.", at_least=1)
     max_connections: int = setting(128, "Beyond so many, a request gets the status 503.", at_least=2)
     poll_seconds: float = setting(1.0, "Time between looks for a new version.", above=0)

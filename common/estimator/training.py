@@ -26,6 +26,7 @@ class DivergedError(UserError):
 
     def __init__(self, what: str, step: int) -> None:
         super().__init__(f"Training diverged: {what} is NaN or infinite at step {step}.")
+        self.step = step
 
 
 @dataclasses.dataclass(frozen=True)

@@ -34,6 +34,7 @@ class CheckpointHook(Hook):
         self._writer = ThreadPoolExecutor(1) if in_background else None
         self._writing: Future[None] | None = None
         self._saved_at, self._saved_step = time.monotonic(), 0
+        self.saves = 0
 
     def _due(self, training: Training) -> bool:
         return training.finished or any(training.step % every == 0 for every in self._every)
@@ -59,7 +60,9 @@ class CheckpointHook(Hook):
             self._save(training)
 
     def _save(self, training: Training) -> None:
-        fresh = training.refresh_statistics(lambda: bool(training.agree(self._stop.signal_number)))
+        with self._stopwatch.timing("batch-norm statistics"):
+            fresh = training.refresh_statistics(lambda: bool(training.agree(self._stop.signal_number)))
+        self.saves += 1
         training.state[_STALE] = not fresh
         checkpoint = training.snapshot()
         self._before_save()

@@ -32,6 +32,7 @@ class StartWeights:
     is_average: bool = False
     multi_label: bool = False
     thresholds: tuple[float, ...] = ()
+    folder: str = ""  # Where they are one of our model folders'.
 
     @property
     def num_classes(self) -> int:

@@ -15,7 +15,7 @@ import safetensors.numpy
 from resnet.common.base import console, machine, parallel, runtime
 from resnet.common.base.errors import UserError
 from resnet.common.storage import claim, files
-from resnet.datasets import copies, manifest, splitting, tags
+from resnet.datasets import copies, corrections, manifest, splitting, tags
 from resnet.datasets.listing import Listing
 from resnet.datasets.manifest import Manifest, ShardEntry, SplitEntry
 from resnet.images import reading
@@ -41,6 +41,7 @@ def fingerprint(listing: Listing, options: Options, times: bool = False) -> str:
     """Changes with any image's name, size, class or split, with the options, and perhaps with a file's time."""
     digest = hashlib.sha256(ascii((options.seed, options.max_short_side, options.shrunk_splits)).encode())
     digest.update(ascii(sorted(listing.groups.items())).encode() if listing.groups else b"")
+    digest.update(ascii(sorted(listing.corrections.items())).encode() if listing.corrections else b"")
     for split, images in listing.splits.items():
         for path in sorted(images):
             digest.update(ascii((split, path, images[path], listing.stats[path][: 2 if times else 1])).encode())
@@ -187,6 +188,7 @@ def convert(listing: Listing, folder: str, options: Options) -> Manifest:
             listing = dataclasses.replace(listing, root=unpacked, unpack=None)
         listing = copies.together(listing)
         listing = copies.in_folds(listing) if listing.rule.folds else listing
+        listing = copies.with_splits(listing, corrections.applied(listing)) if listing.corrections else listing
         with console.Progress("Converting", sum(map(len, listing.splits.values())), "images") as progress:
             conversion = _Conversion(listing, options, staging, progress)
             shards = {name: split for name in listing.splits if (split := conversion.write_split(name)).count}

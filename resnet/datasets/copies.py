@@ -61,7 +61,7 @@ def together(listing: Listing) -> Listing:
     labels = {path: listing.splits[name][path] for path, name in places.items()}
     if not grouping.is_plain(labels, listing.groups):
         anew = grouping.split(labels, listing.rule, grouping.merged(listing.groups, groups))
-        return _with_splits(listing, {**listing.splits, **{name: anew[name] for name in made}})
+        return with_splits(listing, {**listing.splits, **{name: anew[name] for name in made}})
     leader = {path: min(group) for group in groups for path in group}
     leaders = stratified_split({p: label for p, label in labels.items() if leader.get(p, p) == p}, listing.rule)
     moved = {path: name for name, images in leaders.items() for path in images}
@@ -74,7 +74,7 @@ def together(listing: Listing) -> Listing:
     }
     for path, label in labels.items():
         splits.setdefault((places if label in stays else moved)[path], {})[path] = label
-    return _with_splits(listing, splits)
+    return with_splits(listing, splits)
 
 
 def in_folds(listing: Listing) -> Listing:
@@ -82,10 +82,10 @@ def in_folds(listing: Listing) -> Listing:
     test = {name: images for name, images in listing.splits.items() if name == "test"}
     pool = {path: label for name, one in listing.splits.items() if name not in test for path, label in one.items()}
     groups = grouping.merged(listing.groups, _groups(listing, list(pool)))
-    return _with_splits(listing, grouping.folds(pool, listing.rule, groups) | test)
+    return with_splits(listing, grouping.folds(pool, listing.rule, groups) | test)
 
 
-def _with_splits(listing: Listing, splits: Mapping[str, dict[str, str]]) -> Listing:
+def with_splits(listing: Listing, splits: Mapping[str, dict[str, str]]) -> Listing:
     regrouped = dataclasses.replace(listing, splits={name: images for name, images in splits.items() if images})
     vars(regrouped)["stats"] = listing.stats
     return regrouped

@@ -288,7 +288,12 @@ def _converted(location: str, found: manifest.Manifest, settings: Settings) -> D
 
 
 def discover(settings: Settings) -> DataSet:
-    if (data := _found(settings)).folds or not settings.params.num_folds:
+    data = _found(settings)
+    if settings.params.corrections and "Corrected" not in dict(data.lines):
+        raise UserError(
+            f"corrections needs a folder of images, which {data.location} is not. Give the images themselves."
+        )
+    if data.folds or not settings.params.num_folds:
         return data
     raise UserError(f"num_folds needs a folder of images, which {data.location} is not. Give the images themselves.")
 

@@ -13,7 +13,7 @@ import filelock
 from resnet.common.base import console
 from resnet.common.base.errors import UserError
 from resnet.common.storage import files
-from resnet.datasets import built_in, conversion, grouping, listing, manifest
+from resnet.datasets import built_in, conversion, corrections, grouping, listing, manifest
 from resnet.datasets.hints import Hints
 from resnet.datasets.listing import Listing
 from resnet.datasets.manifest import Manifest
@@ -89,6 +89,7 @@ def converted(params: Params) -> tuple[str, Manifest, Listing]:
     # Outside training, the model's classes decide what is right.
     lenient = dataclasses.replace(hints, allow_odd_classes=hints.allow_odd_classes or not params.trains)
     found = dataclasses.replace(listing.list_images(root, rule, lenient), hints=hints)
+    found = corrections.read(params.corrections, found) if params.corrections else found
     return *of_listing(found, params.data_dir, params), found
 
 
@@ -102,7 +103,9 @@ def of_listing(found: Listing, name: str, params: Params) -> tuple[str, Manifest
     short_side = max(_LEAST_SHORT_SIDE, params.largest_image_size * 3 // 2)
     shrunk = ("train", *(f"{grouping.FOLD}{number + 1}" for number in range(found.rule.folds)))
     options = conversion.Options(params.split_seed, short_side, shrunk_splits=shrunk)
-    source = hashlib.sha256(ascii((name, found.rule, found.hints, short_side, found.made)).encode()).hexdigest()[:24]
+    source = hashlib.sha256(
+        ascii((name, found.rule, found.hints, short_side, found.made, bool(found.corrections))).encode()
+    ).hexdigest()[:24]
     entry = f"{source}-{conversion.fingerprint(found, options, times=True)[:16]}"
     with _lock(entry):
         folder, others = files.cache_dir("records", entry), files.list_dir(files.cache_dir("records"))

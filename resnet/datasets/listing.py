@@ -38,6 +38,7 @@ class Listing:
     account: Account = dataclasses.field(default_factory=Account)
     unpack: Callable[[str], None] | None = None
     groups: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    corrections: Mapping[str, str | None] = dataclasses.field(default_factory=dict)  # None drops the image.
 
     @functools.cached_property
     def stats(self) -> dict[str, files.Stat]:

@@ -101,6 +101,8 @@ def write(path: str, source: Source) -> None:
     with open(path, "wb") as file:
         file.write(safetensors.numpy.save(tensors, {"format": "pt"}))
     files.write_text(os.path.join(os.path.dirname(path), "config.json"), json.dumps(_config(params), indent=1) + "\n")
+    if params.learnt.familiarity:
+        console.notice("reject_unknown has no effect on the timm export: timm's ResNet has no output for it.")
     if params.eval_resize == "bicubic":
         console.notice(
             "timm resizes with antialiasing, and eval_resize=bicubic without, so its answers differ a little."

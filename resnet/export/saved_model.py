@@ -29,26 +29,27 @@ def _signatures(source: Source, network: Frozen) -> dict[str, Any]:
         one = tf.TensorSpec(params.image_shape, tf.uint8)
         return tf.cast(tf.map_fn(lambda image: prepare(image, params), images, fn_output_signature=one), tf.float32)
 
-    def answers(logits: tf.Tensor) -> dict[str, tf.Tensor]:
-        classes = tf.argmax(logits, axis=1)
+    def answers(logits: tf.Tensor, embeddings: tf.Tensor) -> dict[str, tf.Tensor]:
+        classes, shares = tf.argmax(logits, axis=1), source.probabilities(logits)
         names = tf.constant([name.encode(errors="backslashreplace") for name in params.class_names])
-        shares = source.probabilities(logits)
-        return {"classes": classes, "probabilities": shares, "class_names": tf.gather(names, classes)} | source.tags(
-            shares
-        )
+        usual = {"classes": classes, "probabilities": shares, "class_names": tf.gather(names, classes)}
+        return usual | source.tags(shares) | source.familiarity(embeddings)
+
+    # Traced once for all the signatures that take encoded images.
+    encoded = tf.function(lambda input: network(prepared(input)), [encoded_spec], autograph=False)
 
     def classify(input: tf.Tensor) -> dict[str, tf.Tensor]:
-        return answers(network(prepared(input))[0])
+        return answers(*encoded(input))
 
     def classify_pixels(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
-        return answers(network(prepared(pixels, preprocessing.fitted))[0])
+        return answers(*network(prepared(pixels, preprocessing.fitted)))
 
     def embed(input: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {"embeddings": network(prepared(input))[1]}
+        return {"embeddings": encoded(input)[1]}
 
     def classify_and_embed(input: tf.Tensor) -> dict[str, tf.Tensor]:
-        logits, embeddings = network(prepared(input))
-        return answers(logits) | {"embeddings": embeddings}
+        logits, embeddings = encoded(input)
+        return answers(logits, embeddings) | {"embeddings": embeddings}
 
     def traced(function: Any, spec: tf.TensorSpec) -> Any:
         return tf.function(function, autograph=False).get_concrete_function(spec)

@@ -20,6 +20,7 @@ from resnet.common.base.errors import UserError, some
 from resnet.export.source import Source
 from resnet.inference import exports, runners
 from resnet.models import ensemble
+from resnet.tasks.familiarity import Familiarity
 
 _ONNX_OPSET = 17
 _OUTPUTS = ("probabilities", "logits", "embeddings")
@@ -38,7 +39,9 @@ def _with_outputs(source: Source) -> Any:
 
     def serving_default(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
         logits, embeddings = network(pixels)
-        return dict(zip(_OUTPUTS, (source.probabilities(logits), logits, embeddings), strict=True))
+        return dict(
+            zip(_OUTPUTS, (source.probabilities(logits), logits, embeddings), strict=True)
+        ) | source.familiarity(embeddings)
 
     return tf.function(serving_default, autograph=False)
 
@@ -100,6 +103,19 @@ def _with_probabilities(model: tf_keras.Model, has_tags: bool) -> tf_keras.Model
     return tf_keras.Model(model.input, output, name="classifier")
 
 
+def _with_familiarity(model: tf_keras.Model, own: Familiarity) -> tf_keras.Model:
+    """Adds the two outputs from stock layers, among which no comparison is: `known` is 0.0 or 1.0."""
+    stock, count = tf_keras.layers, len(own.prototypes)
+    x = stock.Rescaling(own.mask.tolist(), name="counted_features")(model.get_layer("embeddings").output)
+    cosines = stock.Dense(count, use_bias=False, name="cosines")
+    x = cosines(stock.UnitNormalization(name="unit_features")(x))
+    cosines.set_weights([own.prototypes.T])
+    scores = stock.GlobalMaxPooling1D(name="familiarity")(stock.Reshape((count, 1), name="each_cosine")(x))
+    above = stock.Rescaling(1.0, -own.threshold, name="above_threshold")(scores)
+    steps = stock.Rescaling(1e30, 1.0, name="step")(above)
+    return tf_keras.Model(model.input, [model.output, scores, stock.ReLU(1.0, name="known")(steps)], name=model.name)
+
+
 def require_stock_layers(source: Source) -> None:
     """By the rule that opening the file applies."""
     try:
@@ -116,6 +132,7 @@ def require_stock_layers(source: Source) -> None:
 def keras(whole: str, source: Source) -> None:
     folder, description = os.path.dirname(whole), source.description
     model = _with_probabilities(source.model, source.params.multi_label)
+    model = _with_familiarity(model, own) if (own := source.params.learnt.familiarity) else model
     weights = os.path.join(folder, "weights.h5")
     with _quietly():
         model.save(whole, include_optimizer=False)

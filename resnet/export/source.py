@@ -42,6 +42,14 @@ class Source:
         task = self.params.task
         return {"tags": probabilities >= task.cutoffs(probabilities.shape[1])} if isinstance(task, Tags) else {}
 
+    def familiarity(self, embeddings: tf.Tensor) -> dict[str, tf.Tensor]:
+        """The outputs that only a model with reject_unknown has."""
+        if (own := self.params.learnt.familiarity) is None:
+            return {}
+        rows = tf.math.l2_normalize(embeddings * own.mask, 1)
+        scores = tf.reduce_max(tf.matmul(rows, own.prototypes.T), 1)
+        return {"familiarity": scores, "known": scores >= own.threshold}
+
     @functools.cached_property
     def frozen(self) -> Frozen:
         """Weights become constants: only then does oneDNN keep them rearranged, and avoid its slow batch-1 kernel."""

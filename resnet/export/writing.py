@@ -44,6 +44,7 @@ _SPLIT_RULE: tuple[str, ...] = (
     "label_key",
     "num_folds",
     "fold",
+    "corrections",
 )
 _SPLIT_RULE += tuple(field.name for field in dataclasses.fields(Hints))
 
@@ -71,9 +72,8 @@ def _already_at(settings: Settings, arrays: Arrays, step: int) -> str:
     with contextlib.suppress(OSError, UserError):
         there = text_files.read_json(files.join(folder, exports.DESCRIPTION), exports.FORMAT_VERSION, dict)
         ours = json.loads(_description(settings, step, arrays))
-        return folder * all(
-            there.get(key, ours[key]) == ours[key] for key in ours if key not in ("data", "architecture")
-        )
+        is_alike = all(there.get(key, ours[key]) == ours[key] for key in ours if key not in ("data", "architecture"))
+        return folder * (is_alike and there.get("known_from") == ours.get("known_from"))
     return ""
 
 
@@ -87,21 +87,14 @@ def _description(settings: Settings, step: int, arrays: Arrays) -> str:
         "architecture": dataclasses.asdict(params.own_shape) if params.own_shape else {},
         "head": dataclasses.asdict(params.head),
         "class_names": params.class_names,
-        "preprocessing": {
-            "image_size": params.image_size,
-            **({} if params.resize_mode == "crop" else {"resize_mode": params.resize_mode}),
-            "eval_crop_fraction": preprocessing.crop_fraction(params),
-            "eval_resize": params.eval_resize,
-            "mean_rgb": params.mean_rgb,
-            "stddev_rgb": params.stddev_rgb,
-            "channel_order": "bgr" if params.takes_bgr else "rgb",
-            "eval_flip": params.eval_flip,
-        },
+        "preprocessing": preprocessing.described(params),
         "data": {name: getattr(params, name) for name in _SPLIT_RULE if name in (*settings.given, "split_version")},
     }
     if isinstance(task := params.task, Tags):
         content |= {"multi_label": True, "thresholds": task.cutoffs(params.num_label_classes)}
     content |= {"folds": params.learnt.folds} if params.learnt.folds else {}
+    content |= {"temperature": params.learnt.temperature} if params.learnt.temperature != 1 else {}
+    content |= {"known_from": params.learnt.familiarity.threshold} if params.learnt.familiarity else {}
     return json.dumps(content, indent=1) + "\n"
 
 
@@ -111,7 +104,7 @@ def _chosen_weights(params: Params, arrays: Arrays) -> Arrays:
     return checkpoints.model_weights(arrays, params.export_moving_average)
 
 
-def _plain(params: Params) -> Params:
+def plain(params: Params) -> Params:
     """Float32 and channels_last with stock operations, so that it runs anywhere."""
     params = dataclasses.replace(params, precision="float32", data_format="channels_last", tuned_cpu_kernels=False)
     return dataclasses.replace(params, mode="export", freeze="none", quantization_aware=False, sync_batch_norm=False)
@@ -137,7 +130,7 @@ def precheck(params: Params) -> None:
     """Refuses a network that one of the formats cannot hold. It needs no weights, so it can come before training."""
     for code in filter(None, (WRITTEN[name].precheck for name in params.export_formats)):
         with runtime.on_this_cpu():
-            _named(code)(Source(plain := _plain(params), Classifier(plain).network))
+            _named(code)(Source(own := plain(params), Classifier(own).network))
 
 
 def _write(folder: str, params: Params, data: DataSet | None, classifier: Classifier, description: str) -> None:
@@ -163,7 +156,7 @@ def _write(folder: str, params: Params, data: DataSet | None, classifier: Classi
             cause = " ".join(str(error).split())[:400]
             raise UserError(f"The network could not be written as {name}, so nothing was exported: {cause}") from None
         if name in FORMATS:
-            checks.check(name, exports.in_version(folder)[name], reference)
+            checks.check(name, exports.in_version(folder)[name], reference, params.learnt.familiarity)
 
 
 def export(settings: Settings, data: DataSet | None, arrays: Arrays, step: int, unless_there: bool = False) -> str:
@@ -171,7 +164,7 @@ def export(settings: Settings, data: DataSet | None, arrays: Arrays, step: int, 
     if unless_there and (path := _already_at(settings, arrays, step)):
         console.info(f"{path} already has these weights, of step {step:,}.")
         return path
-    params = _plain(settings.params)
+    params = plain(settings.params)
     classifier, export_dir, formats = Classifier(params), params.export_dir, dict.fromkeys(params.export_formats)
     if "saved_model" not in formats and any("saved_model" in found for _, found in exports.newest_first(export_dir)):
         console.warning(f"TF Serving takes the highest version in {export_dir}, and this one has no saved_model.")

@@ -3,13 +3,14 @@
 import abc
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image
 
 from resnet.common.base import parallel
+from resnet.images import heat
 from resnet.images.reading import BadImageError
 from resnet.tasks.kinds import Task
 
@@ -18,11 +19,13 @@ T = TypeVar("T")
 
 @dataclasses.dataclass(frozen=True)
 class Answer:
-    """For one class, `logits` are right up to a constant."""
+    """For one class, `logits` are right up to a constant. The last two are None without reject_unknown."""
 
     task: Task
     logits: np.ndarray
     embedding: np.ndarray | None = None
+    familiarity: float | None = None
+    known: bool | None = None
 
     @property
     def probabilities(self) -> np.ndarray:
@@ -30,6 +33,11 @@ class Answer:
 
 
 class Runner(abc.ABC):
+    """`preprocessing` is as in an export's description."""
+
+    preprocessing: Mapping[str, Any]
+    rejects: bool
+
     @abc.abstractmethod
     def prepare(self, image: bytes | Image.Image) -> Any:
         """May be called on many threads at once. Raises BadImageError."""
@@ -37,6 +45,17 @@ class Runner(abc.ABC):
     @abc.abstractmethod
     def run(self, prepared: Sequence[Any], embeddings: bool = False) -> Sequence[Answer | BadImageError]:
         """Is called on one thread at a time."""
+
+    @abc.abstractmethod
+    def evidence(self, images: Sequence[Image.Image], classes: Sequence[int]) -> Sequence[np.ndarray]:
+        """For each image, a grid over the input: how much each place speaks for its class."""
+
+    def heat_maps(self, images: Sequence[Image.Image], classes: Sequence[int]) -> list[Image.Image]:
+        """Of images from `heat.canvas`."""
+        return [
+            heat.overlaid(image, heat.spread(grid, image, heat.seen_box(image, self.preprocessing)))
+            for image, grid in zip(images, self.evidence(images, classes), strict=True)
+        ]
 
     def answers(
         self, batch: Sequence[tuple[T, Any]], embeddings: bool = False

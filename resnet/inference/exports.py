@@ -43,6 +43,7 @@ class Description:
     data: dict[str, Any]
     task: Task
     folds: int
+    known_from: float | None  # The familiarity, in an export that has it.
 
 
 def versions(export_dir: str) -> list[int]:

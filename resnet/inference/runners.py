@@ -1,6 +1,7 @@
 """Runs each kind of export. Only a SavedModel and a Keras file need TensorFlow."""
 
 import contextlib
+import dataclasses
 import io
 import json
 import zipfile
@@ -16,7 +17,7 @@ from resnet.common.base.runtime import tf
 from resnet.common.storage import files, text_files
 from resnet.images import cropping, reading
 from resnet.images.reading import BadImageError
-from resnet.inference import exports
+from resnet.inference import exports, occlusion
 from resnet.inference.answers import Answer, Runner
 from resnet.inference.exports import DESCRIPTION, Description, Export
 from resnet.tasks import kinds
@@ -30,6 +31,8 @@ class ExportRunner(Runner):
 
     def __init__(self, export: Export) -> None:
         self.export, self.description = export, describe(export)
+        self.preprocessing, self.rejects = self.description.preprocessing, self.description.known_from is not None
+        self._outputs = ["logits", "embeddings", *["familiarity"] * self.rejects]
 
     @staticmethod
     def stored_description(path: str) -> bytes | str:
@@ -41,12 +44,26 @@ class ExportRunner(Runner):
         return cropping.fitted(reading.upright_rgb(opened), self.description.preprocessing)
 
     def run(self, prepared: Sequence[Any], embeddings: bool = False) -> Sequence[Answer | BadImageError]:
-        logits, features = self.on_pixels(np.asarray(prepared, np.float32))
-        pairs = zip(logits, features if embeddings else [None] * len(logits), strict=True)
-        return [Answer(self.description.task, *pair) for pair in pairs]
+        logits, features, *familiarity = self.on_pixels(np.asarray(prepared, np.float32))
+        return self._as_answers(logits, features if embeddings else None, *familiarity)
+
+    def _as_answers(self, logits: np.ndarray, features: Any, familiarity: Any = None) -> list[Answer]:
+        answers = [
+            Answer(self.description.task, row, None if features is None else features[at])
+            for at, row in enumerate(logits)
+        ]
+        if (least := self.description.known_from) is None:
+            return answers
+        scores = np.ravel(familiarity).tolist()
+        return [
+            dataclasses.replace(one, familiarity=x, known=x >= least) for one, x in zip(answers, scores, strict=True)
+        ]
+
+    def evidence(self, images: Sequence[Image.Image], classes: Sequence[int]) -> Sequence[np.ndarray]:
+        return [occlusion.evidence(self, *pair) for pair in zip(images, classes, strict=True)]
 
     def on_pixels(self, pixels: np.ndarray) -> Sequence[np.ndarray]:
-        """The logits and the embeddings of centre crops."""
+        """The logits and the embeddings of centre crops, and their familiarity where the export has it."""
         raise NotImplementedError
 
 
@@ -78,9 +95,8 @@ class SavedModel(ExportRunner):
             found = {
                 k: v for name in (both if embeddings else ["classify"]) for k, v in signatures[name](batch).items()
             }
-        logits = self.description.task.logits(found["probabilities"].numpy())
-        features = found["embeddings"].numpy() if embeddings else [None] * len(images)
-        return [Answer(self.description.task, *pair) for pair in zip(logits, features, strict=True)]
+        rest = (found[name].numpy() if name in found else None for name in ("embeddings", "familiarity"))
+        return self._as_answers(self.description.task.logits(found["probabilities"].numpy()), *rest)
 
     def run(self, prepared: Sequence[bytes], embeddings: bool = False) -> Sequence[Answer | BadImageError]:
         try:
@@ -115,14 +131,14 @@ class LiteRT(ExportRunner):
         self._interpreter = interpreter
         signature = interpreter.get_signature_runner()
         self._input = signature.get_input_details()["pixels"]["index"]
-        self._outputs = [signature.get_output_details()[name]["index"] for name in ("logits", "embeddings")]
+        self._indices = [signature.get_output_details()[name]["index"] for name in self._outputs]
 
     def on_pixels(self, pixels: np.ndarray) -> Sequence[np.ndarray]:
         rows = []
         for image in pixels:
             self._interpreter.set_tensor(self._input, image[None])
             self._interpreter.invoke()
-            rows.append([self._interpreter.get_tensor(index) for index in self._outputs])
+            rows.append([self._interpreter.get_tensor(index) for index in self._indices])
         return [np.concatenate(column) for column in zip(*rows, strict=True)]
 
 
@@ -146,7 +162,7 @@ class Onnx(ExportRunner):
         self._session = onnxruntime.InferenceSession(files.read_bytes(export.path), options, ["CPUExecutionProvider"])
 
     def on_pixels(self, pixels: np.ndarray) -> Sequence[np.ndarray]:
-        return list(self._session.run(["logits", "embeddings"], {"pixels": pixels}))
+        return list(self._session.run(self._outputs, {"pixels": pixels}))
 
 
 def foreign_layers(model_config: dict[str, Any]) -> list[str]:
@@ -190,7 +206,7 @@ class Keras(ExportRunner):
             if foreign := foreign_layers(json.loads(file.attrs["model_config"])):
                 raise UserError(f"{export.path} has layers that no export has, and is not opened: {some(foreign)}.")
             model = tf_keras.models.load_model(file, compile=False)
-        outputs = ("probabilities" if self.description.folds else "logits", "embeddings")
+        outputs = ("probabilities" if self.description.folds else "logits", *self._outputs[1:])
         inner = tf_keras.Model(model.input, [model.get_layer(name).output for name in outputs])
         self._forward = tf.function(inner, autograph=False, reduce_retracing=True)
 
@@ -199,9 +215,9 @@ class Keras(ExportRunner):
         if flips or count == 1:  # With variables, oneDNN's convolutions are hundreds of times slower at batch 1.
             pixels = np.concatenate([pixels, pixels[:, :, ::-1]])
         with runtime.on_this_cpu():
-            logits, features = (output.numpy() for output in self._forward(pixels))
+            logits, *rest = (output.numpy() for output in self._forward(pixels))
         logits = self.description.task.logits(logits) if self.description.folds else logits
-        return (logits[:count] + logits[count:]) / 2 if flips else logits[:count], features[:count]
+        return (logits[:count] + logits[count:]) / 2 if flips else logits[:count], *(one[:count] for one in rest)
 
 
 @contextlib.contextmanager
@@ -222,7 +238,7 @@ def describe(export: Export) -> Description:
         names = tuple(map(str, found["class_names"]))
         task = kinds.of(bool(found.get("multi_label")), [float(one) for one in found.get("thresholds", ())])
         settings = dict(found["preprocessing"]), int(found["global_step"]), dict(found.get("data", {}))
-        return Description(names, *settings, task, int(found.get("folds", 0)))
+        return Description(names, *settings, task, int(found.get("folds", 0)), found.get("known_from"))
 
 
 def load(export: Export) -> ExportRunner:

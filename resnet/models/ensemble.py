@@ -55,7 +55,9 @@ def averaged(members: Sequence[Network], differing: Collection[str], has_tags: b
         outputs.append(tf_keras.Model(own, member.model.output, name=prefix(number).rstrip("/"))(common))
     mean = MeanProbability(has_tags, name="mean_probability", dtype="float32")(outputs)
     model = tf_keras.Model(first.model.input, mean, name="classifier")
-    return _Ensemble(model, {layer.name: first.parts.get(layer.name, head) for layer in model.layers}, first)
+    return _Ensemble(
+        model, {layer.name: first.parts.get(layer.name, head) for layer in model.layers}, first.maps, first
+    )
 
 
 def members_of(logits: Any) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,6 +26,10 @@ class Backbone:
     parts: Mapping[str, int]
 
 
+def _pooling(kind: str, stage: int) -> str:
+    return f"head_{kind}_of_stage{stage}"
+
+
 def _of_any_size(model: tf_keras.Model) -> tf_keras.Model:
     """Shapes are static, which some layers need; but training may use other image sizes than evaluation."""
     model.input_spec = None
@@ -33,10 +38,14 @@ def _of_any_size(model: tf_keras.Model) -> tf_keras.Model:
 
 @dataclasses.dataclass(frozen=True)
 class Network:
-    """`model` takes normalised NHWC images to float32 logits. `parts` has each layer's index in PARTS."""
+    """`model` takes normalised NHWC images to float32 logits. `parts` has each layer's index in PARTS.
+
+    `maps` are the backbone's `ends`.
+    """
 
     model: tf_keras.Model
     parts: Mapping[str, int]
+    maps: Mapping[int, Any]
 
     @functools.cached_property
     def _calls(self) -> list[Any]:
@@ -48,6 +57,13 @@ class Network:
         later = (node for node in self._calls if self.parts[node.layer.name] > last)
         read = (tensor for node in later for tensor in layer_graph.inputs_of(node))
         return list({id(tensor): tensor for tensor in read if self.parts[tensor.node.layer.name] <= last}.values())
+
+    def last_stage_in_features(self, head: Head) -> slice:
+        """Where its first pooling lies among the pooled features. Earlier stages see much the same in any image."""
+        names = [_pooling(kind, stage) for stage in head.head_stages for kind in head.head_pooling.split("_")]
+        ends = [0, *itertools.accumulate(self.model.get_layer(name).output.shape[-1] for name in names)]
+        at = head.head_stages.index(_LAST_STAGE) * len(head.head_pooling.split("_"))
+        return slice(ends[at], ends[at + 1])
 
     def up_to(self, part: str) -> tf_keras.Model:
         return _of_any_size(tf_keras.Model(self.model.input, self.cut(part)))
@@ -63,7 +79,7 @@ def _pooled(backbone: Backbone, head: Head, layers: Layers) -> tuple[list[Any], 
         if stage not in backbone.ends:
             raise UserError(f"head_stages has {stage}, but this backbone is too shallow to have that stage.")
         for kind in head.head_pooling.split("_"):
-            name = f"head_{kind}_of_stage{stage}"
+            name = _pooling(kind, stage)
             pooled.append(layers.pool(backbone.ends[stage], kind, name))
             parts[name] = stage
     return pooled, parts
@@ -77,4 +93,4 @@ def with_head(backbone: Backbone, head: Head, classes: int, dropout_rate: float,
         x = layers.hidden(x, layer, name)
     logits = layers.logits(layers.dropout(x, dropout_rate, "head_dropout"), classes)
     model = _of_any_size(tf_keras.Model(backbone.images, logits, name="classifier"))
-    return Network(model, {layer.name: parts.get(layer.name, _HEAD) for layer in model.layers})
+    return Network(model, {layer.name: parts.get(layer.name, _HEAD) for layer in model.layers}, backbone.ends)

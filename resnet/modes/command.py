@@ -19,17 +19,23 @@ def _run_once(given: Values, job: Job) -> Outcome:
     stopwatch = Stopwatch()
     with start.started(given, job) as (settings, data, origin, engine):
         from resnet.export import writing  # These import TensorFlow, which has to wait for the start.
-        from resnet.modes import evaluate, find_lr, predict, train
+        from resnet.modes import audit, evaluate, find_lr, predict, train
         from resnet.run import crop_check, summary
+        from resnet.run.confidence import Confidence
         from resnet.run.provenance import Provenance
 
         summary.show(params := settings.params, engine.devices, data, origin)
+        if not params.trains:
+            settings, origin = Confidence(engine, job, data).applied(settings, origin)
         if params.mode == "export":
             return Outcome(
                 export_path=writing.export(settings, data, origin.arrays, origin.step, job.spares_same_export)
             )
         if data is None:
             predict.run(settings, None, origin, engine, job.model_fn)
+            return Outcome()
+        if params.mode == "audit":
+            audit.run(params, data, origin, engine)
             return Outcome()
         provenance = Provenance(settings, data, origin.checkpoint is not None)
         provenance.refuse_moved_classes()
@@ -39,7 +45,8 @@ def _run_once(given: Values, job: Job) -> Outcome:
             predict.run(settings, data, origin, engine, job.model_fn)
             return Outcome()
         if not params.trains:
-            return Outcome(evaluate.run(settings, data, origin, engine, job, stopwatch).as_result(params.eval_split))
+            scored = evaluate.run(settings, data, origin, engine, job, stopwatch, provenance)
+            return Outcome(scored.as_result(params.eval_split))
         crop_check.warn_of_what_is_dropped(settings, data.split("train"))
         if params.mode == "find_lr" and not params.preview:
             find_lr.run(settings, data, origin, engine, job, stopwatch)
@@ -89,7 +96,9 @@ def predictor(given: Values, job: Job) -> RunnerPredictor:
     """The model that --mode=predict would use, for images that the caller has."""
     with start.started(given, job) as (settings, _, origin, engine):
         from resnet.modes import predict
+        from resnet.run.confidence import Confidence
 
+        settings, origin = Confidence(engine, job, None).applied(settings, origin)
         return RunnerPredictor(
             predict.runner_for(settings.params, origin, engine, job.model_fn), settings.params.class_names
         )

@@ -35,7 +35,7 @@ RunOne = Callable[[Values, Job], Outcome]
 def whole_command(given: Values) -> Values | None:
     """With what the folder was given before, if this command is to train folds."""
     params = SCHEMA.build(given)
-    if not (params.trains and params.model_dir):
+    if not (params.trains and params.model_dir) or params.mode == "audit":
         return None
     count = model_folder.folds_in(saved := model_folder.read(params.model_dir))
     has_run = any(one.steps() for one in folds.checkpoint_folders(params.model_dir, count))
@@ -125,5 +125,6 @@ def run(command: Values, job: Job, run_one: RunOne, is_chief: bool) -> Outcome:
     if not params.exports:
         return Outcome(summary)
     wanted = {name: command.get(name) for name in (*_OF_THE_FOLDS_TOGETHER, "model_dir", "checkpoint", "verbose")}
+    wanted |= {name: command.get(name) for name in ("calibrate", "reject_unknown")}
     exported = run_one(wanted | {"mode": "export"}, dataclasses.replace(job, spares_same_export=True))
     return Outcome(summary, exported.export_path)

@@ -9,10 +9,12 @@ from resnet.inference import runners
 from resnet.inference.exports import Export
 from resnet.report.reporter import Reporter, write_per_class
 from resnet.report.results import Results
+from resnet.report.stored import Measured
 from resnet.run import answering, scoring
 from resnet.run.inputs import Inputs
 from resnet.run.job import Job
 from resnet.run.origin import Origin, estimator_for
+from resnet.run.provenance import Provenance
 from resnet.run.scoring import Scorer
 from resnet.settings.params import Params
 from resnet.settings.resolution import Settings
@@ -31,8 +33,19 @@ def _of_export(params: Params, data: DataSet, export: Export, results: Results) 
     return scored
 
 
-def run(settings: Settings, data: DataSet, origin: Origin, engine: Engine, job: Job, stopwatch: Stopwatch) -> Scored:
-    """Returns the last evaluation."""
+def _takes_the_place_of(headline: Measured | None, scored: Scored, settings: Settings) -> bool:
+    """The page begins with the checkpoint that commands use by default, on the split that it was first scored on."""
+    if headline is None:
+        return True
+    count = scored.metrics["num_examples"]
+    is_like = headline.split == settings.params.eval_split and headline.metrics.get("num_examples", count) == count
+    return is_like and (headline.step == scored.step or "checkpoint" not in settings.given)
+
+
+def run(
+    settings: Settings, data: DataSet, origin: Origin, engine: Engine, job: Job, stopwatch: Stopwatch, known: Provenance
+) -> Scored:
+    """Returns the last evaluation. One of other data stays out of the run's logs."""
     params, results = settings.params, Results(settings.params, engine.devices.is_chief)
     if origin.export:
         return _of_export(params, data, origin.export, results)
@@ -43,10 +56,16 @@ def run(settings: Settings, data: DataSet, origin: Origin, engine: Engine, job: 
     input_fn = inputs.evaluation(repeated=timeout is not None)
     while True:
         scored, evaluated = scorer.evaluate(step := origin.step, input_fn, inputs.eval_count)
-        results.add_evaluation(step, scored.metrics)
+        if is_own := known.is_own(params.eval_split):
+            results.add_evaluation(step, scored.metrics)
+        else:
+            results.show_and_save(step, scored.metrics, data=data.location)
         console.info(evaluated.pace.describe())
-        reporter.add_evaluation(scored)
+        is_headline = is_own and _takes_the_place_of(reporter.headline, scored, settings)
+        reporter.add_evaluation(scored, answering.on_one_host(classifier, estimator), is_headline)
         reporter.write_page()
+        if is_headline and timeout is None:
+            reporter.judge()
         if timeout is None or origin.checkpoint is None:
             return scored
         if origin.checkpoint.final and max(folder.steps(), default=step) == step:

@@ -18,6 +18,7 @@ from resnet.datasets import class_weights
 from resnet.datasets.discovery import DataSet
 from resnet.report import charts, rendering
 from resnet.report.charts import Series
+from resnet.report.runs import Run
 from resnet.run import teacher
 from resnet.run.inputs import Inputs
 from resnet.run.job import Job
@@ -80,7 +81,7 @@ def _report(params: Params, ramp: _Ramp) -> None:
     found = {"suggested_rate": rate, "setting": name, "value": value, "rates": ramp.rates, "losses": ramp.losses}
     text_files.write_json(files.join(params.model_dir, "find_lr.json"), FORMAT_VERSION, found)
     ramped = [("Ramp", f"{len(ramp.rates)} steps of {params.optimizer} at batch {params.train_batch_size:,}")]
-    page = rendering.page([rendering.Run("Learning rates", ramped, verdict=advice, plots=[_chart(ramp, rate)])])
+    page = rendering.page([Run("Learning rates", ramped, verdict=advice, plots=[_chart(ramp, rate)])])
     files.write_text(path := files.join(params.model_dir, "find_lr.html"), page)
     console.info(f"{advice}\nThe plot is {path}. No weights were saved.")
 

@@ -18,6 +18,7 @@ from resnet.inference.answers import Answer, Runner
 from resnet.pipeline import predict_input
 from resnet.pipeline.predict_input import Item
 from resnet.run import answering
+from resnet.run.heat_maps import HeatMaps
 from resnet.run.origin import ModelFn, Origin, estimator_for
 from resnet.run.prediction_table import PredictionTable
 from resnet.settings.params import Params
@@ -85,11 +86,13 @@ def _embeddings_file(params: Params) -> Iterator[GrowingArray | None]:
 
 def run(settings: Settings, data: DataSet | None, origin: Origin, engine: Engine, model_fn: ModelFn | None) -> None:
     params, source = settings.params, predict_input.find(settings, data)
-    answers = Answers(runner_for(params, origin, engine, model_fn), params)
-    table = PredictionTable(params, source.labelled)
+    answers = Answers(runner := runner_for(params, origin, engine, model_fn), params)
+    heat_maps = HeatMaps(runner, params) if params.predict_heat_maps else None
+    more = [*["known", "familiarity"] * runner.rejects, *["heat_map"] * params.predict_heat_maps]
+    table = PredictionTable(params, source.labelled, more)
     total = min(source.count, params.num_test_images or source.count)
     path = files.join(params.model_dir, "predictions.csv") if params.model_dir else ""
-    done = known = right = 0
+    done = known = right = strangers = 0
     with (
         files.replacing(path) if path else contextlib.nullcontext() as file,
         _embeddings_file(params) as embeddings,
@@ -102,21 +105,32 @@ def run(settings: Settings, data: DataSet | None, origin: Origin, engine: Engine
             if embeddings is not None and answer.embedding is not None:
                 embeddings.add(answer.embedding)
             if file:
-                cells = table.row(item, probabilities, answer.task)
+                added = [] if answer.familiarity is None else [str(answer.known).lower(), round(answer.familiarity, 6)]
+                added += [heat_maps.add(item, int(answer.logits.argmax()))] if heat_maps else []
+                cells = table.row(item, probabilities, answer.task, *added)
                 file.write(text_files.csv_line(cells).encode(errors="backslashreplace"))
             if done < _ROWS_SHOWN or not file:
                 shown = (f"{params.class_names[index]} ({probabilities[index]:.1%})" for index in chosen)
-                console.info(f"{item.name}: {', '.join(shown) or 'no tag'}")
+                text = ", ".join(shown) or "no tag"
+                console.info(
+                    f"{item.name}: {f'none of these; the nearest is {text}' if answer.known is False else text}"
+                )
             if item.classes is not None:
                 known, right = known + 1, right + (sorted(item.classes) == chosen)
-            done += 1
+            done, strangers = done + 1, strangers + (answer.known is False)
             progress.advance(1)
         if not done:
             raise UserError("None of the images could be read.")
+        if heat_maps:
+            heat_maps.flush()
     skipped = f", and skipped {answers.skipped:,} unreadable" if answers.skipped else ""
     where = f"The results are in {path}." if path else "With --model_dir they are saved as predictions.csv."
     console.info(answers.pace.describe())
     console.info(f"Predicted {done:,} image{'s' * (done != 1)}{skipped}. {where}")
+    if runner.rejects:
+        console.info(
+            f"{strangers:,} of them {'is' if strangers == 1 else 'are'} unlike the training images (known is false)."
+        )
     if known:
         title = "All tags right" if params.multi_label else "Accuracy"
         console.info(f"{title}: {right / known:.2%} ({right:,} of {known:,} labelled images).")

@@ -1,6 +1,5 @@
 """--mode=train and --mode=train_and_eval."""
 
-import dataclasses
 import time
 
 from resnet.common.base import console, runtime
@@ -18,11 +17,12 @@ from resnet.common.storage.checkpoints import Best, Checkpoint, CheckpointFolder
 from resnet.datasets import class_weights
 from resnet.datasets.discovery import DataSet
 from resnet.export import writing
+from resnet.modes.conclude import Conclusion
 from resnet.report import page
 from resnet.report.reporter import Reporter, preview
 from resnet.report.results import Results
 from resnet.report.verdict import Verdict
-from resnet.run import provenance, summary, teacher
+from resnet.run import confidence, provenance, summary, teacher
 from resnet.run.callers_hooks import CallersHook
 from resnet.run.inputs import Inputs
 from resnet.run.job import Job, Outcome
@@ -56,7 +56,7 @@ class _Run(Hook):
         self._job, self._callers_hooks = job, list(map(CallersHook, job.hooks))
         self._scorer = Scorer(settings.params, estimator, job.metrics)
         self._latest: Scored | None = None
-        self._phase = 0
+        self._last_step = 0
         self._known, self._scores_after, self._has_begun = known, known.scores_after, False
         self._settings, self._estimator, self._inputs, self._stopwatch = settings, estimator, inputs, watch
         self._params = params = settings.params
@@ -126,19 +126,14 @@ class _Run(Hook):
             self._folder.set_best(Best(best.step, before[best.step], metric))
         return self._folder.offer_best(scored.step, scored.metrics[metric], metric, kinds.is_better_lower(metric))
 
-    def scores_of(self, chosen: Origin) -> Scored:
-        """Once training has ended."""
-        if self._latest is not None and self._latest.step == chosen.step:
-            return self._latest
-        chosen.load_into(self._estimator, dataclasses.replace(self._params, mode="eval"))
-        input_fn = self._inputs.evaluation(self._job.features is not None, self._phase)
-        return self._scorer.evaluate(chosen.step, input_fn, self._inputs.eval_count)[0]
-
     def _report(self, training: Training) -> Verdict | None:
         """A command that had nothing to train leaves the verdict and the images of the one that did."""
         if self._measuring.has_trained or not self._settings.changes:
             self._reporter.add_training_images(training.phase)
-        verdict = self._measuring.verdict(training.step) if self._measuring.has_trained else None
+        verdict = self._measuring.verdict(training.step, self._saver.saves) if self._measuring.has_trained else None
+        is_early = training.finished and training.step < min(self._params.train_steps, self._last_step)
+        best = self._folder.best() if self._params.checkpoint == "best" else None
+        self._reporter.add_ending(training.step, "stopped early" * is_early, best.step if best else None)
         self._reporter.write_page(verdict)
         return verdict
 
@@ -196,9 +191,9 @@ class _Run(Hook):
                     f"Scores up to step {step:,} no longer count for the best checkpoint or for stopping early."
                 )
 
-    def train(self, checkpoint: Checkpoint | None) -> None:
+    def train(self, checkpoint: Checkpoint | None) -> Outcome:
         params, step = self._params, checkpoint.step if checkpoint else 0
-        last = self._job.last_step(step) or params.train_steps
+        last = self._last_step = self._job.last_step(step) or params.train_steps
         if self._is_chief:
             self._folder.clear_after(step)
         evaluated = self._results.rewind(step if checkpoint else -1)
@@ -215,11 +210,23 @@ class _Run(Hook):
         hooks += [LoggingHook(params.log_step_count_steps, self._results.add_training_row), self._saver]
         if params.evaluates:
             hooks.append(EvaluationHook(self._eval_every, self._evaluate, self._is_chief and step not in evaluated))
+        started = time.monotonic()
         with self._stop:
-            training = self._estimator.train(self._inputs.training, last, hooks, checkpoint)
-            self._phase = training.phase
+            try:
+                training = self._estimator.train(self._inputs.training, last, hooks, checkpoint)
+            except DivergedError as error:
+                self._reporter.add_ending(error.step, "diverged")
+                self._reporter.write_page()
+                self._reporter.judge()
+                raise
             if (verdict := self._report(training)) is not None:
                 verdict.show()
+        console.info(
+            f"Training ended after {console.duration(time.monotonic() - started)}. The model is in {params.model_dir}, "
+            f"and its report is {files.join(params.model_dir, page.FILE_NAME)}."
+        )
+        conclusion = Conclusion(self._settings, self._inputs, self._reporter, self._job, self._latest, training.phase)
+        return conclusion.run(has_trained=training.step > step)
 
 
 def _lower_rate(settings: Settings, schedule: object) -> str:
@@ -238,7 +245,7 @@ def run(
     stopwatch: Stopwatch,
     known: Provenance,
 ) -> Outcome:
-    params, started, folder = settings.params, time.monotonic(), CheckpointFolder(settings.params.model_dir)
+    params, folder = settings.params, CheckpointFolder(settings.params.model_dir)
     if engine.largest(origin.step) != -engine.largest(-origin.step):
         raise UserError("The workers see different checkpoints. They must share --model_dir, as a bucket or a mount.")
     if params.exports:
@@ -251,28 +258,11 @@ def run(
         lines = summary.of_model(params, engine.devices, data, origin) + lines
         preview(settings, data.split("train"), lines, summary.rates(params, estimator.spec))
         return Outcome()
+    confidence.before_training(settings, data, engine.devices.is_chief)
     inputs = Inputs(settings, data, classifier, estimator, stopwatch, job.features)
     try:
-        (whole := _Run(settings, data, estimator, inputs, stopwatch, known, job)).train(origin.checkpoint)
+        return _Run(settings, data, estimator, inputs, stopwatch, known, job).train(origin.checkpoint)
     except DivergedError as error:
         steps = folder.steps()
         kept = f"The checkpoint of step {steps[-1]} is intact" if steps else "No checkpoint was written"
         raise UserError(f"{error} {kept}. Try a {_lower_rate(settings, estimator.spec.learning_rate)}.") from None
-    console.info(
-        f"Training ended after {console.duration(time.monotonic() - started)}. The model is in {params.model_dir}, "
-        f"and its report is {files.join(params.model_dir, page.FILE_NAME)}."
-    )
-    exports = params.exports and engine.devices.is_chief
-    if not (exports or job.wants_scores):
-        return Outcome()
-    if job.wants_scores:
-        engine.largest(0)  # The chief has then saved what all are about to read.
-    chosen = Origin(folder.load_named(params.checkpoint))
-    scored = whole.scores_of(chosen) if job.wants_scores else None
-    path = ""
-    if exports:
-        is_old = origin.step == folder.steps()[-1]
-        path = writing.export(chosen.applied_to(settings), data, chosen.arrays, chosen.step, unless_there=is_old)
-    if scored is None:
-        return Outcome(export_path=path)
-    return Outcome(scored.as_result(params.eval_split), path, (settings, data.split(params.eval_split), scored))

@@ -27,6 +27,20 @@ def crop_fraction(params: Params) -> float:
     return params.eval_crop_fraction or side / (side + _CROP_PADDING)
 
 
+def described(params: Params) -> dict[str, object]:
+    """As an export states it."""
+    return {
+        "image_size": params.image_size,
+        **({} if params.resize_mode == "crop" else {"resize_mode": params.resize_mode}),
+        "eval_crop_fraction": crop_fraction(params),
+        "eval_resize": params.eval_resize,
+        "mean_rgb": params.mean_rgb,
+        "stddev_rgb": params.stddev_rgb,
+        "channel_order": "bgr" if params.takes_bgr else "rgb",
+        "eval_flip": params.eval_flip,
+    }
+
+
 def _center_box(shape: tf.Tensor, params: Params) -> tf.Tensor:
     """Returns top, left, height and width."""
     (height, width), own = sizes.sides(params.image_size), tf.cast(shape[:2], tf.float32)

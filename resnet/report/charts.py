@@ -60,13 +60,16 @@ def percent(value: float) -> str:
     return f"{value * 100:.4g}%"
 
 
-def line_chart(title: str, series: Sequence[Series], label: Callable[[float], str] = number) -> Chart | None:
+def line_chart(
+    title: str, series: Sequence[Series], label: Callable[[float], str] = number, by_share: str = ""
+) -> Chart | None:
+    """It is drawn by step, unless `by_share` names a share."""
     shown = [dataclasses.replace(one, points=points) for one in series if (points := _thinned(one.points))]
     if not shown:
         return None
     xs, ys = zip(*(point for one in shown for point in one.points), strict=True)
     low, high = min(ys), max(ys)
-    across = ticks(0, max(xs), 1)
+    across = ticks(0, max(xs), 0 if by_share else 1)
     up = ticks(low if high > low else min(low, 0), high)
 
     def x_at(value: float) -> float:
@@ -80,5 +83,9 @@ def line_chart(title: str, series: Sequence[Series], label: Callable[[float], st
         style = "solid" if style == "dotted" and len(one.points) > _MOST_DOTS else style
         return Series(one.name, [(x_at(x), y_at(y)) for x, y in one.points], one.colour, style)
 
-    x_ticks = [(x_at(value), number(value)) for value in across if value <= max(xs) * (1 + 1e-9)]
-    return Chart(title, list(map(placed, shown)), x_ticks, [(y_at(value), label(value)) for value in up])
+    x_ticks = [
+        (x_at(value), (percent if by_share else number)(value)) for value in across if value <= max(xs) * (1 + 1e-9)
+    ]
+    return Chart(
+        title, list(map(placed, shown)), x_ticks, [(y_at(value), label(value)) for value in up], by_share or "step"
+    )

@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 import msgspec
 
 from resnet.common.base import console
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError
 from resnet.common.storage import files, run_log
 from resnet.report import rendering, stored, verdict
+from resnet.report.runs import Run
 from resnet.settings import model_folder
 from resnet.settings.model_folder import Saved
 from resnet.settings.params import SCHEMA
@@ -17,15 +18,9 @@ FILE_NAME = "report.html"
 T = TypeVar("T")
 
 
-def _shown(value: Any) -> str:
-    if isinstance(value, tuple):
-        return f"[{some(value, 20)}]"
-    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def settings_table(saved: Saved) -> dict[str, tuple[str, str]]:
+def settings_table(saved: Saved) -> dict[str, tuple[Any, str]]:
     by_source = {"default": saved.defaults, "derived": saved.derived, "given": saved.given}
-    found = {name: (_shown(value), source) for source, values in by_source.items() for name, value in values.items()}
+    found = {name: (value, source) for source, values in by_source.items() for name, value in values.items()}
     return {name: found[name] for name in SCHEMA.fields if name in found}
 
 
@@ -37,31 +32,48 @@ def _if_whole(read: Callable[[str], T], model_dir: str, what: str) -> T | None:
         return None
 
 
-def read_run(model_dir: str, name: str = "") -> rendering.Run:
+def _length(planned: int, rows: Sequence[run_log.Row], ending: stored.Ending | None) -> str:
+    done = max([ending.step if ending else 0, *(row["step"] for row in rows)])
+    how = f"{ending.how} after " if ending and ending.how and ending.step == done else ""
+    return how + (f"{done:,} of " if 0 < done < planned else "") + f"{planned:,} steps"
+
+
+def read_run(model_dir: str, name: str = "") -> Run:
     saved, rows = model_folder.read(model_dir), run_log.read_rows(model_dir)
     if saved is None and not rows:
         raise UserError(f"{model_dir} is not a model folder: it has neither params.yaml nor metrics.jsonl.")
-    summary, settings = [], {}
+
+    def part(kind: type[T], what: str) -> T | None:
+        return _if_whole(lambda folder: stored.read(folder, kind), model_dir, what)
+
+    summary, settings, ending = [], {}, part(stored.Ending, "the ending")
     if saved is not None:
         params = SCHEMA.build(saved.in_force)
         start = params.resnet_checkpoint or "scratch"
         summary = [
             ("Network", f"{params.describe_network()} at {params.pixels}, {params.num_label_classes:,} classes"),
             ("Data", params.data_dir),
-            ("Training", f"{params.train_steps:,} steps at batch {params.train_batch_size:,}, from {start}"),
+            (
+                "Training",
+                f"{_length(params.train_steps, rows, ending)} at batch {params.train_batch_size:,}, from {start}",
+            ),
         ]
         settings = settings_table(saved)
     judged = _if_whole(verdict.read, model_dir, "the verdict")
-    return rendering.Run(
+    others = part(stored.Others, "the other evaluations") or stored.Others()
+    return Run(
         name or files.basename(files.absolute(model_dir)),
         summary,
         rows,
         settings,
         judged.advice if judged else "",
         judged.lines() if judged else (),
-        _if_whole(lambda folder: stored.read(folder, stored.Evaluation), model_dir, "the predictions"),
-        _if_whole(lambda folder: stored.read(folder, stored.Batch), model_dir, "the training images"),
-        tagging=_if_whole(lambda folder: stored.read(folder, stored.Tagging), model_dir, "the predictions"),
+        part(stored.Evaluation, "the predictions"),
+        part(stored.Batch, "the training images"),
+        tagging=part(stored.Tagging, "the predictions"),
+        others=[*others.evaluations, *others.taggings],
+        calibration=part(stored.Calibration, "the calibration"),
+        ending=ending,
     )
 
 
@@ -79,6 +91,9 @@ def write(model_dirs: Sequence[str], path: str = "") -> str:
     while shared != files.dirname(shared) and not all(folder.startswith(files.join(shared, "")) for folder in folders):
         shared = files.dirname(shared)
     path = path or files.join(model_dirs[0], FILE_NAME)
+    if files.is_dir(path):
+        raise UserError(f"{path} is a folder. Name the page's file, as in {files.join(path, FILE_NAME)}.")
+    files.make_dirs(files.dirname(files.absolute(path)))
     files.write_text(
         path, rendering.page([read_run(folder, folder.removeprefix(files.join(shared, ""))) for folder in folders])
     )

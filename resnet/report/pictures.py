@@ -1,7 +1,7 @@
 """The pictures of the report: a training batch, and evaluation examples by their place in the split."""
 
 import dataclasses
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -14,7 +14,8 @@ from resnet.common.storage import files
 from resnet.datasets import records
 from resnet.datasets.records import Split
 from resnet.imagenet_input import ImageNetInput
-from resnet.images import reading
+from resnet.images import heat, reading
+from resnet.inference.answers import Runner
 from resnet.pipeline import data_order
 from resnet.pipeline.features import IMAGES
 from resnet.report import stored
@@ -44,12 +45,12 @@ def training_batch(split: Split, params: Params, phase: Phase) -> stored.Batch:
         for _ in range(4):
             features, labels = next(batches)
             for pixels, label in zip(features[IMAGES].numpy(), labels.numpy(), strict=True):
-                picture = stored.thumbnail(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)))
-                images.append((picture, _caption(label, params)))
+                shown = stored.thumbnail(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)))
+                images.append((shown, _caption(label, params)))
     return stored.Batch(phase.image_size if isinstance(phase.image_size, int) else sizes.text(phase.image_size), images)
 
 
-def _picture(encoded: bytes) -> str:
+def picture(encoded: bytes) -> str:
     try:
         return stored.thumbnail(reading.upright_rgb(reading.open_header(encoded), stored.PICTURE_SIDE))
     except reading.BadImageError:
@@ -64,14 +65,14 @@ def of_each_class(split: Split, params: Params) -> dict[str, list[tuple[str, str
     for image, name, label in map(split.keys.parse, shuffled if split.shards else ()):
         for index in split.classes_of(label) or ():
             if (index in found or len(found) < most) and len(shown := found.setdefault(index, [])) < _OF_A_CLASS:
-                shown.append((_picture(image), name))
+                shown.append((picture(image), name))
                 done += 1
         if done == most * _OF_A_CLASS:
             break
     return {params.class_names[index]: found[index] for index in sorted(found)}
 
 
-def _records_at(split: Split, places: Collection[int]) -> Iterator[tuple[int, str, bytes]]:
+def records_at(split: Split, places: Collection[int]) -> Iterator[tuple[int, str, bytes]]:
     """Opens only the shards that hold them, where the shards were counted, and reads no further than it must."""
     first = 0
     for shard in split.shards:
@@ -92,8 +93,15 @@ class ExamplePictures:
 
     def get(self, places: Collection[int]) -> dict[int, tuple[str, str]]:
         """Each example's picture and file name."""
-        for place, where, record in _records_at(self._split, set(places) - self._known.keys()):
+        for place, where, record in records_at(self._split, set(places) - self._known.keys()):
             image, name, _ = self._split.keys.parse(record)
-            self._known[place] = _picture(image), name or where
+            self._known[place] = picture(image), name or where
         self._known = {place: self._known.get(place, ("", "")) for place in places}
         return self._known
+
+
+def heat_maps(split: Split, classes: Mapping[int, int], runner: Runner) -> dict[int, str]:
+    """`classes` has the class to explain for each place."""
+    images = {at: heat.canvas(split.keys.parse(record)[0]) for at, _, record in records_at(split, classes)}
+    found = runner.heat_maps(list(images.values()), [classes[at] for at in images]) if images else []
+    return dict(zip(images, map(stored.thumbnail, found), strict=True))

@@ -1,70 +1,37 @@
 """One self-contained page about a run, or several side by side. It needs no TensorFlow."""
 
-import dataclasses
 import functools
 import os
-import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jinja2
 import numpy as np
 from PIL import Image
 
-from resnet.common.storage.run_log import Row
-from resnet.report import charts, stored
-from resnet.report.charts import Chart, Points, Series
+from resnet.report import charts, comparison, stored, uncertainty
+from resnet.report.charts import Chart, Series
 from resnet.report.confusion import Confusion
-from resnet.report.stored import Batch, Evaluation, Tagging
+from resnet.report.runs import MAP, Run
+from resnet.tasks import calibration
 
-_LAST_EVALUATIONS, _MAP = 5, "mean_average_precision"
-_ON_THE_CARD = ("step", "split", "num_examples", "eval_loss", "top_1_accuracy", "top_5_accuracy", _MAP)
-_MATRIX_SIDE, _OVERVIEW_SIDE, _CLASSES_IN_VIEW, _MOST_CLASSES = 16, 250, 20, 2000
+_ON_THE_CARD = ("num_examples", "loss", "top_1_accuracy", "top_5_accuracy", MAP)
+_MATRIX_SIDE, _OVERVIEW_SIDE, _CLASSES_IN_VIEW, _MOST_CLASSES, _MOST_PAIRS = 16, 250, 20, 2000, 12
 
 
-@dataclasses.dataclass(frozen=True)
-class Run:
-    """`settings` has each value with its source: given, derived or default. `schedule` is for a run not yet begun."""
-
-    name: str
-    summary: Sequence[tuple[str, str]] = ()
-    rows: Sequence[Row] = ()
-    settings: Mapping[str, tuple[str, str]] = dataclasses.field(default_factory=dict)
-    verdict: str = ""
-    measurements: Sequence[tuple[str, str]] = ()
-    evaluation: Evaluation | None = None
-    batch: Batch | None = None
-    schedule: Points = ()
-    by_class: Mapping[str, Sequence[tuple[str, str]]] = dataclasses.field(default_factory=dict)  # Pictures and files.
-    tagging: Tagging | None = None
-    plots: Sequence[Chart | None] = ()  # In place of a run's curves.
-
-    @functools.cached_property
-    def latest(self) -> dict[str, Row]:
-        """The evaluation of each split at the highest step."""
-        rows = sorted((row for row in self.rows if "split" in row), key=lambda row: row["step"])
-        return {row["split"]: row for row in rows}
-
-    @property
-    def split(self) -> str:
-        """The split that training watched."""
-        return next((row["split"] for row in self.rows if "split" in row), "validation")
-
-    def curve(self, column: str) -> Points:
-        rows = (row for row in self.rows if column in row and row.get("split", self.split) == self.split)
-        return sorted({row["step"]: row[column] for row in rows}.items())
-
-    @property
-    def last_evaluations(self) -> Points:
-        return self.curve("top_1_accuracy")[-_LAST_EVALUATIONS:]
-
-    @property
-    def last_mean(self) -> float | None:
-        return statistics.fmean(value for _, value in self.last_evaluations) if self.last_evaluations else None
-
-    @property
-    def images_per_sec(self) -> float | None:
-        return statistics.median(value for _, value in rates) if (rates := self.curve("images_per_sec")) else None
+def _reliability(run: Run, measured: stored.Measured) -> Chart | None:
+    curves, fitted = {"": measured.reliability}, run.calibration
+    if fitted and fitted.step == measured.step and measured is run.figures[0] and measured.split == "validation":
+        curves = {"as trained": fitted.before, f"at temperature {fitted.temperature:g}": fitted.after}
+    if not all(curves.values()):
+        return None
+    series = [Series("ideal", [(0, 0), (1, 1)], 7, "dashed")]
+    for colour, (name, bins) in enumerate(curves.items()):
+        label = f"{name}{': ' * bool(name)}calibration error {calibration.error(bins):.1%}"
+        least = sum(one.count for one in bins) / 100  # A point of a few images would be mostly noise.
+        points = [(one.sureness, one.accuracy) for one in bins if one.count >= least]
+        series.append(Series(label, points, colour, "dotted"))
+    return charts.line_chart("Reliability: the share that is right", series, charts.percent, "the model's probability")
 
 
 def _own_charts(run: Run) -> list[Chart | None]:
@@ -80,7 +47,7 @@ def _own_charts(run: Run) -> list[Chart | None]:
     loss = [Series("training", run.curve("loss")), Series(run.split, run.curve("eval_loss"), 1, "dotted")]
     return [
         charts.line_chart("Accuracy", accuracy, charts.percent),
-        charts.line_chart("Mean average precision", [Series(run.split, run.curve(_MAP), 1, "dotted")], charts.percent),
+        charts.line_chart("Mean average precision", [Series(run.split, run.curve(MAP), 1, "dotted")], charts.percent),
         charts.line_chart("Loss", loss),
         charts.line_chart("Learning rate", [Series("", run.schedule or run.curve("learning_rate"))]),
     ]
@@ -92,7 +59,7 @@ def _shared_charts(runs: Sequence[Run]) -> list[Chart | None]:
 
     return [
         charts.line_chart("Evaluation accuracy", of_all("top_1_accuracy", "dotted"), charts.percent),
-        charts.line_chart("Mean average precision", of_all(_MAP, "dotted"), charts.percent),
+        charts.line_chart("Mean average precision", of_all(MAP, "dotted"), charts.percent),
         charts.line_chart("Training accuracy", of_all("train_accuracy"), charts.percent),
         charts.line_chart("Evaluation loss", of_all("eval_loss", "dotted")),
         charts.line_chart("Training loss", of_all("loss")),
@@ -101,17 +68,11 @@ def _shared_charts(runs: Sequence[Run]) -> list[Chart | None]:
     ]
 
 
-def _differences(runs: Sequence[Run]) -> dict[str, list[str]]:
-    names = dict.fromkeys(name for run in runs for name in run.settings)
-    table = {name: [run.settings.get(name, ("", ""))[0] for run in runs] for name in names}
-    return {name: values for name, values in table.items() if len(set(values)) > 1}
-
-
 def _overview(confusion: Confusion) -> str:
-    """Blue on the diagonal and red off it. The root keeps a small share in sight."""
+    """Blue on the diagonal and red off it. The root keeps a small share in sight. The ground is the page's."""
     strength = confusion.overview(_OVERVIEW_SIDE)[..., None] ** 0.4
-    ink = np.where(np.eye(len(strength), dtype=bool)[..., None], (0, 90, 181), (200, 30, 30))
-    return stored.encoded(Image.fromarray((255 + (ink - 255) * strength).astype(np.uint8)), lossless=True)
+    ink = np.where(np.eye(len(strength), dtype=bool)[..., None], (47, 126, 216), (225, 50, 50))
+    return stored.encoded(Image.fromarray(np.dstack([ink, 255 * strength]).astype(np.uint8)), lossless=True)
 
 
 def _classes(confusion: Confusion) -> dict[str, Any]:
@@ -120,6 +81,10 @@ def _classes(confusion: Confusion) -> dict[str, Any]:
     is_partial = len(shown) < len(confusion.names)
     return {
         "matrix": list(zip((confusion.classes[index] for index in shown), confusion.among(shown), strict=True)),
+        "pairs": [
+            (*(confusion.classes[index] for index in cell[:2]), cell[2]) for cell in confusion.mistakes[:_MOST_PAIRS]
+        ],
+        "is_large": len(confusion.names) > 10,
         "overview": _overview(confusion) if is_partial else "",
         "worst": ranked[:_CLASSES_IN_VIEW],
         "others": ranked[_CLASSES_IN_VIEW:_MOST_CLASSES],
@@ -128,7 +93,7 @@ def _classes(confusion: Confusion) -> dict[str, Any]:
 
 
 @functools.cache
-def _template() -> jinja2.Template:
+def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(os.path.dirname(__file__)),
         autoescape=True,
@@ -138,13 +103,13 @@ def _template() -> jinja2.Template:
     )
     environment.filters["percent"] = lambda value: "n/a" if value is None else f"{value:.1%}"
     environment.filters["thousands"] = lambda value: f"{value:,}"
+    environment.filters["shown"] = comparison.shown
     environment.filters["other_metrics"] = lambda row: {k: v for k, v in row.items() if k not in _ON_THE_CARD}
     environment.globals |= {"frame": charts, "own_charts": _own_charts, "classes_of": _classes}
-    return environment.get_template("report.html.jinja")
+    environment.globals |= {"reliability": _reliability, "interval": uncertainty.interval}
+    return environment.get_template(f"{name}.html.jinja")
 
 
 def page(runs: Sequence[Run]) -> str:
-    several = len(runs) > 1
-    return _template().render(
-        runs=runs, shared_charts=_shared_charts(runs) if several else [], differences=_differences(runs)
-    )
+    together = {"shared_charts": _shared_charts(runs), "compared": comparison.of(runs)} if len(runs) > 1 else {}
+    return template("report").render(runs=runs, **together)

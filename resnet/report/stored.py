@@ -3,18 +3,20 @@
 import base64
 import dataclasses
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
+import numpy as np
 from PIL import Image
 
 from resnet.common.storage import files, text_files
 from resnet.report.confusion import Confusion
 from resnet.report.tag_figures import TagFigures
+from resnet.tasks.calibration import Bin
 
 T = TypeVar("T")
 FORMAT_VERSION = 1
-PICTURE_SIDE = 160
+PICTURE_SIDE, _MOST_OTHERS = 160, 6
 
 
 def encoded(image: Image.Image, lossless: bool = False) -> str:
@@ -32,19 +34,43 @@ def thumbnail(image: Image.Image) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Prediction:
-    """`picture` is empty where the data has none to show."""
+    """`picture` is empty where the data has none to show. `heat` is the same with its heat map."""
 
     picture: str
     file: str
     label: int
     predicted: int
     probability: float
+    heat: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
-class Evaluation:
+class Measured:
+    """`identity` tells sets of images and labels apart. `hits` has a bit for each image that was right, as base64.
+
+    Folders of format version 1 have the first two only.
+    """
+
     step: int
     split: str
+    _: dataclasses.KW_ONLY
+    data: str = ""
+    identity: str = ""
+    metrics: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    hits: str = ""
+    reliability: Sequence[Bin] = ()
+
+    @property
+    def is_right(self) -> np.ndarray:
+        return np.unpackbits(np.frombuffer(base64.b64decode(self.hits), np.uint8)).astype(bool)
+
+
+def packed(is_right: np.ndarray) -> str:
+    return base64.b64encode(np.packbits(is_right).tobytes()).decode()
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation(Measured):
     confusion: Confusion
     sample: Sequence[Prediction]
     mistakes: Sequence[Prediction]
@@ -59,14 +85,13 @@ class Tagged:
     right: Sequence[str]
     extra: Sequence[str]
     missed: Sequence[str]
+    heat: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
-class Tagging:
+class Tagging(Measured):
     """An evaluation of a model of tags."""
 
-    step: int
-    split: str
     tags: Sequence[TagFigures]
     sample: Sequence[Tagged]
     mistakes: Sequence[Tagged]
@@ -80,14 +105,50 @@ class Batch:
     images: Sequence[Sequence[str]]
 
 
+@dataclasses.dataclass(frozen=True)
+class Calibration:
+    step: int
+    temperature: float
+    before: Sequence[Bin]
+    after: Sequence[Bin]
+
+
+@dataclasses.dataclass(frozen=True)
+class Ending:
+    """Where training last was, and whether it has `stopped early` or `diverged` there. `best` is the step that
+    later commands use, if they take the best."""
+
+    step: int
+    how: str = ""
+    best: int | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Others:
+    """Evaluations of other checkpoints, splits or data than the run's own, the newest first."""
+
+    evaluations: Sequence[Evaluation] = ()
+    taggings: Sequence[Tagging] = ()
+
+
 def _path(model_dir: str, kind: type) -> str:
     return files.join(model_dir, "report", f"{kind.__name__.lower()}.json")
 
 
-def write(model_dir: str, data: Evaluation | Tagging | Batch) -> None:
+def write(model_dir: str, data: Measured | Batch | Calibration | Ending | Others) -> None:
     files.make_dirs(files.join(model_dir, "report"))
     text_files.write_json(_path(model_dir, type(data)), FORMAT_VERSION, data, indent=None)
 
 
 def read(model_dir: str, kind: type[T]) -> T | None:
     return text_files.read_json_if_there(_path(model_dir, kind), FORMAT_VERSION, kind)
+
+
+def add_other(model_dir: str, new: Evaluation | Tagging) -> None:
+    name, others = "taggings" if isinstance(new, Tagging) else "evaluations", read(model_dir, Others) or Others()
+    kept = [
+        one
+        for one in getattr(others, name)
+        if (one.step, one.split, one.identity) != (new.step, new.split, new.identity)
+    ]
+    write(model_dir, dataclasses.replace(others, **{name: [new, *kept][:_MOST_OTHERS]}))

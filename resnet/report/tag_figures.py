@@ -35,5 +35,5 @@ def as_csv(figures: list[TagFigures]) -> str:
 
 
 def wrongness(task: Tags, labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """For each image, how far the worst of its wrong tags is from the truth; 0 if none is wrong."""
-    return np.asarray((np.abs(labels - probabilities) * (task.given(probabilities) != (labels > 0))).max(1))
+    """For each image and tag, how far it is from the truth; 0 where it is given rightly."""
+    return np.asarray(np.abs(labels - probabilities) * (task.given(probabilities) != (labels > 0)))

@@ -12,7 +12,7 @@ from resnet.settings.params import Params
 FORMAT_VERSION = 1
 FILE_NAME = "verdict.json"
 NOTABLE_WAIT = 0.1
-_NOTABLE_SHARE = 0.2
+_NOTABLE_SHARE, _STATISTICS = 0.2, "batch-norm statistics"
 _GOOD_USE = {"CPU": 0.35, "GPU": 0.15, "TPU": 0.15}  # A ResNet on an accelerator is bound by memory well below peak.
 _FULL_BATCH = {"CPU": 32, "GPU": 128, "TPU": 128}
 
@@ -68,45 +68,79 @@ def _compute_advice(figures: Figures, params: Params) -> str:
     if params.iterations_per_loop < 10 and params.train_batch_size / (figures.images_per_sec or 1) < 0.05:
         return "The steps are short, and each few return to Python. Raise --iterations_per_loop."
     at_once = params.train_batch_size // params.grad_accum_steps // figures.replicas
-    if use is not None and use < _GOOD_USE[device] and at_once < _FULL_BATCH[device]:
+    # Where the run's length is in steps, a larger batch only lengthens it.
+    may_grow = params.grad_accum_steps > 1 or (params.train_epochs and params.train_steps >= 2 * params.min_train_steps)
+    if use is not None and use < _GOOD_USE[device] and at_once < _FULL_BATCH[device] and may_grow:
         wish = "Lower --grad_accum_steps" if params.grad_accum_steps > 1 else "Raise --train_batch_size"
         return f"{at_once} images at once are too few to keep the {device} busy. {wish}."
     freeze = ", --freeze" if params.resnet_checkpoint and params.freeze != "backbone" else ""
     if use is not None and use < _GOOD_USE[device]:
         return (
             f"{limit}, though this network's layers are too small or too bound by memory to fill it. Only less work "
-            f"helps: a lower --image_size{freeze} or fewer --train_epochs."
+            f"helps: a lower --image_size{freeze} or fewer --train_{'epochs' if may_grow else 'steps'}."
         )
     return f"{limit}. Only a faster one helps, or less work: a lower --image_size{freeze} or a smaller network."
 
 
-def bottleneck(figures: Figures, params: Params) -> tuple[str, str]:
-    """Its name, and a sentence or two."""
+def _fewer_saves(params: Params, saves: int) -> str:
+    """Nothing where the only one is the last."""
+    if saves < 2:
+        return ""
+    periods = {"save_checkpoints_steps": params.save_checkpoints_steps or params.train_steps}
+    periods["steps_per_eval"] = params.steps_per_eval if params.mode == "train_and_eval" else params.train_steps
+    name = min(periods, key=lambda name: periods[name])
+    explains_most = periods[name] < params.train_steps and 2 * params.train_steps / periods[name] > saves
+    return f"--{name}" if explains_most else "--save_checkpoints_secs"
+
+
+def _overheads(figures: Figures, params: Params, saves: int) -> dict[str, str]:
+    """What to say of each, where a setting would shorten it in this run."""
+    is_periodic = params.mode == "train_and_eval" and params.steps_per_eval < params.train_steps
+    rarer = _fewer_saves(params, saves)
+    # On a CPU the writing would only take its time from the steps.
+    can_overlap = not params.use_async_checkpointing and (figures.device != "CPU" or files.is_remote(params.model_dir))
+    fewer = "A lower --image_size would shorten it" if params.num_folds else "Lower --num_eval_images"
+    found = {
+        "frozen layers": "The one pass through the frozen layers took {} of the time, so more epochs cost little. "
+        "A lower --image_size would shorten it."
+    }
+    if is_periodic or params.num_eval_images > 2 * params.eval_batch_size:
+        found["evaluation"] = f"Evaluation took {{}} of the time. {'Raise --steps_per_eval' if is_periodic else fewer}."
+    if rarer:
+        found["checkpoints"] = (
+            f"Checkpoints took {{}} of the time. Raise {rarer}{', or pass --use_async_checkpointing' * can_overlap}."
+        )
+    if cures := [*[f"raise {rarer}"] * bool(rarer), *["lower --bn_refresh_batches"] * (params.bn_refresh_batches > 2)]:
+        took = "Measuring batch-norm statistics before each checkpoint took {} of the time."
+        found[_STATISTICS] = f"{took} To shorten it, {' or '.join(cures)}."
+    return found
+
+
+def bottleneck(figures: Figures, params: Params, saves: int) -> tuple[str, str]:
+    """Its name, and a sentence or two. `saves` counts the checkpoints that this process wrote."""
     wait = figures.input_wait_fraction
     if wait is None:
         return "none", "The run made too few steps to be judged."
-    starts = figures.share("start-up", "compilation")
-    is_periodic = params.mode == "train_and_eval" and params.steps_per_eval < params.train_steps
-    rarer = "Raise --steps_per_eval" if is_periodic else ""
-    saves = (
-        "Raise --save_checkpoints_steps" if params.save_checkpoints_steps else rarer or "Raise --save_checkpoints_secs"
-    )
-    saves += "" if params.use_async_checkpointing else ", or pass --use_async_checkpointing"
-    fewer = "A lower --image_size would shorten it" if params.num_folds else "Lower --num_eval_images"
-    overheads = {
-        "evaluation": f"Evaluation took {{}} of the time. {rarer or fewer}.",
-        "checkpoints": f"Checkpoints took {{}} of the time. {saves}.",
-        "frozen layers": "The one pass through the frozen layers took {} of the time, so more epochs cost little. "
-        "A lower --image_size would shorten it.",
-    }
-    shares = {name: figures.share(name) for name in overheads} | {"evaluation": figures.share("evaluation", "report")}
+    overheads = _overheads(figures, params, saves)
+    # What no setting would shorten is also paid once, however long the run.
+    starts = 1 - figures.share("training steps", "waiting for input", *overheads)
+    shares = {name: figures.share(name, *["report"] * (name == "evaluation")) for name in overheads}
     name, share = max(shares.items(), key=lambda item: item[1])
-    if wait >= NOTABLE_WAIT and (share < _NOTABLE_SHARE or figures.share("waiting for input") >= share):
+    # Then no image is decoded while it trains.
+    is_cached = figures.share("frozen layers") and not params.augment_while_frozen and params.unfreeze_epoch is None
+    if (
+        wait >= NOTABLE_WAIT
+        and not is_cached
+        and (share < _NOTABLE_SHARE or figures.share("waiting for input") >= share)
+    ):
         return "input", f"The {figures.device} waited for input {wait:.0%} of its training time. {input_advice(params)}"
     if share >= _NOTABLE_SHARE:
         return name, overheads[name].format(f"{share:.0%}")
     if starts > 0.5:
-        return "start-up", f"Start-up and compilation took {starts:.0%} of this short run. A longer one pays them once."
+        return (
+            "start-up",
+            f"Starting, compiling and finishing took {starts:.0%} of this short run. A longer one pays them once.",
+        )
     return "compute", _compute_advice(figures, params)
 
 

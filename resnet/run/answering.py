@@ -1,5 +1,6 @@
 """Answers for encoded images, from a model on its devices; and the evaluation of an export."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -13,26 +14,35 @@ from resnet.common.base.errors import UserError
 from resnet.common.estimator import evaluation
 from resnet.common.estimator.estimator import Estimator
 from resnet.datasets.records import Split
-from resnet.images import reading
+from resnet.images import cropping, reading
 from resnet.inference import answers
 from resnet.inference.answers import Answer, Runner
 from resnet.pipeline import predict_input, preprocessing
-from resnet.pipeline.features import IMAGES
+from resnet.pipeline.features import ASKED, IMAGES
 from resnet.pipeline.predict_input import Item
 from resnet.run import scoring
 from resnet.settings.params import Params
 from resnet.training import losses
 from resnet.training.model_fn import Classifier
 
+_GRADIENTS_TAKE_MORE = 4
+
 
 class ModelRunner(Runner):
     """Prepares images as the export does, and through Pillow those that TensorFlow cannot decode."""
 
     def __init__(self, classifier: Classifier, estimator: Estimator) -> None:
-        self._classifier, self._estimator = classifier, estimator
-        crop = tf.function(lambda encoded: preprocessing.for_serving(encoded, classifier.params), autograph=False)
-        with runtime.on_this_cpu():
-            self._crop = crop.get_concrete_function(tf.TensorSpec([], tf.string))
+        self._classifier, self._estimator, self._familiarity = (
+            classifier,
+            estimator,
+            classifier.params.learnt.familiarity,
+        )
+        self.preprocessing, self.rejects = preprocessing.described(classifier.params), self._familiarity is not None
+        self._crop = tf.function(
+            lambda encoded: preprocessing.for_serving(encoded, classifier.params),
+            [tf.TensorSpec([], tf.string)],
+            autograph=False,
+        )
 
     def prepare(self, image: bytes | Image.Image) -> np.ndarray:
         image = image if isinstance(image, bytes) else reading.as_bmp(image)
@@ -47,9 +57,28 @@ class ModelRunner(Runner):
 
     def run(self, prepared: Sequence[np.ndarray], embeddings: bool = False) -> list[Answer]:
         forward, classes = self._classifier.with_embeddings, self._classifier.params.num_label_classes
-        rows = self._estimator.predict({IMAGES: np.stack(prepared)}, forward if embeddings else None)
+        rows = self._estimator.predict({IMAGES: np.stack(prepared)}, forward if embeddings or self.rejects else None)
         task = self._classifier.params.task
-        return [Answer(task, row[:classes], row[classes:] if embeddings else None) for row in rows]
+        found = [Answer(task, row[:classes], row[classes:] if embeddings else None) for row in rows]
+        if self._familiarity is None:
+            return found
+        scores, least = self._familiarity.of(rows[:, classes:]).tolist(), self._familiarity.threshold
+        return [dataclasses.replace(one, familiarity=x, known=x >= least) for one, x in zip(found, scores, strict=True)]
+
+    def evidence(self, images: Sequence[Image.Image], classes: Sequence[int]) -> Sequence[np.ndarray]:
+        grids, size = [], max(self._classifier.params.eval_batch_size // _GRADIENTS_TAKE_MORE, 2)
+        crops = np.stack([cropping.fitted(image, self.preprocessing) for image in images])
+        for first in range(0, len(crops), size):
+            rows = np.arange(first, min(first + size, len(crops)))
+            padded = np.resize(rows, max(len(rows), 2))  # oneDNN is slow at batch 1.
+            features = {IMAGES: crops[padded], ASKED: np.array(classes, np.int32)[padded]}
+            grids += list(self._estimator.predict(features, self._classifier.evidence)[: len(rows)])
+        return grids
+
+
+def on_one_host(classifier: Classifier, estimator: Estimator) -> ModelRunner | None:
+    """None where the other hosts would have to join in each call."""
+    return ModelRunner(classifier, estimator) if estimator.engine.devices.is_one_process else None
 
 
 def batches(runner: Runner, items: Iterable[Item], size: int, params: Params) -> Iterator[list[tuple[Item, Any]]]:

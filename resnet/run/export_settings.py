@@ -45,7 +45,7 @@ def for_export(given: Values, export: Export) -> tuple[Values, Saved]:
     def is_heeded(name: str) -> bool:
         scope = SCHEMA.fields[name].group.scope
         if scope is Scope.COMMAND:
-            return name not in ("checkpoint", "eval_timeout")
+            return name not in ("checkpoint", "eval_timeout", "calibrate", "reject_unknown", "report_heat_maps")
         return scope is Scope.DATA or name in _HEEDED_DEVICE_SETTINGS
 
     description, used = runners.describe(export), ("resnet_checkpoint", "export_formats")

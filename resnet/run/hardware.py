@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 def _memory_advice(params: Params) -> str:
     advice = f"Lower --eval_batch_size or --predict_batch_size (now {params.eval_batch_size})"
-    if params.trains:
+    if params.trains and params.mode != "audit":
         advice = (
             f"Raise --grad_accum_steps (now {params.grad_accum_steps}), which keeps the recipe, or lower "
             f"--train_batch_size (now {params.train_batch_size}), --eval_batch_size (now {params.eval_batch_size})"

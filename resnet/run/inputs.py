@@ -10,12 +10,13 @@ import tensorflow as tf
 from resnet.common.base import console, machine
 from resnet.common.base.stopwatch import Stopwatch
 from resnet.common.estimator.estimator import Estimator
-from resnet.common.estimator.specs import InputContext, InputFn
+from resnet.common.estimator.specs import InputContext, InputFn, until_the_end
 from resnet.datasets.discovery import DataSet
 from resnet.datasets.records import Split
 from resnet.imagenet_input import ImageNetInput
 from resnet.pipeline import cached_features
 from resnet.pipeline.cached_features import CachedFeatures, Rows
+from resnet.pipeline.features import POSITION
 from resnet.settings import phases
 from resnet.settings.resolution import Settings
 from resnet.training.model_fn import Classifier
@@ -37,19 +38,19 @@ class Inputs:
         shared: dict[str, Rows] | None = None,
     ) -> None:
         self._shared = shared
-        self._params, self._data, self._phases = settings.params, data, phases.of(settings.params)
-        self._classifier, self._estimator, self._stopwatch = classifier, estimator, stopwatch
+        self._params, self.data, self._phases = settings.params, data, phases.of(settings.params)
+        self.classifier, self.estimator, self._stopwatch = classifier, estimator, stopwatch
         self._eval_limit = settings.given.get("num_eval_images")
         self._budget = machine.MemoryBudget(self._params.cache_memory_mb * 2**20 if self._params.use_cache else 0)
         self._cached: dict[str, CachedFeatures | None] = {}
 
     @functools.cached_property
     def _train(self) -> ImageNetInput:
-        return ImageNetInput(self._data.for_training, self._params, self._budget)
+        return ImageNetInput(self.data.for_training, self._params, self._budget)
 
     @functools.cached_property
     def _eval(self) -> ImageNetInput:
-        return ImageNetInput(self._data.split(self._params.eval_split), self._params, self._budget)
+        return ImageNetInput(self.data.split(self._params.eval_split), self._params, self._budget)
 
     @property
     def eval_count(self) -> int:
@@ -58,16 +59,16 @@ class Inputs:
     def _cache(self, source: ImageNetInput, count: int, between_batches: Callable[[], None]) -> CachedFeatures | None:
         def frozen_layers(features: Any) -> np.ndarray:
             between_batches()
-            return self._estimator.predict(features, self._classifier.frozen_output)
+            return self.estimator.predict(features, self.classifier.frozen_output)
 
         def compute(part: Split) -> Rows:
             own = source if part is split else ImageNetInput(part, self._params)
             return cached_features.computed(own, min(count, part.count), self._params.eval_batch_size, frozen_layers)
 
         split, shared = source.split, self._shared
-        size = self._classifier.cached_size * (1 if shared is None else 2)
+        size = self.classifier.cached_size * (1 if shared is None else 2)
         can_cache = self._params.use_cache and split.shards and split.counted
-        if split.name not in self._cached and can_cache and self._estimator.engine.devices.is_one_process:
+        if split.name not in self._cached and can_cache and self.estimator.engine.devices.is_one_process:
             self._cached[split.name] = None
             if self._budget.take(4 * count * size):
                 with self._stopwatch.timing("frozen layers"):
@@ -103,3 +104,20 @@ class Inputs:
         if pays and (cached := self._cache(self._eval, self.eval_count, between_batches)):
             return cached.evaluation
         return lambda context: self._eval.evaluation(context, self._eval_limit, cache=repeated)
+
+    def outputs(self, name: str, most: int) -> list[np.ndarray]:
+        """The labels, logits and embeddings of a split's centre crops; or of `most`, drawn as for training."""
+        split, context = self.data.split(name), InputContext(self._params.eval_batch_size)
+        source, cached, found = ImageNetInput(split, self._params), self._cached.get(name), []
+        if split.count <= most:
+            batches = (cached or source).evaluation(context)
+        else:
+            drawn = cached.training(context, self._params.seed) if cached else source.training(context, augment=False)
+            batches = drawn.take(max(most // context.batch_size, 1))
+        with console.Progress(f"Features, {name} split", min(split.count, most), "images") as progress:
+            for features, labels, *_ in until_the_end(batches):
+                features.pop(POSITION, None)
+                found.append((labels.numpy(), self.estimator.predict(features, self.classifier.with_embeddings)))
+                progress.advance(len(labels))
+        labels, rows = map(np.concatenate, zip(*found, strict=True))
+        return [labels, *np.split(rows, [self._params.num_label_classes], 1)]

@@ -47,7 +47,7 @@ class Measuring:
     def has_trained(self) -> bool:
         return "compilation" in self._stopwatch.seconds
 
-    def verdict(self, step: int) -> Verdict:
+    def verdict(self, step: int, saves: int) -> Verdict:
         engine, stopwatch, speed = self._engine, self._stopwatch, self._speed.speed
         with stopwatch.timing("measuring"):
             thorough = stopwatch.elapsed > _SECONDS_FOR_A_THOROUGH_PEAK
@@ -70,4 +70,4 @@ class Measuring:
             machine.peak_memory(),
             engine.peak_memory(),
         )
-        return Verdict(figures, *verdict.bottleneck(figures, self._params))
+        return Verdict(figures, *verdict.bottleneck(figures, self._params, saves))

@@ -104,6 +104,17 @@ class Provenance:
         ]
         return "; ".join(found)
 
+    def is_own(self, split: str) -> bool:
+        """Whether the split is the one that the model folder was trained beside, wherever it lies now."""
+        before, now = (
+            self._record.splits.get(split) if self._record and self._is_own else None,
+            self._data.splits[split],
+        )
+        if before and before.identity and before.identity.partition(":")[0] == now.identity.partition(":")[0]:
+            return before.identity == now.identity
+        saved = model_folder.read(self._params.model_dir) if self._is_own else None
+        return saved is None or saved.in_force.get("data_dir") == self._params.data_dir
+
     def refuse_moved_classes(self) -> None:
         """Classes that are matched by their place must be the ones that were matched so before."""
         names, before = self._data.class_names, self._record.class_names if self._record and self._is_own else ()

@@ -11,7 +11,7 @@ from resnet.common.estimator.evaluation import Evaluated
 from resnet.common.estimator.specs import InputFn, OfWholeSet
 from resnet.common.storage.checkpoints import CheckpointFolder
 from resnet.settings.params import Params
-from resnet.tasks import kinds, thresholds
+from resnet.tasks import calibration, kinds, thresholds
 from resnet.tasks.kinds import Task
 from resnet.tasks.scored import Scored
 
@@ -39,10 +39,19 @@ def scored(
     )
     task = task.fitted_to(labels, probabilities) if fits and probabilities is not None else task
     found = task.scores(labels, evaluated.examples[:, 1].astype(int), probabilities)
+    is_tags = task.has_tags and probabilities is not None
+    bins = (
+        calibration.reliability(task, labels, np.asarray(probabilities))
+        if is_tags
+        else calibration.of_answers(evaluated.examples)
+    )
+    found["calibration_error"] = calibration.error(bins)
     for name, metric in (own or {}).items():
         found[name] = _one_number(name, metric(labels.copy(), np.array(probabilities)))
     whole = {name: value for name, value in found.items() if value is not None and math.isfinite(value)}
-    return Scored(step, task, evaluated.metrics | whole | evaluated.metrics, evaluated.examples, labels, probabilities)
+    return Scored(
+        step, task, evaluated.metrics | whole | evaluated.metrics, evaluated.examples, labels, probabilities, bins
+    )
 
 
 class Scorer:
@@ -52,7 +61,12 @@ class Scorer:
         self._params, self._estimator, self._own = params, estimator, {**estimator.spec.whole_set_metrics, **own}
 
     def require(self, metric: str) -> None:
-        known = [*self._estimator.spec.eval_metrics, *self._params.task.whole_set_metrics, *self._own]
+        known = [
+            *self._estimator.spec.eval_metrics,
+            *self._params.task.whole_set_metrics,
+            "calibration_error",
+            *self._own,
+        ]
         if metric not in known:
             raise UserError(
                 f"early_stopping_metric must be one of {', '.join(known)}, not {metric!r}.{did_you_mean(metric, known)}"
@@ -72,9 +86,11 @@ class Scorer:
             input_fn, count, after_batch, keeps_outputs(params, count) or bool(self._own)
         )
         is_stored = params.multi_label and params.model_dir and step in CheckpointFolder(params.model_dir).steps()
-        known = () if anew else thresholds.read(params.model_dir, step) if is_stored else params.learnt.thresholds
+        known, temperature = () if anew else params.learnt.thresholds, params.learnt.temperature
+        if is_stored and not anew:  # The file has those of the checkpoint's own logits.
+            known = calibration.thresholds_at(thresholds.read(params.model_dir, step), temperature)
         fits = params.eval_split == "validation" and not known
         result = scored(step, evaluated, kinds.of(params.multi_label, known), fits, self._own)
         if fits and is_stored and self._estimator.engine.devices.is_chief:
-            thresholds.write(params.model_dir, step, result.task.thresholds)
+            thresholds.write(params.model_dir, step, calibration.thresholds_at(result.task.thresholds, 1 / temperature))
         return result, evaluated

@@ -22,7 +22,7 @@ from resnet.settings.params import FROM_PYTHON
 from resnet.settings.resolution import Settings, resolve
 
 
-def _data(settings: Settings, job: Job) -> DataSet:
+def data_of(settings: Settings, job: Job) -> DataSet:
     if job.input_fns:
         return streams.discover(job.input_fns, settings)
     if settings.params.data_dir == FROM_PYTHON:
@@ -59,7 +59,7 @@ def settle(
     settings = resolve(command, facts)
     checks.refuse_conflicts(params := settings.params, settings.given)
     with runtime.on_this_cpu():
-        data = _data(settings, job) if params.needs_data else None
+        data = data_of(settings, job) if params.needs_data else None
         if data and params.unlabeled_dir and params.teacher and params.trains:
             data = unlabeled.added_to(data, params)
         if backbones.is_registered(params.backbone):

@@ -32,7 +32,7 @@ class Started(NamedTuple):
 
 
 def folder_facts(params: Params) -> Facts:
-    if not params.model_dir:
+    if not params.model_dir or params.mode == "audit":
         return Facts()
     folder = CheckpointFolder(params.model_dir)
     if not params.trains and (count := model_folder.folds_in(saved := model_folder.read(params.model_dir))):

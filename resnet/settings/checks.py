@@ -98,13 +98,15 @@ def check_command(params: Params) -> None:
     """The checks that need neither TensorFlow nor the model folder."""
     refuse_unsupported(params)
     if params.trains and not params.model_dir:
-        raise UserError("Training needs --model_dir, a folder for checkpoints and results.")
+        work = "An audit" if params.mode == "audit" else "Training"
+        raise UserError(f"{work} needs --model_dir, a folder for its results.")
     if not (params.model_dir or params.resnet_checkpoint):
         raise UserError(f"--mode={params.mode} needs --model_dir, or --resnet_checkpoint to use weights as they are.")
     for name in params.export_formats if params.exports else ():
         WRITTEN[name].require_packages(to_write=True)
-    if params.mode == "predict" and params.predict_embeddings and not params.model_dir:
-        raise UserError("predict_embeddings needs --model_dir, a folder for embeddings.npy.")
+    for name, result in (("predict_embeddings", "embeddings.npy"), ("predict_heat_maps", "heat_maps/")):
+        if params.mode == "predict" and getattr(params, name) and not params.model_dir:
+            raise UserError(f"{name} needs --model_dir, a folder for {result}.")
     if params.mode == "export" and not params.export_dir:
         raise UserError("--mode=export needs --export_dir.")
     if params.checkpoint not in ("latest", "best") and not params.checkpoint.isdecimal():

@@ -9,7 +9,7 @@ from resnet.settings.draft import Caution, Draft, Rules
 from resnet.settings.params import Params
 
 RULES = Rules(lambda s: s.facts.devices)
-TRAINING_RULES = Rules(lambda s: s.facts.devices and s.facts.data and s.trains)
+TRAINING_RULES = Rules(lambda s: s.facts.devices and s.facts.data and s.trains and s.mode != "audit")
 _LARGEST_BATCH = {"CPU": 32, "GPU": 128, "TPU": 128}  # Per replica. Beyond this there is little speed to gain.
 _USABLE_SHARE = {"CPU": 0.5, "GPU": 0.75, "TPU": 0.75}
 # Training bytes per convolution output in float32. XLA's figure is from compiling ResNet-50 for a TPU v2.

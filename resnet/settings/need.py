@@ -28,8 +28,10 @@ def _trains_more_than(*frozen: str) -> Need:
 
 
 TRAINING, PERIODIC, PREDICTION = mode(*_TRAINING), mode("train_and_eval"), mode("predict")
-BATCHES, DEVICES = mode(*_TRAINING, "eval"), mode(*_TRAINING, "eval", "predict")
+BATCHES, DEVICES = mode(*_TRAINING, "eval"), mode(*_TRAINING, "eval", "predict", "audit")
 PREDICTION_ROWS = Need(lambda p: p.mode == "predict" or (p.trains and p.num_folds), _MODE)
+FITTING = mode("train", "train_and_eval", "eval", "predict", "export")
+ONCE = Need(lambda p: p.eval_timeout is None, "with eval_timeout")
 ONE_CLASS = Need(lambda p: not p.multi_label, "with multi_label")
 DATA = Need(lambda p: p.needs_data, _MODE)
 EVALUATION = Need(lambda p: p.evaluates, _MODE)

@@ -15,6 +15,7 @@ from resnet.common.optim.rules import RULES, Rule
 from resnet.inference.formats import WRITTEN
 from resnet.settings import need
 from resnet.tasks import kinds
+from resnet.tasks.familiarity import Familiarity
 
 T = TypeVar("T")
 FAKE_DATA = ("fake", "null")
@@ -28,7 +29,7 @@ class Command(Group):
     """The command."""
 
     mode: str = setting("train_and_eval", "What to do.",
-        choices=("train", "eval", "train_and_eval", "predict", "export", "find_lr"))
+        choices=("train", "eval", "train_and_eval", "predict", "export", "find_lr", "audit"))
     model_dir: str = setting("",
         "The folder for checkpoints, settings, logs and results. Training resumes it. Eval and predict also take "
         "an export.")
@@ -60,6 +61,21 @@ class Command(Group):
     verbose: bool = setting(False, "Show TensorFlow's own messages.")
     eval_master: str = setting("", "Has no effect, as in tensorflow/tpu.",
         needs=[Need(lambda p: False, "here, as in tensorflow/tpu")])
+
+
+@dataclasses.dataclass(frozen=True)
+class Confidence(Group):
+    """When to trust the model."""
+
+    calibrate: bool = setting(False, "Divide the logits by a temperature that is fitted on validation.",
+        auto="true once a command on the folder had it", needs=[need.FITTING, need.ONCE])
+    reject_unknown: float = setting(0.0,
+        "Mark the images that are less familiar than this share of the validation images. 0 marks none.",
+        auto="the last one that the folder was given", at_least=0, at_most=1, needs=[need.FITTING, need.ONCE])
+    predict_heat_maps: bool = setting(False, "Also write heat_maps/, with where the model looked in each image.",
+        needs=[need.PREDICTION])
+    report_heat_maps: bool = setting(True, "Show where the model looked in the report's mistakes.",
+        needs=[need.EVALUATION])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -178,6 +194,9 @@ class Data(Group):
         auto="one named group; none turns that off", words=("none",))
     label_list: str = setting("", "The classes of a flat validation folder, one a line.",
         auto="synset_labels.txt in data_dir")
+    corrections: str = setting("",
+        "A table such as audit.csv. Each row gives its file the suggested_label, or drops it if that is empty.",
+        needs=[need.DATA])
     class_depth: int = setting(1, "The levels of folders that name a class: 2 for a/airfield.", at_least=1, at_most=8)
     allow_odd_classes: bool = setting(False,
         "Go on although the classes look misread: named like splits, not in training, one for each image, or one "
@@ -264,7 +283,7 @@ class Shared(Group):
     resnet_checkpoint: str = setting("",
         "Start weights: a hub name such as timm/resnet50.a1_in1k, a safetensors file, a TF1 checkpoint or its "
         "folder, or a model folder; for a Keras backbone, imagenet (Keras's download) or an .h5 or .keras file. "
-        "Without training it serves eval, predict and export as it is.")
+        "Without training it serves eval, predict and export as it is.", auto="facebook/dinov2-small for an audit")
     image_size: int | tuple[int, int] = setting(224, "Side of the network's input, or HEIGHT,WIDTH.", at_least=8,
         at_most=4096, may_be_pair=True)
     resize_mode: str = setting("crop",
@@ -383,7 +402,8 @@ class Regularization(Group):
         needs=[need.BATCH_NORM])
     bn_refresh_batches: int = setting(0,
         "Training batches on which batch-norm statistics are measured again before each checkpoint.",
-        auto="0 for ImageNet, else 256 images' worth", at_least=0, needs=[need.BATCH_NORM])
+        auto="0 for ImageNet; else a quarter of the steps between evaluations, within 64 to 256 images", at_least=0,
+        needs=[need.BATCH_NORM])
     dropblock_groups: tuple[int, ...] = setting((), "Stages with DropBlock.", at_least=1, at_most=4,
         needs=[need.RESNET, need.BACKBONE_TRAINS], method=True)
     dropblock_keep_prob: float | None = setting(None,
@@ -483,12 +503,14 @@ class Learnt:
     thresholds: tuple[float, ...] = ()
     folds: int = 0
     differing: frozenset[str] = frozenset()
+    temperature: float = 1.0  # The weights and the thresholds have it in them already.
+    familiarity: Familiarity | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Params(
     Compression, Distillation, Augmentation, Regularization, Optimizer, Course, Shared, Model, Data, Device, Profiler,
-    Export, Command,
+    Export, Confidence, Command,
 ):  # fmt: skip
     """The settings in force. The defaults written above are tensorflow/tpu's; `auto` ones apply to ImageNet only."""
 
@@ -502,7 +524,7 @@ class Params(
     @property
     def only_looks(self) -> bool:
         """Whether it sets training up, and then leaves the model folder's run alone."""
-        return self.mode == "find_lr" or (self.preview and self.trains)
+        return self.mode in ("find_lr", "audit") or (self.preview and self.trains)
 
     @property
     def prunes(self) -> bool:
@@ -541,7 +563,8 @@ class Params(
 
     @property
     def trains(self) -> bool:
-        return self.mode in ("train", "train_and_eval", "find_lr")
+        """Whether it fits something to the data's classes, from start weights."""
+        return self.mode in ("train", "train_and_eval", "find_lr", "audit")
 
     @property
     def evaluates(self) -> bool:
@@ -553,7 +576,7 @@ class Params(
 
     @property
     def exports(self) -> bool:
-        return self.mode == "export" or (self.trains and self.mode != "find_lr" and bool(self.export_dir))
+        return self.mode == "export" or (self.mode in ("train", "train_and_eval") and bool(self.export_dir))
 
     def as_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in SCHEMA.fields}

@@ -56,7 +56,7 @@ def given_values(config_files: Sequence[str], override_texts: Sequence[str], fla
         values["early_stopping_metric"] = metric
     if values.get("backbone"):
         values["backbone"] = backbones.canonical(values["backbone"])
-    for name in ("data_dir", "model_dir", "export_dir", "teacher", "unlabeled_dir"):
+    for name in ("data_dir", "model_dir", "export_dir", "teacher", "unlabeled_dir", "corrections"):
         if values.get(name) and not (name == "data_dir" and values[name] in BUILT_IN_DATA):
             values[name] = files.absolute(values[name])
     for name in ("labels_csv", "label_list"):  # One that is in data_dir stays relative to it, and so can move with it.

@@ -17,6 +17,7 @@ DATA_RULES = Rules(lambda s: s.facts.devices)
 TRAINING_RULES = Rules(device_rules.TRAINING_RULES.applies)
 _FINE_TUNING_EPOCHS, _HEAD_EPOCHS, _FINE_TUNING_LEAST_STEPS = 4, 20, 60
 _SCRATCH_EPOCHS, _SCRATCH_LEAST_STEPS = 30, 200
+_AUDIT_WEIGHTS, _AUDIT_VIEW = "facebook/dinov2-small", {"image_size": 168, "eval_crop_fraction": 0.95}
 
 
 def _from_start_weights(s: Draft) -> Values:
@@ -51,7 +52,8 @@ def offered(s: Draft) -> Values:
     name = (weights | s.kept | s.given).get("backbone", backbones.RESNET)
     entry = None if name == backbones.RESNET else backbones.find(name)
     own = entry.preprocessing | dataclasses.asdict(entry.default_head) if entry else {}
-    return own | weights | _from_demo(s, entry)
+    view = _AUDIT_VIEW if s.mode == "audit" and s.resnet_checkpoint == _AUDIT_WEIGHTS else {}
+    return own | weights | view | _from_demo(s, entry)
 
 
 def _checkpoint(s: Draft) -> str | None:
@@ -71,6 +73,7 @@ FOLDER_RULES.defaults["checkpoint"] = _checkpoint
 FOLDER_RULES.defaults["split_version"] = lambda s: s.facts.saved and s.facts.saved.in_force.get("split_version", 1)
 FOLDER_RULES.defaults["eval_split"] = lambda s: "test" if s.facts.folds else None
 FOLDER_RULES.defaults["early_stopping_metric"] = lambda s: "mean_average_precision" if s.multi_label else None
+FOLDER_RULES.defaults["resnet_checkpoint"] = lambda s: _AUDIT_WEIGHTS if s.mode == "audit" else None
 FOLDER_RULES.limits["resnet_checkpoint"] = _first_weights
 
 
@@ -177,7 +180,9 @@ def _steps_per_eval(s: Draft) -> int:
 def _bn_refresh_batches(s: Draft) -> int:
     if s.quantization_aware:  # The ranges of the last batch alone would be a matter of luck.
         return 8
-    return 0 if _is_imagenet(s) else min(max(256 // s.train_batch_size, 2), 32)
+    between = min(s.steps_per_eval, s.train_steps) if s.mode == "train_and_eval" else s.train_steps
+    images = min(max(between * s.train_batch_size // 4, 64), 256)
+    return 0 if _is_imagenet(s) else min(max(images // s.train_batch_size, 2), 32)
 
 
 TRAINING_RULES.defaults |= {

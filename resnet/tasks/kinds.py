@@ -60,7 +60,7 @@ class OneClass:
         }
 
     def headline(self, found: Mapping[str, float], classes: int) -> str:
-        return f"top-1 {found['top_1_accuracy']:.2%}, top-{min(5, classes)} {found['top_5_accuracy']:.2%}"
+        return f"top-1 {found['top_1_accuracy']:.2%}" + f", top-5 {found['top_5_accuracy']:.2%}" * (classes > 5)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,7 +114,14 @@ class Tags(OneClass):
 
 
 Task = OneClass
-METRICS = {"top_1_accuracy", "top_5_accuracy", "loss", *OneClass.whole_set_metrics, *Tags.whole_set_metrics}
+METRICS = {
+    "top_1_accuracy",
+    "top_5_accuracy",
+    "loss",
+    "calibration_error",
+    *OneClass.whole_set_metrics,
+    *Tags.whole_set_metrics,
+}
 
 
 def of(multi_label: bool, thresholds: Sequence[float] = ()) -> Task:

@@ -1,10 +1,12 @@
 """One evaluation, with all its metrics."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from resnet.tasks.calibration import Bin
 from resnet.tasks.kinds import Task
 
 
@@ -18,6 +20,7 @@ class Scored:
     examples: np.ndarray
     labels: np.ndarray
     probabilities: np.ndarray | None
+    reliability: Sequence[Bin] = ()
 
     def as_result(self, split: str) -> dict[str, Any]:
         return {**self.metrics, "global_step": self.step, "split": split}

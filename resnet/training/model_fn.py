@@ -15,6 +15,7 @@ from resnet.common.estimator.specs import EstimatorSpec, Features, RunConfig, Tr
 from resnet.models import (
     dinov2,
     ensemble,
+    evidence,
     grouped,
     keras_backbone,
     layer_graph,
@@ -26,7 +27,7 @@ from resnet.models import (
 )
 from resnet.models.layers import Layers
 from resnet.models.network import Network
-from resnet.pipeline.features import CACHED, IMAGES, POSITION, TRANSPOSED_IMAGES
+from resnet.pipeline.features import ASKED, CACHED, IMAGES, POSITION, TRANSPOSED_IMAGES
 from resnet.settings import phases
 from resnet.settings.params import Params
 from resnet.training import compression, losses, optimization
@@ -144,9 +145,25 @@ class Classifier:
     def _with_features(self) -> tf_keras.Model:
         return tf_keras.Model(self.network.model.input, [self.network.model.output, *self.network.cut("backbone")])
 
+    @functools.cached_property
+    def _top_with_features(self) -> tf_keras.Model:
+        return tf_keras.Model(self.network.cut(self.params.freeze), self._with_features.outputs)
+
     def with_embeddings(self, features: Features) -> tf.Tensor:
         """Each image's logits, followed by its pooled features."""
-        return as_rows([tf.cast(x, tf.float32) for x in self._evaluated(self._with_features, features)])
+        if CACHED not in features:
+            both = self._evaluated(self._with_features, features)
+        elif self.params.freeze == "backbone":
+            both = [self.infer(features), features[CACHED]]
+        else:
+            both = in_inference(self._top_with_features, self._from_rows(features[CACHED]))
+        return as_rows([tf.cast(x, tf.float32) for x in both])
+
+    @functools.cached_property
+    def evidence(self) -> Callable[[Features], tf.Tensor]:
+        """For each place in each image, what it adds to the logit of the class under ASKED."""
+        explain = evidence.explainer(self.network, self.params.multi_label, self.params.data_format)
+        return lambda features: explain(self.normalized(features), features[ASKED])
 
     def _frozen_pass(self, features: Features) -> tf.Tensor:
         frozen, top = self._halves

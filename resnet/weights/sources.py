@@ -44,6 +44,7 @@ def _from_model_folder(folder: str, name: str) -> StartWeights:
         is_average=checkpoints.has_averages(checkpoint.arrays),
         multi_label=params.multi_label,
         thresholds=thresholds.read(folder, checkpoint.step) if params.multi_label else (),
+        folder=folder,
     )
 
 

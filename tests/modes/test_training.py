@@ -34,9 +34,9 @@ def test_the_logs_hold_the_same_rows(trained):
     for row in training:
         assert min(row["learning_rate"], row["images_per_sec"], row["train_accuracy"]) > 0
         assert 0 < row["input_wait_fraction"] < 1
-    table = helpers.read_csv(trained / "training_log.csv")
+    table, newer = helpers.read_csv(trained / "training_log.csv"), {*OneClass.whole_set_metrics, "calibration_error"}
     assert [{key: cell for key, cell in row.items() if cell} for row in table] == [
-        {key: str(value) for key, value in row.items() if key not in OneClass.whole_set_metrics} for row in rows
+        {key: str(value) for key, value in row.items() if key not in newer} for row in rows
     ]
     assert [event.step for event in EventAccumulator(str(trained)).Reload().Tensors("loss")] == [5, 10, 15, 20, 25, 30]
     assert len(EventAccumulator(str(trained / "eval")).Reload().Tensors("top_1_accuracy")) == 2

@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import math
+import re
 
 import numpy as np
 import pytest
@@ -108,9 +109,9 @@ def test_the_figures_and_mistakes_agree_with_predict(odd_run, tmp_path):
 def test_the_page_is_built_again_without_tensorflow(odd_run, tmp_path):
     folder, _ = odd_run
     script = "import sys; sys.modules['tensorflow'] = None; from resnet.tools import report; report.main()"
-    result = helpers.python("-c", script, folder, f"--output={tmp_path}/again.html", cwd=helpers.ROOT)
+    result = helpers.python("-c", script, folder, f"--output={tmp_path}/new/dir/again.html", cwd=helpers.ROOT)
     assert result.returncode == 0, result.stderr
-    assert (tmp_path / "again.html").read_text() == (folder / "report.html").read_text()
+    assert (tmp_path / "new/dir/again.html").read_text() == (folder / "report.html").read_text()
     with pytest.raises(UserError, match="is not a model folder"):
         report_tool.run([str(tmp_path)])
 
@@ -126,15 +127,25 @@ def test_a_thousand_classes_stay_legible_and_runs_are_compared(odd_run, trained,
     assert path.stat().st_size < 500_000
     report_tool.run([str(odd_run[0]), f"--model_dir={trained}", f"--output={tmp_path}/both.html"])
     with browser.opened(path.as_uri()) as page:
+        assert page.inner_text(".pairs li >> nth=0") == "class number 700 taken for class number 3, 50 times of 50"
+        assert not page.is_visible(".matrix")
+        page.emulate_media(color_scheme="dark")
+        assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 24, 29)"
+        page.click("text=The confusion matrix")
         assert page.locator(".matrix bdi").all_inner_texts()[:2] == ["class number 700", "class number 3"]
         assert (page.locator(".matrix td").count(), page.locator(".classes bdi:visible").count()) == (256, 20)
         assert page.locator(".classes bdi").count() == 1000
         assert browser.fits_the_screen(page)
         page.goto((tmp_path / "both.html").as_uri())
         assert (
-            page.locator(".runs bdi").count() == page.locator(".charts figure").first.locator("polyline").count() == 2
+            page.locator(".runs th bdi").count()
+            == page.locator(".charts figure").first.locator("polyline").count()
+            == 2
         )
         differences = page.locator(".differences tbody th").all_inner_texts()
+        assert "The data differs" in page.inner_text(".warning")
+        assert re.search(r"trained\d/run scores higher than .*<b>run by", page.inner_text(".winner"))
+        assert "num_train_images" not in differences
         assert "width_multiplier" in differences
         assert "image_size" not in differences
         assert browser.fits_the_screen(page)
@@ -158,3 +169,30 @@ def test_a_preview_trains_nothing_and_binds_nothing(photos, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["preview.html"]
     text = (tmp_path / "preview.html").read_text()
     assert (text.count("<img"), text.count("<svg"), "at 24 px" in text) == (24 + 3 * 4, 1, True)
+
+
+def test_every_figure_names_its_checkpoint_and_data_and_the_headline_is_the_exported_one(photos, trained, tmp_path):
+    folder, other = tmp_path / "run", helpers.write_classes(tmp_path / "other", dict.fromkeys(helpers.COLOURS, 10), 7)
+    values = {"steps_per_eval": 2, "early_stopping_patience": 1, "base_learning_rate": 1e-9, "train_steps": 20}
+    helpers.train_tiniest(photos, folder, **values)
+    scores = {row["step"]: row["top_1_accuracy"] for row in helpers.log_rows(folder) if "split" in row}
+    *_, best, last = scores
+    helpers.run(mode="eval", model_dir=folder, checkpoint=last)
+    helpers.run(mode="eval", model_dir=folder, data_dir=other)
+    report_tool.run([str(folder), str(trained), f"--output={tmp_path}/both.html"])
+    with browser.opened((folder / "report.html").as_uri()) as page:
+        own, *others, _ = page.locator(".cards > div").all_inner_texts()
+        assert own.startswith(f"{scores[best]:.1%}\ntop-1, validation; the best checkpoint")
+        assert f"37 images of {photos} at step {best}" in own
+        assert sorted(text.splitlines()[2] for text in others) == sorted(
+            [f"37 images of {photos} at step {last}", f"3 images of {other} at step {best}"]
+        )
+        assert (
+            f"Of step {best}, on the validation split of {other}" in page.locator(".other > summary").all_inner_texts()
+        )
+        assert f"stopped early after {last} of 20 steps" in page.inner_text("body")
+        assert "top-5" not in page.inner_text("body")
+        page.goto((tmp_path / "both.html").as_uri())
+        assert "is better than" in page.inner_text(".winner")
+        assert "that is more than noise" in page.inner_text(".winner")
+        assert page.locator(".warning").count() == 0

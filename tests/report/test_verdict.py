@@ -10,6 +10,7 @@ from tests import helpers
 def test_a_run_leaves_a_verdict_that_accounts_for_its_time(trained, model_dir, capsys):
     found = helpers.read_json(trained / "verdict.json")
     assert {"start-up", "compilation", "training steps", "evaluation", "checkpoints"} <= found["seconds"].keys()
+    assert found["seconds"]["batch-norm statistics"] > 0
     assert min(found["seconds"].values()) >= 0
     assert found["images_per_sec"] * (found["seconds"]["training steps"] + found["seconds"]["waiting for input"]) == (
         pytest.approx(30 * 8, rel=0.2)
@@ -23,6 +24,8 @@ def test_a_run_leaves_a_verdict_that_accounts_for_its_time(trained, model_dir, c
 
 
 BUSY = verdict.Figures(9, "TPU", 8, {"training steps": 90.0, "start-up": 10.0}, 3000.0, 0.001, 8e13, 2e14, "", 1, None)
+PERIODIC = {"train_steps": 1000, "steps_per_eval": 100, "train_epochs": 9.0}
+SLOW_STATISTICS = {"seconds": {"training steps": 5, "batch-norm statistics": 5, "checkpoints": 0.1}}
 
 
 @pytest.mark.parametrize(
@@ -50,11 +53,19 @@ BUSY = verdict.Figures(9, "TPU", 8, {"training steps": 90.0, "start-up": 10.0}, 
             "50% of the time. Raise --steps_per_eval",
         ),
         ({"seconds": {"training steps": 5, "checkpoints": 5}}, {}, "checkpoints", "--use_async_checkpointing"),
+        (SLOW_STATISTICS, {"bn_refresh_batches": 8}, "batch-norm statistics", "--steps_per_eval or lower --bn_refresh"),
         ({"seconds": {"training steps": 1, "compilation": 9}}, {}, "start-up", "90%"),
         ({"input_wait_fraction": None}, {}, "none", "too few steps"),
     ],
 )
 def test_the_advice_follows_the_bottleneck(figures, settings, name, advice):
-    found = verdict.bottleneck(dataclasses.replace(BUSY, **figures), Params(**settings))
+    found = verdict.bottleneck(dataclasses.replace(BUSY, **figures), Params(**PERIODIC | settings), saves=10)
     assert found[0] == name
     assert advice in found[1]
+
+
+@pytest.mark.parametrize("activity", ["checkpoints", "evaluation", "batch-norm statistics"])
+def test_no_setting_is_advised_that_could_not_shorten_this_run(activity):
+    once = Params(train_steps=30, steps_per_eval=1000, bn_refresh_batches=2, num_eval_images=20)
+    figures = dataclasses.replace(BUSY, seconds={"training steps": 4, activity: 6})
+    assert "--" not in verdict.bottleneck(figures, once, saves=1)[1]

@@ -15,7 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from resnet.tools.serving import protocol
+from resnet.tools import serve
+from resnet.tools.serving import app, protocol
 from resnet.tools.serving.batching import Batcher
 from tests import browser, helpers
 from tests.processes import started, wait_for
@@ -161,16 +162,46 @@ def test_bad_images_and_new_versions_drop_no_other_request_and_the_page_works(se
     assert set().union(*(one.result() for one in clients[0::2])) == {(200, "red"), (200, names[2])}
     assert set().union(*(one.result() for one in clients[1::2])) == {(400,)}
     with browser.opened(f"http://127.0.0.1:{server.port}/") as page:
-        drop = """bytes => { const dataTransfer = new DataTransfer();
-            dataTransfer.items.add(new File([new Uint8Array(bytes)], "a.jpg"));
-            document.querySelector("label").dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true})); }"""
-        page.evaluate(drop, list(base64.b64decode(coloured("blue")["b64"])))
-        assert page.inner_text("li bdi >> nth=0") == names[0]
-        assert sorted(page.locator("li bdi").all_inner_texts()) == sorted(names)
-        assert browser.fits_the_screen(page)
-        page.set_input_files("input", labels)
-        assert "not a readable" in page.inner_text("#error:not(:empty)")
-        assert (page.faults, page.locator("li").count()) == ([], 0)
+        drop(page, *(base64.b64decode(coloured(name)["b64"]) for name in ("blue", "red")))
+        assert page.locator("article li:first-child bdi").all_inner_texts() == [names[0], names[2]]
+        assert sorted(page.locator("article").first.locator("li bdi").all_inner_texts()) == sorted(names)
+        assert (page.faults, browser.fits_the_screen(page)) == ([], True)
+
+
+def drop(page, *contents):
+    """Each is a file's bytes, or its size. Returns the first card's error."""
+    script = """contents => { const dataTransfer = new DataTransfer();
+        for (const one of contents) dataTransfer.items.add(new File([new Uint8Array(one)], "a.jpg"));
+        document.querySelector("label").dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
+        return document.querySelectorAll("[aria-busy=true]").length; }"""
+    assert page.evaluate(script, [one if isinstance(one, int) else list(one) for one in contents]) == len(contents)
+    page.wait_for_selector("[aria-busy=true]", state="detached")
+    return page.locator(".error").first.text_content()
+
+
+def test_the_page_answers_the_same_file_again_and_says_plainly_what_went_wrong(server, photos):
+    with browser.opened(f"http://127.0.0.1:{server.port}/") as page:
+        for _ in range(2):
+            page.set_input_files("input", photo := photos / "test" / "red" / "0.jpg")
+        page.wait_for_selector("article:nth-child(2) .heat:visible")
+        page.wait_for_selector("article:nth-child(1) .heat:visible")
+        assert drop(page, 26_000_000) == "This file has 26 MB, and the server's limit is 0.105 MB."
+        assert "not a readable" in drop(page, b"text")
+        page.route("**/page/answer", lambda route: route.fulfill(status=503, body="Service Unavailable"))
+        assert drop(page, photo.read_bytes()).startswith("The server is too busy.")
+        page.route("**/about", lambda route: route.abort())
+        assert drop(page, photo.read_bytes()).startswith("The server does not answer.")
+        assert page.faults == []
+
+
+@pytest.mark.slow
+def test_the_default_limits_take_a_phones_photograph():
+    options = serve.Flags()
+    photo = helpers.encoded(Image.new("RGB", (12_000, 9_000), helpers.COLOURS["red"]))
+    limits = app.Limits(int(options.max_body_mb * 2**20), options.max_pixels, 1, 1)
+    [shrunk] = app._Service("", None, limits)._within_limits([photo])
+    assert limits.body_bytes > 26e6 * 4 / 3
+    assert (max(shrunk.size) < 3000, shrunk.getpixel((5, 5))) == (True, pytest.approx(helpers.COLOURS["red"], abs=3))
 
 
 @pytest.mark.slow

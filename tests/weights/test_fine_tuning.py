@@ -149,6 +149,7 @@ def test_microsofts_resnet_50_is_timms_under_other_names():
     ("recipe", "weights_name", "moved", "values"),
     [
         ("finetune_fast", "timm/resnet18.a1_in1k", (), {}),
+        ("finetune_dinov2", "facebook/dinov2-small", (), {"image_size": 28, "train_steps": 20}),
         (
             "finetune_best",
             "timm/resnet50.a1_in1k",
@@ -161,7 +162,7 @@ def test_the_fine_tuning_recipes_learn_and_move_only_their_layers(
     recipe, weights_name, moved, values, photos, tmp_path
 ):
     start = helpers.from_hub(weights_name).arrays
-    values = values | {"image_size": 32, "train_batch_size": 12, "base_learning_rate": 0.02, "bn_refresh_batches": 4}
+    values = {"image_size": 32, "train_batch_size": 12, "base_learning_rate": 0.02, "bn_refresh_batches": 4} | values
     run(config_file=helpers.ROOT / "configs" / f"{recipe}.yaml", data_dir=photos, model_dir=tmp_path, **values)
     assert changed(start, weights(tmp_path)) == {name for name in start if name.startswith((*moved, "logits"))}
     assert log_rows(tmp_path)[-1]["top_1_accuracy"] > 0.9

@@ -52,6 +52,7 @@ class Flags(Group):
     resnet_depth: int = setting(50, "Layers.", choices=(18, 34, 50, 101, 152))
     image_size: int = setting(224, "Side of the network's input.", at_least=8)
     batch_size: int = setting(16, "Images per step.", at_least=2)
+    precision: str = setting("float32", "Of training, on both sides.", choices=("float32", "bfloat16"))
     steps: int | None = setting(None, "Measured steps or batches in each turn.", auto="from the work", at_least=1)
     rounds: int | None = setting(
         None, "Turns of each contender.", auto="15; 3 for start-up; 1 for memory and the race", at_least=1
@@ -66,12 +67,13 @@ def _ours(flags: Flags, warmup: int, steps: int, data_dir: str, *more: str) -> C
     command = [*_OURS, flags.work, str(warmup)]
     command += [f"--data_dir={data_dir}", f"--resnet_depth={flags.resnet_depth}", f"--image_size={flags.image_size}"]
     command += [f"--train_batch_size={flags.batch_size}", "--min_crop_area=0.08", *more]
+    command += [f"--precision={flags.precision}"]
     return Contender(command, steps, {"PYTHONPATH": turns.ROOT})
 
 
 def _peer(flags: Flags, mode: str, warmup: int, steps: int, **environment: str) -> Contender:
-    values = {"depth": flags.resnet_depth, "size": flags.image_size, "batch": flags.batch_size}
-    values |= {"warmup": warmup, "workers": machine.cores()}
+    values: dict[str, object] = {"depth": flags.resnet_depth, "size": flags.image_size, "batch": flags.batch_size}
+    values |= {"warmup": warmup, "workers": machine.cores(), "precision": flags.precision}
     arguments = [mode, f"--images={flags.images}", *(f"--{name}={value}" for name, value in values.items())]
     return Contender([flags.peer_python or sys.executable, turns.PEERS, *arguments], steps, environment)
 

@@ -63,7 +63,7 @@ def training(flags: argparse.Namespace) -> Work:
     def run(steps: int) -> None:
         for _ in range(steps):
             optimizer.zero_grad()
-            with torch.autocast(device, torch.bfloat16, enabled=on_gpu):
+            with torch.autocast(device, torch.bfloat16, enabled=on_gpu or flags.precision == "bfloat16"):
                 loss = torch.nn.functional.cross_entropy(forward(images), labels)
             loss.backward()
             optimizer.step()
@@ -147,7 +147,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mode", choices=["eager", "channels_last", "compiled", "fine_tune", *works])
     defaults = {"images": "", "device": "cpu", "depth": 18, "size": 128, "batch": 32, "target": 0.9}
-    for name, value in (defaults | {"warmup": 0, "workers": 1, "seed": 0}).items():
+    for name, value in (defaults | {"warmup": 0, "workers": 1, "seed": 0, "precision": "float32"}).items():
         parser.add_argument(f"--{name}", type=type(value), default=value)
     flags = parser.parse_args()
     if flags.mode == "fine_tune":

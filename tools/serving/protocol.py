@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from resnet.inference.answers import Answer
+from resnet.inference.exports import Description
 from resnet.tasks.kinds import Tags
 
 INPUTS = {"serving_default": "input", "classify": "input", "classify_pixels": "pixels", "embed": "input"}
@@ -81,6 +82,8 @@ def reply(request: Predict, answers: Sequence[Answer], names: Sequence[str]) -> 
     columns["probabilities"] = [answer.probabilities.round(9).tolist() for answer in answers]
     if isinstance(task := answers[0].task, Tags):
         columns["tags"] = [task.given(answer.probabilities).tolist() for answer in answers]
+    if answers[0].known is not None:
+        columns |= {"known": [one.known for one in answers], "familiarity": [one.familiarity for one in answers]}
     if not request.in_rows:
         return {"outputs": columns}
     return {"predictions": [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]}
@@ -91,13 +94,16 @@ def version_status(number: str, failure: str = "") -> dict[str, Any]:
     return {"version": number, "state": "END" if failure else "AVAILABLE", "status": status}
 
 
-def metadata(name: str, number: str, classes: int, embedding_size: int, has_tags: bool) -> dict[str, Any]:
+def metadata(name: str, number: str, description: Description, embedding_size: int) -> dict[str, Any]:
+    classes = len(description.class_names)
+
     def tensor(key: str, dtype: str, *sizes: int) -> dict[str, Any]:
         shape = {"dim": [{"size": str(size), "name": ""} for size in (-1, *sizes)], "unknown_rank": False}
         return {key: {"dtype": f"DT_{dtype}", "tensor_shape": shape, "name": f"{key}:0"}}
 
     answers = tensor("classes", "INT64") | tensor("probabilities", "FLOAT", classes) | tensor("class_names", "STRING")
-    answers |= tensor("tags", "BOOL", classes) if has_tags else {}
+    answers |= tensor("tags", "BOOL", classes) if description.task.has_tags else {}
+    answers |= {} if description.known_from is None else tensor("known", "BOOL") | tensor("familiarity", "FLOAT")
     signatures = {
         signature: {
             "inputs": tensor(key, "STRING") if key == "input" else tensor(key, "UINT8", -1, -1, 3),
