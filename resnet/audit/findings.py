@@ -11,7 +11,7 @@ from resnet.tasks.kinds import Task
 LABEL, DUPLICATE, LEAK, OUTLIER = "label", "duplicate", "leak", "outlier"
 _KEPT_FIRST = ("test", "validation", "train")
 _NEIGHBOURS, _FOR_FAMILIARITY, _FEWEST_FOR_OUTLIERS = 10, 5, 20
-_OUTLYING_DISTANCE, _OUTLYING_SPREADS = 1.5, 3.5
+_OUTLYING_DISTANCE, _OUTLYING_SPREADS, _NEAR = 1.5, 3.5, 0.03
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,7 +78,7 @@ def _outliers(places: np.ndarray, cosines: np.ndarray, leaders: np.ndarray) -> I
     distances = ((1 - cosines) * counted).sum(1) / np.maximum(counted.sum(1), 1)
     usual = float(np.median(distances))
     spread = 1.4826 * float(np.median(np.abs(distances - usual)))
-    for at in np.flatnonzero(distances > max(_OUTLYING_DISTANCE * usual, usual + _OUTLYING_SPREADS * spread, 1e-3)):
+    for at in np.flatnonzero(distances > max(_OUTLYING_DISTANCE * usual, usual + _OUTLYING_SPREADS * spread, _NEAR)):
         yield Finding(int(at), OUTLIER, 1 - usual / float(distances[at]))
 
 

@@ -3,6 +3,7 @@
 Its feature map has the class token beside each patch, so the usual pooling gives the class token and the mean patch.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -13,7 +14,7 @@ import tf_keras
 from resnet.catalog import sizes
 from resnet.catalog.transformer import EPSILON, PATCH, Transformer
 from resnet.images.cropping import keys_kernel
-from resnet.models import layer_graph, noise
+from resnet.models import layer_graph, noise, patches
 from resnet.models.layers import POLICIES, Layers
 from resnet.models.network import Backbone
 
@@ -45,20 +46,32 @@ class Tokens(tf_keras.layers.Layer):
             for name, count in (("class_token", 1), ("positions", self._grid**2 + 1))
         )
 
-    def call(self, patches: tf.Tensor) -> tf.Tensor:
-        _, rows, columns, width = patches.shape
-        down, across = (tf.constant(_bicubic(self._grid, count), patches.dtype) for count in (rows, columns))
+    def call(self, grid: tf.Tensor) -> tf.Tensor:
+        _, rows, columns, width = grid.shape
+        down, across = (tf.constant(_bicubic(self._grid, count), grid.dtype) for count in (rows, columns))
         stored = tf.reshape(self._positions[width:], [self._grid, -1])
         positions = tf.matmul(across, tf.reshape(tf.matmul(down, stored), [rows, self._grid, width]))
         added = tf.concat([[self._class_token + self._positions[:width]], tf.reshape(positions, [-1, width])], 0)
-        return tf.pad(tf.reshape(patches, [-1, rows * columns, width]), [[0, 0], [1, 0], [0, 0]]) + added
+        return tf.pad(tf.reshape(grid, [-1, rows * columns, width]), [[0, 0], [1, 0], [0, 0]]) + added
 
 
 class PerToken(tf_keras.layers.Dense):
-    """As one matrix product, which oneDNN fuses with its bias and GELU, and whose shapes LiteRT can tell."""
+    """As one matrix product, which compilers fuse with its bias and GELU, and whose shapes LiteRT can tell."""
 
     def call(self, tokens: tf.Tensor) -> tf.Tensor:
         return tf.reshape(super().call(tf.reshape(tokens, [-1, tokens.shape[2]])), [-1, tokens.shape[1], self.units])
+
+
+def _unfused(layer: PerToken, stock: Any, tokens: tf.Tensor) -> tf.Tensor:
+    rows = tf.matmul(tf.reshape(tokens, [-1, tokens.shape[2]]), layer.kernel)
+    return layer.activation(tf.nn.bias_add(tf.reshape(rows, [-1, tokens.shape[1], layer.units]), layer.bias))
+
+
+def speed_up(model: tf_keras.Model) -> None:
+    """A reshape before the bias keeps oneDNN from its fused product, which on AVX2 makes the network a fifth slower."""
+    for _, layer in layer_graph.leaves(model.layers):
+        if isinstance(layer, PerToken):
+            patches.wrap(layer, "call", functools.partial(_unfused, layer))
 
 
 class SelfAttention(tf_keras.layers.Layer):
@@ -108,8 +121,8 @@ class AsMap(tf_keras.layers.Layer):
 
     def call(self, tokens: tf.Tensor) -> tf.Tensor:
         _, count, width = tokens.shape
-        first, patches = tf.split(tokens, [1, count - 1], 1)
-        return tf.reshape(tf.concat([tf.tile(first, [1, count - 1, 1]), patches], 2), [-1, count - 1, 1, 2 * width])
+        first, rest = tf.split(tokens, [1, count - 1], 1)
+        return tf.reshape(tf.concat([tf.tile(first, [1, count - 1, 1]), rest], 2), [-1, count - 1, 1, 2 * width])
 
 
 def build(shape: Transformer, image_size: sizes.Size, layers: Layers) -> Backbone:

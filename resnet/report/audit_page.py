@@ -10,7 +10,7 @@ from resnet.audit.findings import DUPLICATE, LABEL, LEAK, OUTLIER, Audit, Findin
 from resnet.common.base import console
 from resnet.common.base.errors import UserError, some
 from resnet.common.storage import files, text_files
-from resnet.datasets import corrections
+from resnet.datasets import corrections, record_files
 from resnet.datasets.discovery import DataSet
 from resnet.report import pictures, rendering
 from resnet.settings.params import Params
@@ -91,6 +91,8 @@ def write(params: Params, data: DataSet, images: Images, places: Sequence[int], 
     table = _write_table(params, "".join(map(text_files.csv_line, rows)))
     shown = {at for found in sections.values() for one in found[:_MOST_SHOWN] for at in (one.image, one.other)}
     cautions, flag = list(_cautions(images, audit, params)), shlex.quote(f"--corrections={table}")
+    if audit.findings and record_files.find(data.location):
+        cautions.append("Records cannot be corrected. Give --corrections with the images that they were made from.")
     page = rendering.template("audit").render(
         facts=[
             ("Data", f"{data.location}: {len(images.names):,} images of {params.num_label_classes:,} classes"),

@@ -135,8 +135,8 @@ class Device(Group):
         auto="true on a GPU",
         needs=[need.DEVICES])
     tuned_cpu_kernels: bool = setting(False,
-        "Use Winograd's 3x3 convolutions and our own wide batch norm where they are faster. Only rounding "
-        "differs.", auto="true on a CPU without XLA", needs=[need.DEVICES])
+        "Use Winograd's 3x3 convolutions, our own wide batch norm and unfused products where they are faster. Only "
+        "rounding differs.", auto="true on a CPU without XLA", needs=[need.DEVICES])
     grad_accum_steps: int = setting(1, "Parts in which each replica works through its batch.",
         auto="the fewest that fit in memory", at_least=1, needs=[need.TRAINING])
     precision: str = setting("bfloat16",
@@ -327,7 +327,8 @@ class Course(Group):
         "Augment while layers are frozen. Without it their output is computed once and kept.",
         auto="false if freeze is stage3 or backbone and no further augmentation is asked for", needs=[need.FREEZING])
     steps_per_eval: int = setting(1251, "Steps between evaluations.",
-        auto="an epoch, or a tenth of a run of many short ones", at_least=1, needs=[need.PERIODIC])
+        auto="an epoch, or a tenth of a run of many short ones; without early stopping, 50 at least", at_least=1,
+        needs=[need.PERIODIC])
     log_step_count_steps: int = setting(64, "Steps between log rows.", auto="64, less in a short run", at_least=1)
     save_checkpoints_steps: int | None = setting(None,
         "Steps between checkpoints, beside those at evaluations and at the end.", at_least=1)

@@ -172,9 +172,11 @@ def _train_steps(s: Draft) -> int:
 
 def _steps_per_eval(s: Draft) -> int:
     steps, per_epoch = s.train_steps, s.steps_per_epoch
+    # With its checkpoint and batch-norm statistics, an evaluation costs about five steps.
+    least = 0 if s.early_stopping_patience else min(steps, 50)
     if per_epoch < 1000 and steps > 10 * per_epoch:
-        return math.ceil(steps / 10)
-    return max(math.floor(per_epoch) if per_epoch >= 1000 else math.ceil(per_epoch), min(steps, 10))
+        return max(math.ceil(steps / 10), least)
+    return max(math.floor(per_epoch) if per_epoch >= 1000 else math.ceil(per_epoch), min(steps, 10), least)
 
 
 def _bn_refresh_batches(s: Draft) -> int:

@@ -103,6 +103,7 @@ class Classifier:
         if params.tuned_cpu_kernels:
             wide_batch_norm.speed_up(built.model)
             winograd.speed_up(built.model)
+            dinov2.speed_up(built.model)
         if params.quantization_aware:
             quantization.make_aware(built.model)
         return built

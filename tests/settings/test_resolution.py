@@ -111,3 +111,13 @@ def test_min_train_steps_lengthens_only_a_short_run():
         fresh(train_epochs=1.0, train_batch_size=20, min_train_steps=least).params.train_steps for least in (50, 300)
     ]
     assert lengths == [100, 300]
+
+
+def test_a_short_run_spends_little_on_evaluations_unless_they_may_stop_it():
+    def of(**given):
+        data = DataFacts({"train": 160, "validation": 40}, ("a", "b"), 2)
+        params = helpers.resolved({"train_batch_size": 16} | given, CPU, data=data).params
+        return params.steps_per_eval, params.bn_refresh_batches
+
+    assert (of(train_steps=30), of(train_steps=200), of(train_steps=2000)) == ((30, 7), (50, 12), (200, 16))
+    assert of(train_steps=30, early_stopping_patience=2) == (10, 4)
