@@ -1,6 +1,6 @@
 # python resnet/resnet_main.py --config_file=configs/finetune_dinov2.yaml --data_dir=PHOTOS --model_dir=run
 # One pass through a frozen DINOv2-small, then a linear head on its class token and mean patch.
-# Expect 97% to 98% on 3,000 flower photographs in four minutes on two cores, and 94% from ten of each class.
+# Expect 97% to 98% on 3,000 flower photographs in under five minutes on two cores, and 94% from ten of each class.
 resnet_checkpoint: facebook/dinov2-small
 freeze: backbone
 image_size: 182
