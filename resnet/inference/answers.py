@@ -32,6 +32,15 @@ class Answer:
         return self.task.probabilities(self.logits)
 
 
+def of_batch(task: Task, logits: np.ndarray, embeddings: Any, familiarity: Any, least: float | None) -> list[Answer]:
+    """`least` is the familiarity from which an image is known, and None without reject_unknown."""
+    found = [Answer(task, row, None if embeddings is None else embeddings[at]) for at, row in enumerate(logits)]
+    if least is None:
+        return found
+    scores = np.ravel(familiarity).tolist()
+    return [dataclasses.replace(one, familiarity=x, known=x >= least) for one, x in zip(found, scores, strict=True)]
+
+
 class Runner(abc.ABC):
     """`preprocessing` is as in an export's description."""
 

@@ -1,7 +1,6 @@
 """Runs each kind of export. Only a SavedModel and a Keras file need TensorFlow."""
 
 import contextlib
-import dataclasses
 import io
 import json
 import zipfile
@@ -18,7 +17,7 @@ from resnet.common.storage import files, text_files
 from resnet.images import cropping, reading
 from resnet.images.reading import BadImageError
 from resnet.inference import exports, occlusion
-from resnet.inference.answers import Answer, Runner
+from resnet.inference.answers import Answer, Runner, of_batch
 from resnet.inference.exports import DESCRIPTION, Description, Export
 from resnet.tasks import kinds
 
@@ -48,16 +47,7 @@ class ExportRunner(Runner):
         return self._as_answers(logits, features if embeddings else None, *familiarity)
 
     def _as_answers(self, logits: np.ndarray, features: Any, familiarity: Any = None) -> list[Answer]:
-        answers = [
-            Answer(self.description.task, row, None if features is None else features[at])
-            for at, row in enumerate(logits)
-        ]
-        if (least := self.description.known_from) is None:
-            return answers
-        scores = np.ravel(familiarity).tolist()
-        return [
-            dataclasses.replace(one, familiarity=x, known=x >= least) for one, x in zip(answers, scores, strict=True)
-        ]
+        return of_batch(self.description.task, logits, features, familiarity, self.description.known_from)
 
     def evidence(self, images: Sequence[Image.Image], classes: Sequence[int]) -> Sequence[np.ndarray]:
         return [occlusion.evidence(self, *pair) for pair in zip(images, classes, strict=True)]

@@ -9,7 +9,7 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from resnet.report import charts, comparison, stored, uncertainty
+from resnet.report import charts, comparison, stored
 from resnet.report.charts import Chart, Series
 from resnet.report.confusion import Confusion
 from resnet.report.runs import MAP, Run
@@ -106,7 +106,7 @@ def template(name: str) -> jinja2.Template:
     environment.filters["shown"] = comparison.shown
     environment.filters["other_metrics"] = lambda row: {k: v for k, v in row.items() if k not in _ON_THE_CARD}
     environment.globals |= {"frame": charts, "own_charts": _own_charts, "classes_of": _classes}
-    environment.globals |= {"reliability": _reliability, "interval": uncertainty.interval}
+    environment.globals |= {"reliability": _reliability}
     return environment.get_template(f"{name}.html.jinja")
 
 

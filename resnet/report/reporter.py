@@ -39,7 +39,10 @@ def _per_class(params: Params, scored: Scored) -> Confusion | list[TagFigures]:
 
 
 def write_per_class(params: Params, scored: Scored) -> None:
-    found = _per_class(params, scored)
+    _write_figures(params, _per_class(params, scored))
+
+
+def _write_figures(params: Params, found: Confusion | list[TagFigures]) -> None:
     text = found.as_csv() if isinstance(found, Confusion) else tag_figures.as_csv(found)
     files.write_text(files.join(params.model_dir, "per_class.csv"), text)
 
@@ -128,9 +131,9 @@ class Reporter:
         """`runner` has the weights that were evaluated. per_class.csv is of the latest, as eval_results.json is."""
         if self.writes:
             with self._harmless():
-                if is_latest:
-                    write_per_class(self._params, scored)
                 found, runner = _per_class(self._params, scored), runner if self._params.report_heat_maps else None
+                if is_latest:
+                    _write_figures(self._params, found)
                 shown = (
                     self._of_classes(scored, found, runner)
                     if isinstance(found, Confusion)

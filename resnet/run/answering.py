@@ -1,6 +1,5 @@
 """Answers for encoded images, from a model on its devices; and the evaluation of an export."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -32,11 +31,8 @@ class ModelRunner(Runner):
     """Prepares images as the export does, and through Pillow those that TensorFlow cannot decode."""
 
     def __init__(self, classifier: Classifier, estimator: Estimator) -> None:
-        self._classifier, self._estimator, self._familiarity = (
-            classifier,
-            estimator,
-            classifier.params.learnt.familiarity,
-        )
+        self._classifier, self._estimator = classifier, estimator
+        self._familiarity = classifier.params.learnt.familiarity
         self.preprocessing, self.rejects = preprocessing.described(classifier.params), self._familiarity is not None
         self._crop = tf.function(
             lambda encoded: preprocessing.for_serving(encoded, classifier.params),
@@ -58,12 +54,9 @@ class ModelRunner(Runner):
     def run(self, prepared: Sequence[np.ndarray], embeddings: bool = False) -> list[Answer]:
         forward, classes = self._classifier.with_embeddings, self._classifier.params.num_label_classes
         rows = self._estimator.predict({IMAGES: np.stack(prepared)}, forward if embeddings or self.rejects else None)
-        task = self._classifier.params.task
-        found = [Answer(task, row[:classes], row[classes:] if embeddings else None) for row in rows]
-        if self._familiarity is None:
-            return found
-        scores, least = self._familiarity.of(rows[:, classes:]).tolist(), self._familiarity.threshold
-        return [dataclasses.replace(one, familiarity=x, known=x >= least) for one, x in zip(found, scores, strict=True)]
+        (logits, features), own = np.split(rows, [classes], 1), self._familiarity
+        scores, least = (own.of(features), own.threshold) if own else (None, None)
+        return answers.of_batch(self._classifier.params.task, logits, features if embeddings else None, scores, least)
 
     def evidence(self, images: Sequence[Image.Image], classes: Sequence[int]) -> Sequence[np.ndarray]:
         grids, size = [], max(self._classifier.params.eval_batch_size // _GRADIENTS_TAKE_MORE, 2)
