@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from resnet.common.base import console
 from resnet.common.devices.faults import first_line
-from resnet.common.estimator.training import Hook, LoopResult, Training, next_multiple
+from resnet.common.estimator.training import LoopHook, LoopResult, Training, next_multiple
 from resnet.common.storage import files
 
 MOST_BYTES_KEPT = 2**30
@@ -66,7 +66,7 @@ class TraceFolder:
                 files.remove(folder)
 
 
-class TPUProfilerHook(Hook):
+class TPUProfilerHook(LoopHook):
     """Put it before the hooks that save and evaluate, so that a trace ends with its steps."""
 
     def __init__(self, model_dir: str, options: ProfilerOptions, writes: bool = True) -> None:

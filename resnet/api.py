@@ -13,7 +13,7 @@ from resnet.common.devices import tpu_detection
 from resnet.common.engines import choice
 from resnet.estimator import Estimator
 from resnet.predictor import BadImageError, Prediction
-from resnet.run.job import Hook
+from resnet.startup.job import Hook
 
 __all__ = ["BadImageError", "Estimator", "Hook", "Prediction", "Stopped", "UserError", "main", "register_backbone"]
 

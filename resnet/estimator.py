@@ -19,9 +19,9 @@ from resnet.images import reading
 from resnet.modes import command
 from resnet.predictor import BadImageError, ImageLike, Prediction, RunnerPredictor
 from resnet.report import page
-from resnet.run.job import Hook, Job, Outcome
 from resnet.settings import precedence
 from resnet.settings.params import FROM_PYTHON, SCHEMA
+from resnet.startup.job import Hook, Job, Outcome
 
 Path = str | os.PathLike[str]
 InputFn = Callable[[dict[str, Any]], Any]  # From the settings to an unbatched tf.data.Dataset of (image, label).

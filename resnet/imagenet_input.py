@@ -11,7 +11,7 @@ import tensorflow as tf
 from resnet.catalog import sizes
 from resnet.common.base.machine import MemoryBudget
 from resnet.common.estimator.specs import InputContext, untuned
-from resnet.datasets.records import Split
+from resnet.datasets.tfrecords.records import Split
 from resnet.pipeline import augmentation, data_order, preprocessing
 from resnet.pipeline.features import IMAGES, LABELLED, POSITION, TRANSPOSED_IMAGES
 from resnet.settings.params import Params

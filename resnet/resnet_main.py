@@ -49,7 +49,7 @@ def run(arguments: Sequence[str], reconnect: bool = False, model_fn: Callable[[A
     """Runs one command. `reconnect` allows replacing the whole process after a remote TPU's passing fault."""
     given = read_flags(arguments)
     from resnet.modes import command
-    from resnet.run.job import Job
+    from resnet.startup.job import Job
 
     (command.run_and_reconnect if reconnect else command.run)(given, Job(model_fn))
 

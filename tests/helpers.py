@@ -148,10 +148,10 @@ def resolved(given=None, devices=None, **facts):
 
 def estimator_of(model_fn, train_batch_size=2, eval_batch_size=2, **config):
     from resnet.common.engines.tf_distribute import TensorFlowEngine
-    from resnet.common.estimator.estimator import Estimator
+    from resnet.common.estimator.executor import Executor
     from resnet.common.estimator.specs import RunConfig
 
-    return Estimator(model_fn, RunConfig(train_batch_size, eval_batch_size, **config), TensorFlowEngine())
+    return Executor(model_fn, RunConfig(train_batch_size, eval_batch_size, **config), TensorFlowEngine())
 
 
 def saved_params(model_dir):

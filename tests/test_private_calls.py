@@ -10,7 +10,7 @@ from tensorflow.python.data.ops import multi_device_iterator_ops
 
 from resnet.common.engines import tf_distribute
 from resnet.common.engines.jax_engine import embedding
-from resnet.export.source import Source
+from resnet.export.source import ExportSource
 from resnet.models import patches
 from resnet.settings.params import Params
 from resnet.training import compression
@@ -36,7 +36,7 @@ def test_keras_calls_a_wrapped_method_and_reads_a_stand_in():
 
 def test_freezing_leaves_no_variable():
     model = tf_keras.Sequential([tf_keras.Input([1]), tf_keras.layers.Dense(1, kernel_initializer="ones")])
-    vars(source := Source(Params(), None))["model"] = model
+    vars(source := ExportSource(Params(), None))["model"] = model
     frozen = source.frozen
     model.layers[0].kernel.assign([[9.0]])
     assert frozen(tf.constant([[2.0]]))[0].numpy().item() == 2

@@ -44,10 +44,10 @@ def main():
     from resnet.common.engines.tf_distribute import TensorFlowEngine
     from resnet.common.estimator.training import Training
     from resnet.datasets import class_weights
-    from resnet.run import settling
     from resnet.run.inputs import Inputs
-    from resnet.run.origin import estimator_for
     from resnet.settings.draft import Facts
+    from resnet.startup import settling
+    from resnet.trained.origin import estimator_for
     from resnet.training.model_fn import Classifier
 
     engine = TensorFlowEngine(Devices("TPU", 2, 8 * 2**30, "bfloat16"), tpu_strategy_on_cpus())

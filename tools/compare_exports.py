@@ -24,8 +24,8 @@ from resnet.common.config.schema import Group, Schema, Values, setting
 from resnet.common.storage import files
 from resnet.inference import exports, runners
 from resnet.inference.exports import Export
-from resnet.run import start
 from resnet.settings import model_folder, precedence
+from resnet.startup import start
 
 _TIMED_RUNS = 15
 
@@ -50,8 +50,8 @@ def _sizes(export: Export) -> tuple[int, int]:
 
 def _measure(export: Export, given: Values) -> str:
     with start.started(given | {"resnet_checkpoint": export.path}) as (settings, data, _, _):
+        from resnet.evaluation import answering
         from resnet.pipeline import predict_input
-        from resnet.run import answering
 
         assert data is not None
         runner, split = runners.load(export), data.split(settings.params.eval_split)

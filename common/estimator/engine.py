@@ -72,7 +72,11 @@ class Engine(abc.ABC):
 
     @abc.abstractmethod
     def largest(self, value: float) -> float:
-        """The largest of the workers' values. Every worker must call it, so it is also a barrier."""
+        """The largest of the workers' values. Every worker must call it."""
+
+    def barrier(self) -> None:
+        """Returns once every worker has called it."""
+        self.largest(0)
 
     @staticmethod
     @abc.abstractmethod

@@ -47,7 +47,7 @@ class EstimatorSpec:
     describe: PerExample | None = None  # A row of numbers for each evaluated example, for the report.
     whole_set_metrics: Mapping[str, OfWholeSet] = dataclasses.field(default_factory=dict)
     # From a training batch's features, labels, outputs and losses to the labels and losses that count.
-    guided: Callable[[Features, tf.Tensor, tf.Tensor, tf.Tensor], Sequence[tf.Tensor]] | None = None
+    distillation_loss: Callable[[Features, tf.Tensor, tf.Tensor, tf.Tensor], Sequence[tf.Tensor]] | None = None
 
     def rate_at(self, step: int) -> float:
         with runtime.on_this_cpu():

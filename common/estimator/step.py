@@ -54,8 +54,8 @@ class Step:
             tape.watch(self._trained)
             outputs = self.training_pass.forward(features)
             losses = self._spec.loss(labels, outputs)
-            if self._spec.guided:
-                labels, losses = self._spec.guided(features, labels, outputs, losses)
+            if self._spec.distillation_loss:
+                labels, losses = self._spec.distillation_loss(features, labels, outputs, losses)
             loss = tf.reduce_sum(losses) / batch_size
             scaled = loss if self.optimizer.loss_scale is None else loss * self.optimizer.loss_scale
         self._loss.assign_add(loss)

@@ -47,7 +47,7 @@ def next_multiple(step: int, every: int) -> int:
     return (step // every + 1) * every
 
 
-class Hook:
+class LoopHook:
     """Called between the compiled loops, in the order given. Every method is optional."""
 
     def begin(self, training: "Training") -> None:
@@ -124,7 +124,7 @@ class Training:
         size, seen = self.config.train_batch_size // self.config.accumulation_steps, self.state["examples_seen"]
         return self.model.batches(self._input_fn, size, endless=True, examples_seen=seen, phase=self.phase)
 
-    def run(self, hooks: Sequence[Hook]) -> None:
+    def run(self, hooks: Sequence[LoopHook]) -> None:
         with contextlib.ExitStack() as stack:
             for hook in hooks:
                 stack.callback(hook.close)
@@ -143,7 +143,7 @@ class Training:
                     hook.after_loop(self, loop)
         self._iterator = None
 
-    def _next_stop(self, hooks: Sequence[Hook]) -> int:
+    def _next_stop(self, hooks: Sequence[LoopHook]) -> int:
         steps = min(self.config.iterations_per_loop, max(1, int(_SECONDS_PER_LOOP / self._seconds_per_step)))
         wishes = [*(hook.next_stop(self.step) for hook in hooks), *(one.first_step for one in self.spec.passes)]
         return min(self.max_steps, self.step + steps, *(stop for stop in wishes if stop and stop > self.step))

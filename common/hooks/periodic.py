@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 
 from resnet.common.base import console
 from resnet.common.base.stopwatch import Stopwatch
-from resnet.common.estimator.training import Hook, LoopResult, Training, next_multiple
+from resnet.common.estimator.training import LoopHook, LoopResult, Training, next_multiple
 from resnet.common.storage.run_log import Row
 
 
-class LoggingHook(Hook):
+class LoggingHook(LoopHook):
     """Shows progress, and writes a row of means every so many steps and at the end."""
 
     _EMPTY = dict.fromkeys(("steps", "loss", "metric", "seconds", "input_seconds", "untimed_steps"), 0.0)
@@ -56,7 +56,7 @@ class LoggingHook(Hook):
             self._progress.close()
 
 
-class EvaluationHook(Hook):
+class EvaluationHook(LoopHook):
     """Evaluates every so many steps, if `every` is given, and at the end. Put it after the CheckpointHook.
 
     `start_is_unevaluated` makes up for an evaluation that a kill cut off from its checkpoint.
@@ -106,7 +106,7 @@ class Speed:
     flops: float = 0.0
 
 
-class SpeedHook(Hook):
+class SpeedHook(LoopHook):
     """Books each loop on the stopwatch, and then calls `after`. Put it before the hooks that take time."""
 
     def __init__(self, stopwatch: Stopwatch, after: Callable[[Speed], None] = lambda speed: None) -> None:

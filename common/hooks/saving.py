@@ -7,13 +7,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from resnet.common.base.errors import Stopped
 from resnet.common.base.stopwatch import Stopwatch
 from resnet.common.base.waiting import StopRequest
-from resnet.common.estimator.training import Hook, LoopResult, Training, next_multiple
+from resnet.common.estimator.training import LoopHook, LoopResult, Training, next_multiple
 from resnet.common.storage.checkpoints import Checkpoint
 
 _STALE = "moving_averages_are_stale"  # The key in checkpoints; it means batch norm's statistics.
 
 
-class CheckpointHook(Hook):
+class CheckpointHook(LoopHook):
     """Saves at the multiples of each of `every`, after `seconds`, at the end, and before stopping on a signal.
 
     With `in_background`, training goes on as soon as the state is copied, and `write` runs on another thread.

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from resnet.common.base.errors import UserError, did_you_mean
-from resnet.datasets import record_scan
-from resnet.datasets.records import Split
+from resnet.datasets.tfrecords import record_scan
+from resnet.datasets.tfrecords.records import Split
 from resnet.settings.params import Params
 
 

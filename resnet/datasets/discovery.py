@@ -11,20 +11,13 @@ from resnet.catalog import class_names
 from resnet.common.base import console
 from resnet.common.base.errors import UserError, some
 from resnet.common.storage import files, text_files
-from resnet.datasets import (
-    built_in,
-    copies,
-    grouping,
-    image_cache,
-    listing,
-    manifest,
-    record_files,
-    record_scan,
-    records,
-)
-from resnet.datasets.hints import Hints
+from resnet.datasets.convert import copies, image_cache
+from resnet.datasets.folders import built_in, listing
 from resnet.datasets.inventory import Account, Reason
-from resnet.datasets.records import Keys, Shard, Split
+from resnet.datasets.labels.hints import Hints
+from resnet.datasets.splits import grouping
+from resnet.datasets.tfrecords import manifest, record_files, record_scan, records
+from resnet.datasets.tfrecords.records import Keys, Shard, Split
 from resnet.settings.draft import DataFacts
 from resnet.settings.params import BUILT_IN_DATA
 from resnet.settings.resolution import Settings

@@ -12,9 +12,11 @@ from resnet.common.base import console
 from resnet.common.base.errors import UserError
 from resnet.common.devices.faults import first_line
 from resnet.common.estimator.specs import until_the_end
-from resnet.datasets import copies, discovery, splitting
+from resnet.datasets import discovery
+from resnet.datasets.convert import copies
 from resnet.datasets.discovery import DataSet
-from resnet.datasets.records import Keys, Shard, Split
+from resnet.datasets.splits import splitting
+from resnet.datasets.tfrecords.records import Keys, Shard, Split
 from resnet.settings.params import FROM_PYTHON
 from resnet.settings.resolution import Settings
 

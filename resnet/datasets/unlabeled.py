@@ -7,10 +7,12 @@ import numpy as np
 from resnet.common.base import console
 from resnet.common.base.errors import UserError
 from resnet.common.storage import files
-from resnet.datasets import discovery, image_cache, listing
+from resnet.datasets import discovery
+from resnet.datasets.convert import image_cache
 from resnet.datasets.discovery import DataSet
+from resnet.datasets.folders import listing
+from resnet.datasets.folders.listing import Listing
 from resnet.datasets.inventory import Account, Tree
-from resnet.datasets.listing import Listing
 from resnet.settings.params import Params
 
 _NAME = "unlabelled"

@@ -14,7 +14,7 @@ from resnet.catalog.head import Head
 from resnet.common.base import console
 from resnet.common.base.errors import UserError
 from resnet.common.storage import files
-from resnet.export.source import Source
+from resnet.export.source import ExportSource
 from resnet.models import layer_graph
 from resnet.pipeline import preprocessing
 from resnet.settings.params import Params
@@ -33,7 +33,7 @@ def _stem(architecture: Architecture) -> dict[str, Any] | None:
     return {"stem_type": kind, "stem_width": width} if kind and width % 32 == 0 else None
 
 
-def refuse_what_it_lacks(source: Source) -> None:
+def refuse_what_it_lacks(source: ExportSource) -> None:
     params, own = source.params, source.params.architecture
     is_alike = own.convs() == dataclasses.replace(own, resnet_variant="timm").convs()
     se_ratios = (None, 0, _SE_RATIO, *[_SE_RATIO_OF_RS] * own.has_bottlenecks)
@@ -92,7 +92,7 @@ def _config(params: Params) -> dict[str, Any]:
     }
 
 
-def write(path: str, source: Source) -> None:
+def write(path: str, source: ExportSource) -> None:
     params, names = source.params, timm_family.variable_names(source.params.architecture)
     variables = layer_graph.named_variables(source.network.model.layers)
     tensors = {names[name]: timm_family.as_theirs(name, one.numpy()) for name, one in variables.items()}

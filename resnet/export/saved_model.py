@@ -13,7 +13,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from resnet.common.base import runtime
 from resnet.common.storage import files
-from resnet.export.source import Frozen, Source
+from resnet.export.source import ExportSource, Frozen
 from resnet.inference import exports
 from resnet.pipeline import preprocessing
 from resnet.settings.params import Params
@@ -21,7 +21,7 @@ from resnet.settings.params import Params
 _WARMUP_FILE = "tf_serving_warmup_requests"
 
 
-def _signatures(source: Source, network: Frozen) -> dict[str, Any]:
+def _signatures(source: ExportSource, network: Frozen) -> dict[str, Any]:
     params = source.params
     encoded_spec = tf.TensorSpec([None], tf.string, name="input")
 
@@ -64,7 +64,7 @@ def _signatures(source: Source, network: Frozen) -> dict[str, Any]:
     }
 
 
-def _save(folder: str, source: Source, network: Frozen) -> None:
+def _save(folder: str, source: ExportSource, network: Frozen) -> None:
     options = tf.saved_model.SaveOptions(experimental_io_device=runtime.local_cpu())
     tf.saved_model.save(tf.Module(), folder, signatures=_signatures(source, network), options=options)
 
@@ -86,7 +86,7 @@ def _on_tpu(network: Frozen, shape: tuple[int, ...]) -> Frozen:
     return call
 
 
-def _add_tpu_graph(folder: str, source: Source, network: Frozen) -> None:
+def _add_tpu_graph(folder: str, source: ExportSource, network: Frozen) -> None:
     def read(parent: str) -> Any:
         with open(os.path.join(parent, "saved_model.pb"), "rb") as file:
             return saved_model_pb2.SavedModel.FromString(file.read())
@@ -122,7 +122,7 @@ def _write_warmup(path: str, params: Params) -> None:
             writer.write(functools.reduce(lambda inner, number: _field(number, inner), (1, 6), request))
 
 
-def write(path: str, source: Source) -> None:
+def write(path: str, source: ExportSource) -> None:
     folder, params, network = os.path.dirname(path), source.params, source.frozen
     _save(folder, source, network)
     os.makedirs(os.path.join(folder, "assets.extra"), exist_ok=True)

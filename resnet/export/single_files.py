@@ -17,10 +17,10 @@ import tf_keras
 
 from resnet.common.base import runtime
 from resnet.common.base.errors import UserError, some
-from resnet.export.source import Source
+from resnet.export.source import ExportSource
 from resnet.inference import exports, runners
 from resnet.models import ensemble
-from resnet.tasks.familiarity import Familiarity
+from resnet.tasks.ood import OodDetector
 
 _ONNX_OPSET = 17
 _OUTPUTS = ("probabilities", "logits", "embeddings")
@@ -34,7 +34,7 @@ def _quietly() -> Iterator[None]:
         yield
 
 
-def _with_outputs(source: Source) -> Any:
+def _with_outputs(source: ExportSource) -> Any:
     network = source.frozen
 
     def serving_default(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -46,11 +46,11 @@ def _with_outputs(source: Source) -> Any:
     return tf.function(serving_default, autograph=False)
 
 
-def _spec(source: Source) -> tf.TensorSpec:
+def _spec(source: ExportSource) -> tf.TensorSpec:
     return tf.TensorSpec([None, *source.params.image_shape], tf.float32, name="pixels")
 
 
-def litert(path: str, source: Source, weights: str = "float32") -> None:
+def litert(path: str, source: ExportSource, weights: str = "float32") -> None:
     root, crops = tf.Module(), source.crops
     root.function = _with_outputs(source)
     converter = tf.lite.TFLiteConverter.from_concrete_functions(
@@ -68,7 +68,7 @@ def litert(path: str, source: Source, weights: str = "float32") -> None:
         archive.writestr(zipfile.ZipInfo(exports.DESCRIPTION), source.description)
 
 
-def onnx(path: str, source: Source) -> None:
+def onnx(path: str, source: ExportSource) -> None:
     function, spec = _with_outputs(source), _spec(source)
     with _quietly():
         import tf2onnx
@@ -103,7 +103,7 @@ def _with_probabilities(model: tf_keras.Model, has_tags: bool) -> tf_keras.Model
     return tf_keras.Model(model.input, output, name="classifier")
 
 
-def _with_familiarity(model: tf_keras.Model, own: Familiarity) -> tf_keras.Model:
+def _with_familiarity(model: tf_keras.Model, own: OodDetector) -> tf_keras.Model:
     """Adds the two outputs from stock layers, among which no comparison is: `known` is 0.0 or 1.0."""
     stock, count = tf_keras.layers, len(own.prototypes)
     x = stock.Rescaling(own.mask.tolist(), name="counted_features")(model.get_layer("embeddings").output)
@@ -116,7 +116,7 @@ def _with_familiarity(model: tf_keras.Model, own: Familiarity) -> tf_keras.Model
     return tf_keras.Model(model.input, [model.output, scores, stock.ReLU(1.0, name="known")(steps)], name=model.name)
 
 
-def require_stock_layers(source: Source) -> None:
+def require_stock_layers(source: ExportSource) -> None:
     """By the rule that opening the file applies."""
     try:
         foreign = runners.foreign_layers(json.loads(_with_probabilities(source.model, False).to_json()))
@@ -129,7 +129,7 @@ def require_stock_layers(source: Source) -> None:
         )
 
 
-def keras(whole: str, source: Source) -> None:
+def keras(whole: str, source: ExportSource) -> None:
     folder, description = os.path.dirname(whole), source.description
     model = _with_probabilities(source.model, source.params.multi_label)
     model = _with_familiarity(model, own) if (own := source.params.learnt.familiarity) else model

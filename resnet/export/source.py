@@ -20,7 +20,7 @@ Frozen = Callable[[tf.Tensor], list[tf.Tensor]]  # From float32 centre crops to 
 
 
 @dataclasses.dataclass(frozen=True)
-class Source:
+class ExportSource:
     """`crops` are centre crops, to calibrate ranges with. `int8` suits the model to rounding."""
 
     params: Params

@@ -16,15 +16,15 @@ import tensorflow as tf
 from resnet.common.base import console, runtime
 from resnet.common.base.errors import UserError
 from resnet.common.engines.tf_distribute import TensorFlowEngine
-from resnet.common.estimator.estimator import Estimator
+from resnet.common.estimator.executor import Executor
 from resnet.common.estimator.specs import RunConfig
 from resnet.common.storage import checkpoints, files, text_files, versions
 from resnet.common.storage.checkpoints import Arrays
-from resnet.datasets import records
 from resnet.datasets.discovery import DataSet
-from resnet.datasets.hints import Hints
+from resnet.datasets.labels.hints import Hints
+from resnet.datasets.tfrecords import records
 from resnet.export import checks
-from resnet.export.source import Source
+from resnet.export.source import ExportSource
 from resnet.inference import exports
 from resnet.inference.formats import FORMATS, SAVED_MODEL, WRITTEN
 from resnet.pipeline import data_order, preprocessing
@@ -130,11 +130,11 @@ def precheck(params: Params) -> None:
     """Refuses a network that one of the formats cannot hold. It needs no weights, so it can come before training."""
     for code in filter(None, (WRITTEN[name].precheck for name in params.export_formats)):
         with runtime.on_this_cpu():
-            _named(code)(Source(own := plain(params), Classifier(own).network))
+            _named(code)(ExportSource(own := plain(params), Classifier(own).network))
 
 
 def _write(folder: str, params: Params, data: DataSet | None, classifier: Classifier, description: str) -> None:
-    calibration = list(_calibration_images(data, params)) if data and params.calibrates else []
+    calibration = list(_calibration_images(data, params)) if data and params.exports_int8 else []
     images = calibration[: 4 * _CHECKED_IMAGES] or checks.drawn_images(params.largest_image_size, _CHECKED_IMAGES)
     crops = _crops(calibration or images, params)
     outputs = classifier.with_embeddings({IMAGES: crops[: len(images)]}).numpy()
@@ -142,14 +142,14 @@ def _write(folder: str, params: Params, data: DataSet | None, classifier: Classi
     files.write_text(os.path.join(folder, exports.DESCRIPTION), description)
 
     @functools.cache
-    def source(int8: bool) -> Source:
-        return Source(params, classifier.network, crops, description, int8)
+    def source(int8: bool) -> ExportSource:
+        return ExportSource(params, classifier.network, crops, description, int8)
 
     for name, one in {name: WRITTEN[name] for name in params.export_formats}.items():
         try:
             if one.precheck:
-                _named(one.precheck)(source(one.is_calibrated))
-            _named(one.writer)(os.path.join(folder, one.file), source(one.is_calibrated), **one.options)
+                _named(one.precheck)(source(one.is_int8))
+            _named(one.writer)(os.path.join(folder, one.file), source(one.is_int8), **one.options)
         except (UserError, OSError):
             raise
         except Exception as error:  # The converters' errors have no common base.
@@ -169,7 +169,7 @@ def export(settings: Settings, data: DataSet | None, arrays: Arrays, step: int, 
     if "saved_model" not in formats and any("saved_model" in found for _, found in exports.newest_first(export_dir)):
         console.warning(f"TF Serving takes the highest version in {export_dir}, and this one has no saved_model.")
     with runtime.on_this_cpu(), versions.NextVersion(export_dir, (exports.DESCRIPTION, SAVED_MODEL.file)) as version:
-        estimator = Estimator(classifier.model_fn, RunConfig(1, 1), TensorFlowEngine())
+        estimator = Executor(classifier.model_fn, RunConfig(1, 1), TensorFlowEngine())
         estimator.load_weights(_chosen_weights(params, arrays))
         _write(version.staging, params, data, classifier, _description(settings, step, arrays))
     console.info(f"Exported step {step:,} to {version.path}, as {', '.join(formats)}.")

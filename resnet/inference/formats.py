@@ -19,7 +19,7 @@ class Format:
     packages: tuple[str, ...] = ("tensorflow",)  # The first runs it; writing it needs them all.
     options: Mapping[str, object] = dataclasses.field(default_factory=dict)
     tolerance: float = 0.005  # The most that logits and embeddings may differ, as a share of their own spread.
-    is_calibrated: bool = False  # It is int8, with ranges from training images.
+    is_int8: bool = False  # It is int8, with ranges from training images.
     is_folder: bool = False  # The version's folder is the export.
     precheck: str = ""  # As `writer`: from a Source without weights, refuses what the format cannot hold.
 
@@ -39,7 +39,7 @@ FORMATS = {
     "saved_model": Format("saved_model.pb", "SavedModel", "saved_model:write", is_folder=True),
     "litert": Format("model.tflite", *_LITERT),
     "litert_float16": Format("model_float16.tflite", *_LITERT, {"weights": "float16"}, tolerance=0.05),
-    "litert_int8": Format("model_int8.tflite", *_LITERT, {"weights": "int8"}, tolerance=0.75, is_calibrated=True),
+    "litert_int8": Format("model_int8.tflite", *_LITERT, {"weights": "int8"}, tolerance=0.75, is_int8=True),
     "onnx": Format("model.onnx", "Onnx", "single_files:onnx", "onnx", ("onnxruntime", "onnx", "tf2onnx")),
     "keras": Format("model.h5", "Keras", "single_files:keras", precheck="single_files:require_stock_layers"),
 }

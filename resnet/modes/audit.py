@@ -10,15 +10,15 @@ from resnet.audit import copies, findings
 from resnet.common.base import console, runtime
 from resnet.common.base.errors import UserError, some
 from resnet.common.estimator.engine import Engine
-from resnet.datasets import copies as identical
+from resnet.datasets.convert import copies as identical
 from resnet.datasets.discovery import DataSet
-from resnet.datasets.records import Split
+from resnet.datasets.tfrecords.records import Split
+from resnet.evaluation import answering
 from resnet.inference.answers import Answer
 from resnet.pipeline import predict_input
 from resnet.report import audit_page
-from resnet.run import answering
-from resnet.run.origin import Origin, estimator_for
 from resnet.settings.params import Params
+from resnet.trained.origin import Origin, estimator_for
 from resnet.training.model_fn import Classifier
 
 MOST_IMAGES, _MOST_FEATURES = 500_000, 1024

@@ -7,22 +7,22 @@ from resnet.common.base.stopwatch import Stopwatch
 from resnet.common.config.schema import Values
 from resnet.common.devices import faults
 from resnet.common.storage.checkpoints import CheckpointFolder
-from resnet.datasets import manifest
+from resnet.datasets.tfrecords import manifest
 from resnet.modes import cross_validate
 from resnet.predictor import RunnerPredictor
-from resnet.run import hardware, start
-from resnet.run.job import Job, Outcome
 from resnet.settings.params import SCHEMA
+from resnet.startup import hardware, start
+from resnet.startup.job import Job, Outcome
 
 
 def _run_once(given: Values, job: Job) -> Outcome:
     stopwatch = Stopwatch()
     with start.started(given, job) as (settings, data, origin, engine):
+        from resnet.evaluation.confidence import Confidence
         from resnet.export import writing  # These import TensorFlow, which has to wait for the start.
         from resnet.modes import audit, evaluate, find_lr, predict, train
-        from resnet.run import crop_check, summary
-        from resnet.run.confidence import Confidence
-        from resnet.run.provenance import Provenance
+        from resnet.startup import crop_check, summary
+        from resnet.startup.provenance import Provenance
 
         summary.show(params := settings.params, engine.devices, data, origin)
         if not params.trains:
@@ -58,7 +58,7 @@ def _on_a_whole_cache(given: Values, job: Job) -> Outcome:
     try:
         return _run_once(given, job)
     except manifest.DamagedError as error:
-        from resnet.datasets import image_cache
+        from resnet.datasets.convert import image_cache
 
         if not image_cache.discard(error.path):
             raise
@@ -95,8 +95,8 @@ def run_and_reconnect(given: Values, job: Job) -> Outcome:
 def predictor(given: Values, job: Job) -> RunnerPredictor:
     """The model that --mode=predict would use, for images that the caller has."""
     with start.started(given, job) as (settings, _, origin, engine):
+        from resnet.evaluation.confidence import Confidence
         from resnet.modes import predict
-        from resnet.run.confidence import Confidence
 
         settings, origin = Confidence(engine, job, None).applied(settings, origin)
         return RunnerPredictor(

@@ -3,17 +3,17 @@
 import dataclasses
 
 from resnet.common.storage.checkpoints import CheckpointFolder
+from resnet.evaluation import answering
+from resnet.evaluation.confidence import Confidence
+from resnet.evaluation.scoring import Scorer
 from resnet.export import writing
 from resnet.report.reporter import Reporter
-from resnet.run import answering
-from resnet.run.confidence import Confidence
 from resnet.run.inputs import Inputs
-from resnet.run.job import Job, Outcome
-from resnet.run.origin import Origin
-from resnet.run.scoring import Scorer
 from resnet.settings.params import FROM_PYTHON
 from resnet.settings.resolution import Settings
+from resnet.startup.job import Job, Outcome
 from resnet.tasks.scored import Scored
+from resnet.trained.origin import Origin
 
 
 def _in_mode(settings: Settings, mode: str) -> Settings:
@@ -42,7 +42,7 @@ class Conclusion:
 
     def run(self, has_trained: bool) -> Outcome:
         params, inputs, engine, data = self.settings.params, self.inputs, self.inputs.estimator.engine, self.inputs.data
-        engine.largest(0)  # The chief has then saved what all are about to read.
+        engine.barrier()  # The chief has then saved what all are about to read.
         chosen = Origin(CheckpointFolder(params.model_dir).load_named(params.checkpoint))
         confidence, as_eval, scored = Confidence(engine, self.job, data, inputs), _in_mode(self.settings, "eval"), None
         headline = self.reporter.headline

@@ -14,17 +14,17 @@ from resnet.common.config.schema import Values
 from resnet.common.storage import claim, files, text_files
 from resnet.common.storage.checkpoints import CheckpointFolder
 from resnet.report import page, results
-from resnet.run import folds
-from resnet.run.job import Job, Outcome
 from resnet.settings import checks, model_folder
 from resnet.settings.draft import Facts
 from resnet.settings.model_folder import Saved
 from resnet.settings.params import SCHEMA, Export, Params
 from resnet.settings.resolution import resolve
+from resnet.startup.job import Job, Outcome
 from resnet.tasks import thresholds
+from resnet.trained import folds
 
 if TYPE_CHECKING:
-    from resnet.datasets.records import Split
+    from resnet.datasets.tfrecords.records import Split
     from resnet.tasks.scored import Scored
 
 FORMAT_VERSION = 1
@@ -51,8 +51,8 @@ def whole_command(given: Values) -> Values | None:
 
 
 def _write_out_of_fold(params: Params, held_out: Sequence[tuple["Split", "Scored"]]) -> None:
+    from resnet.evaluation.prediction_table import PredictionTable
     from resnet.pipeline import predict_input  # These import TensorFlow.
-    from resnet.run.prediction_table import PredictionTable
 
     scores = [scored for _, scored in held_out]
     labels, shares = (np.concatenate([getattr(one, name) for one in scores]) for name in ("labels", "probabilities"))
@@ -93,7 +93,7 @@ def _without_fold(saved: Saved) -> Saved:
 def run(command: Values, job: Job, run_one: RunOne, is_chief: bool) -> Outcome:
     params = SCHEMA.build(command)
     checks.check_command(params)
-    if params.only_looks:
+    if params.is_dry_run:
         return run_one(command | {"fold": 1}, job)
     if params.eval_split != "validation" or params.num_eval_images != Params.num_eval_images:
         raise UserError("Each fold is evaluated on all that it holds out. Drop eval_split and num_eval_images.")

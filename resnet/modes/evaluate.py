@@ -5,20 +5,20 @@ from resnet.common.base.stopwatch import Stopwatch
 from resnet.common.estimator.engine import Engine
 from resnet.common.storage.checkpoints import CheckpointFolder
 from resnet.datasets.discovery import DataSet
+from resnet.evaluation import answering, scoring
+from resnet.evaluation.scoring import Scorer
 from resnet.inference import runners
 from resnet.inference.exports import Export
 from resnet.report.reporter import Reporter, write_per_class
 from resnet.report.results import Results
 from resnet.report.stored import Measured
-from resnet.run import answering, scoring
 from resnet.run.inputs import Inputs
-from resnet.run.job import Job
-from resnet.run.origin import Origin, estimator_for
-from resnet.run.provenance import Provenance
-from resnet.run.scoring import Scorer
 from resnet.settings.params import Params
 from resnet.settings.resolution import Settings
+from resnet.startup.job import Job
+from resnet.startup.provenance import Provenance
 from resnet.tasks.scored import Scored
+from resnet.trained.origin import Origin, estimator_for
 from resnet.training.model_fn import Classifier
 
 

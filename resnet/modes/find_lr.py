@@ -12,20 +12,20 @@ from resnet.common.base.errors import UserError
 from resnet.common.base.stopwatch import Stopwatch
 from resnet.common.estimator.engine import Engine
 from resnet.common.estimator.specs import EstimatorSpec
-from resnet.common.estimator.training import DivergedError, Hook, LoopResult, Training
+from resnet.common.estimator.training import DivergedError, LoopHook, LoopResult, Training
 from resnet.common.storage import files, text_files
 from resnet.datasets import class_weights
 from resnet.datasets.discovery import DataSet
 from resnet.report import charts, rendering
 from resnet.report.charts import Series
 from resnet.report.runs import Run
-from resnet.run import teacher
 from resnet.run.inputs import Inputs
-from resnet.run.job import Job
-from resnet.run.origin import Origin, estimator_for
 from resnet.settings import phases
 from resnet.settings.params import Params
 from resnet.settings.resolution import Settings
+from resnet.startup import teacher
+from resnet.startup.job import Job
+from resnet.trained.origin import Origin, estimator_for
 from resnet.training.model_fn import Classifier
 
 FORMAT_VERSION = 1
@@ -33,7 +33,7 @@ _LOWEST_RATE, _DECADES = 1e-6, 7
 _MEMORY, _WORST_OVER_FIRST, _SAFETY, _LEAST_GAIN = 0.8, 2.0, 10.0, 0.03
 
 
-class _Ramp(Hook):
+class _Ramp(LoopHook):
     """Notes each step's rate and smoothed loss, and ends the run once that has shot up."""
 
     def __init__(self, progress: console.Progress) -> None:

@@ -13,16 +13,16 @@ from resnet.common.base.stopwatch import Pace
 from resnet.common.estimator.engine import Engine
 from resnet.common.storage import files, text_files
 from resnet.datasets.discovery import DataSet
+from resnet.evaluation import answering
+from resnet.evaluation.heat_maps import HeatMaps
+from resnet.evaluation.prediction_table import PredictionTable
 from resnet.inference import runners
 from resnet.inference.answers import Answer, Runner
 from resnet.pipeline import predict_input
 from resnet.pipeline.predict_input import Item
-from resnet.run import answering
-from resnet.run.heat_maps import HeatMaps
-from resnet.run.origin import ModelFn, Origin, estimator_for
-from resnet.run.prediction_table import PredictionTable
 from resnet.settings.params import Params
 from resnet.settings.resolution import Settings
+from resnet.trained.origin import ModelFn, Origin, estimator_for
 from resnet.training.model_fn import Classifier
 
 _ROWS_SHOWN = 10

@@ -7,8 +7,8 @@ from resnet.common.base.errors import UserError, some
 from resnet.common.base.stopwatch import Stopwatch
 from resnet.common.base.waiting import StopRequest
 from resnet.common.estimator.engine import Engine
-from resnet.common.estimator.estimator import Estimator
-from resnet.common.estimator.training import DivergedError, Hook, Training
+from resnet.common.estimator.executor import Executor
+from resnet.common.estimator.training import DivergedError, LoopHook, Training
 from resnet.common.hooks.periodic import EarlyStopping, EvaluationHook, LoggingHook
 from resnet.common.hooks.saving import CheckpointHook
 from resnet.common.optim.schedules import Schedule
@@ -16,38 +16,39 @@ from resnet.common.storage import files
 from resnet.common.storage.checkpoints import Best, Checkpoint, CheckpointFolder
 from resnet.datasets import class_weights
 from resnet.datasets.discovery import DataSet
+from resnet.evaluation import confidence
+from resnet.evaluation.scoring import Scorer
 from resnet.export import writing
 from resnet.modes.conclude import Conclusion
 from resnet.report import page
 from resnet.report.reporter import Reporter, preview
 from resnet.report.results import Results
 from resnet.report.verdict import Verdict
-from resnet.run import confidence, provenance, summary, teacher
 from resnet.run.callers_hooks import CallersHook
 from resnet.run.inputs import Inputs
-from resnet.run.job import Job, Outcome
 from resnet.run.measuring import Measuring
-from resnet.run.origin import Origin, estimator_for
-from resnet.run.provenance import Provenance
-from resnet.run.scoring import Scorer
 from resnet.settings import model_folder
 from resnet.settings.resolution import Settings
+from resnet.startup import provenance, summary, teacher
+from resnet.startup.job import Job, Outcome
+from resnet.startup.provenance import Provenance
 from resnet.tasks import kinds
 from resnet.tasks.scored import Scored
-from resnet.training.compression import Compression
+from resnet.trained.origin import Origin, estimator_for
+from resnet.training.compression import CompressionHook
 from resnet.training.model_fn import Classifier
 
 _COMPRESSION = ("target_sparsity", "prune_2_of_4", "weight_clusters", "quantization_aware")
 
 
-class _Run(Hook):
+class _Run(LoopHook):
     """Joins a run's input, hooks and files. Only the chief writes."""
 
     def __init__(
         self,
         settings: Settings,
         data: DataSet,
-        estimator: Estimator,
+        estimator: Executor,
         inputs: Inputs,
         watch: Stopwatch,
         known: Provenance,
@@ -62,7 +63,7 @@ class _Run(Hook):
         self._params = params = settings.params
         self._folder, self._is_chief = CheckpointFolder(params.model_dir), estimator.engine.devices.is_chief
         self._results, self._reporter = Results(params, self._is_chief), Reporter(params, data, self._is_chief, watch)
-        self._measuring, self._compression = Measuring(params, estimator.engine, watch), Compression(params)
+        self._measuring, self._compression = Measuring(params, estimator.engine, watch), CompressionHook(params)
         self._eval_every = params.steps_per_eval if params.mode == "train_and_eval" else None
         if params.evaluates:
             self._scorer.require(params.early_stopping_metric)

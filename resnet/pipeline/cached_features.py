@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from resnet.common.base import console
 from resnet.common.estimator.specs import InputContext
-from resnet.datasets.records import Split
+from resnet.datasets.tfrecords.records import Split
 from resnet.imagenet_input import ImageNetInput
 from resnet.pipeline import data_order
 from resnet.pipeline.features import CACHED, POSITION

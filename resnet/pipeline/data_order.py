@@ -5,7 +5,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from resnet.common.estimator.specs import InputContext
-from resnet.datasets.records import Split
+from resnet.datasets.tfrecords.records import Split
 
 # These decide the order, so a change to one changes the batches of every resumed run.
 _SHARDS_AT_ONCE = 16

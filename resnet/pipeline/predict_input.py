@@ -12,11 +12,14 @@ from resnet.catalog import class_names
 from resnet.common.base import console, runtime
 from resnet.common.base.errors import UserError
 from resnet.common.storage import files
-from resnet.datasets import discovery, listing, manifest, names, record_files, records, tags
+from resnet.datasets import discovery
 from resnet.datasets.discovery import DataSet
-from resnet.datasets.hints import Hints
+from resnet.datasets.folders import listing
 from resnet.datasets.inventory import as_text
-from resnet.datasets.records import Split
+from resnet.datasets.labels import names, tags
+from resnet.datasets.labels.hints import Hints
+from resnet.datasets.tfrecords import manifest, record_files, records
+from resnet.datasets.tfrecords.records import Split
 from resnet.images import reading
 from resnet.settings.resolution import Settings
 
@@ -34,7 +37,7 @@ class Item:
 
 
 @dataclasses.dataclass(frozen=True)
-class Source:
+class PredictInput:
     items: Iterator[Item]
     count: int
     labelled: bool
@@ -49,13 +52,13 @@ def record_items(split: Split) -> Iterator[Item]:
             raise records.damaged(shard.path, error) from None
 
 
-def _from_splits(splits: Sequence[Split]) -> Source:
+def _from_splits(splits: Sequence[Split]) -> PredictInput:
     items = itertools.chain.from_iterable(map(record_items, splits))
     labelled = any(split.keys.label and split.classes for split in splits)
-    return Source(items, sum(split.count for split in splits), labelled)
+    return PredictInput(items, sum(split.count for split in splits), labelled)
 
 
-def _from_record_files(settings: Settings, location: str, paths: Sequence[str]) -> Source:
+def _from_record_files(settings: Settings, location: str, paths: Sequence[str]) -> PredictInput:
     with runtime.on_this_cpu():
         data = discovery.from_record_files(location, paths, settings, hold_out=False)
     found = manifest.read(files.dirname(paths[0]))  # It also names the classes that these shards happen to lack.
@@ -82,7 +85,7 @@ def _image_paths(location: str) -> Iterator[str]:
             yield match
 
 
-def _from_image_files(settings: Settings, location: str) -> Source:
+def _from_image_files(settings: Settings, location: str) -> PredictInput:
     """Walks the folders twice, to count and to read, so that no list of all the files is held."""
     ids = class_names.ids_by_name(settings.params.class_names)
     listed = listing.listed_labels(location, settings.params.as_a(Hints)) if files.is_dir(location) else {}
@@ -107,10 +110,12 @@ def _from_image_files(settings: Settings, location: str) -> Source:
     labelled = collections.Counter(class_of(path) is not None for path in _image_paths(location))
     if not labelled:
         raise UserError(f"predict_input {location} holds no image and no TFRecord file.")
-    return Source((Item(path, class_of(path)) for path in _image_paths(location)), labelled.total(), True in labelled)
+    return PredictInput(
+        (Item(path, class_of(path)) for path in _image_paths(location)), labelled.total(), True in labelled
+    )
 
 
-def find(settings: Settings, data: DataSet | None) -> Source:
+def find(settings: Settings, data: DataSet | None) -> PredictInput:
     """There is `data` only without a predict_input."""
     if data is None:
         listing.refuse_archive(location := settings.params.predict_input)

@@ -10,8 +10,9 @@ from resnet.audit.findings import DUPLICATE, LABEL, LEAK, OUTLIER, Audit, Findin
 from resnet.common.base import console
 from resnet.common.base.errors import UserError, some
 from resnet.common.storage import files, text_files
-from resnet.datasets import corrections, record_files
 from resnet.datasets.discovery import DataSet
+from resnet.datasets.folders import corrections
+from resnet.datasets.tfrecords import record_files
 from resnet.report import pictures, rendering
 from resnet.settings.params import Params
 

@@ -11,8 +11,8 @@ from resnet.catalog import sizes
 from resnet.common.base import runtime
 from resnet.common.estimator.specs import InputContext
 from resnet.common.storage import files
-from resnet.datasets import records
-from resnet.datasets.records import Split
+from resnet.datasets.tfrecords import records
+from resnet.datasets.tfrecords.records import Split
 from resnet.imagenet_input import ImageNetInput
 from resnet.images import heat, reading
 from resnet.inference.answers import Runner

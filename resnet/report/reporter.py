@@ -13,14 +13,14 @@ from resnet.common.base.errors import UserError
 from resnet.common.base.stopwatch import Stopwatch
 from resnet.common.storage import files
 from resnet.datasets.discovery import DataSet
-from resnet.datasets.records import Split
+from resnet.datasets.tfrecords.records import Split
 from resnet.inference.answers import Runner
 from resnet.report import page, rendering, stored, tag_figures
 from resnet.report.charts import Points
 from resnet.report.confusion import Confusion
 from resnet.report.pictures import GRID, ExamplePictures, heat_maps, of_each_class, training_batch
 from resnet.report.runs import Run
-from resnet.report.stored import Evaluation, Measured, Prediction, Tagged, Tagging
+from resnet.report.stored import Classified, Evaluation, Measured, Tagged, Tagging
 from resnet.report.tag_figures import TagFigures
 from resnet.report.verdict import Verdict
 from resnet.settings import phases
@@ -29,7 +29,7 @@ from resnet.settings.resolution import Settings
 from resnet.tasks.kinds import Tags
 from resnet.tasks.scored import Scored
 
-T = TypeVar("T", Prediction, Tagged)
+T = TypeVar("T", Classified, Tagged)
 
 
 def _per_class(params: Params, scored: Scored) -> Confusion | list[TagFigures]:
@@ -93,8 +93,8 @@ class Reporter:
     def _of_classes(self, scored: Scored, confusion: Confusion, runner: Runner | None) -> Evaluation:
         (labels, predicted), shares = scored.examples[:, :2].T.astype(int), np.nan_to_num(scored.examples[:, 2])
 
-        def describe(at: int, picture: str, file: str) -> Prediction:
-            return Prediction(picture, file, int(labels[at]), int(predicted[at]), round(float(shares[at]), 6))
+        def describe(at: int, picture: str, file: str) -> Classified:
+            return Classified(picture, file, int(labels[at]), int(predicted[at]), round(float(shares[at]), 6))
 
         shown = self._shown((labels != predicted) * (1.0 + shares.astype(float)), predicted, describe, runner)
         return Evaluation(

@@ -33,7 +33,7 @@ def thumbnail(image: Image.Image) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
-class Prediction:
+class Classified:
     """`picture` is empty where the data has none to show. `heat` is the same with its heat map."""
 
     picture: str
@@ -72,8 +72,8 @@ def packed(is_right: np.ndarray) -> str:
 @dataclasses.dataclass(frozen=True)
 class Evaluation(Measured):
     confusion: Confusion
-    sample: Sequence[Prediction]
-    mistakes: Sequence[Prediction]
+    sample: Sequence[Classified]
+    mistakes: Sequence[Classified]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""From settings, data and a machine to a run."""
+"""The parts of a training run: its input, its measurements and the caller's hooks."""

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from resnet.common.base.errors import UserError
 from resnet.common.estimator import training as loops
 from resnet.common.estimator.training import LoopResult, Training, next_multiple
-from resnet.run.job import Hook
+from resnet.startup.job import Hook
 
 
-class CallersHook(loops.Hook):
+class CallersHook(loops.LoopHook):
     """Put it before the hooks that log, save and evaluate, which then see a run that it ended as finished."""
 
     def __init__(self, hook: Hook) -> None:

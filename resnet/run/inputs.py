@@ -9,10 +9,10 @@ import tensorflow as tf
 
 from resnet.common.base import console, machine
 from resnet.common.base.stopwatch import Stopwatch
-from resnet.common.estimator.estimator import Estimator
+from resnet.common.estimator.executor import Executor
 from resnet.common.estimator.specs import InputContext, InputFn, until_the_end
 from resnet.datasets.discovery import DataSet
-from resnet.datasets.records import Split
+from resnet.datasets.tfrecords.records import Split
 from resnet.imagenet_input import ImageNetInput
 from resnet.pipeline import cached_features
 from resnet.pipeline.cached_features import CachedFeatures, Rows
@@ -33,7 +33,7 @@ class Inputs:
         settings: Settings,
         data: DataSet,
         classifier: Classifier,
-        estimator: Estimator,
+        estimator: Executor,
         stopwatch: Stopwatch,
         shared: dict[str, Rows] | None = None,
     ) -> None:

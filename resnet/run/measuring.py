@@ -4,7 +4,7 @@ from resnet.common.base import console, machine
 from resnet.common.base.stopwatch import Stopwatch
 from resnet.common.devices import flops, tpu_detection
 from resnet.common.estimator.engine import Engine
-from resnet.common.estimator.training import Hook
+from resnet.common.estimator.training import LoopHook
 from resnet.common.hooks.periodic import Speed, SpeedHook
 from resnet.common.tpu_profiler_hook import ProfilerOptions, TPUProfilerHook
 from resnet.report import verdict
@@ -21,7 +21,7 @@ class Measuring:
         self._params, self._engine, self._stopwatch, self._has_spoken = params, engine, stopwatch, False
         self._speed = SpeedHook(stopwatch, self._speak_early)
 
-    def hooks(self) -> list[Hook]:
+    def hooks(self) -> list[LoopHook]:
         params, devices = self._params, self._engine.devices
         if not params.profiles:
             return [self._speed]

@@ -124,7 +124,7 @@ def require_path(setting: str, path: str, also_known: Sequence[str] = ()) -> Non
 
 
 def check_data_dir(params: Params) -> None:
-    if params.calibrates and (params.has_fake_data or not (params.data_dir or params.trains)):
+    if params.exports_int8 and (params.has_fake_data or not (params.data_dir or params.trains)):
         raise UserError("litert_int8 is calibrated on real images. Give some as --data_dir.")
     if not params.data_dir:
         needed = "--predict_input or --data_dir" if params.mode == "predict" else "--data_dir"

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from resnet.catalog.start_weights import StartWeights
+from resnet.catalog.pretrained import PretrainedWeights
 from resnet.common.config.schema import Values
 from resnet.common.devices.facts import Devices
 from resnet.settings.model_folder import Saved
@@ -32,7 +32,7 @@ class Facts:
     folds: int = 0  # Of a folder that holds a model for each.
     step: int = 0
     examples_seen: int = 0
-    weights: StartWeights | None = None
+    weights: PretrainedWeights | None = None
     demo_recipe: Values = dataclasses.field(default_factory=dict)
     own_activations: int = 0  # Of a backbone that a script registers, for one image of the largest size.
     data: DataFacts | None = None

@@ -15,7 +15,7 @@ from resnet.common.optim.rules import RULES, Rule
 from resnet.inference.formats import WRITTEN
 from resnet.settings import need
 from resnet.tasks import kinds
-from resnet.tasks.familiarity import Familiarity
+from resnet.tasks.ood import OodDetector
 
 T = TypeVar("T")
 FAKE_DATA = ("fake", "null")
@@ -505,7 +505,7 @@ class Learnt:
     folds: int = 0
     differing: frozenset[str] = frozenset()
     temperature: float = 1.0  # The weights and the thresholds have it in them already.
-    familiarity: Familiarity | None = None
+    familiarity: OodDetector | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -523,7 +523,7 @@ class Params(
         return kinds.of(self.multi_label, self.learnt.thresholds)
 
     @property
-    def only_looks(self) -> bool:
+    def is_dry_run(self) -> bool:
         """Whether it sets training up, and then leaves the model folder's run alone."""
         return self.mode in ("find_lr", "audit") or (self.preview and self.trains)
 
@@ -536,13 +536,13 @@ class Params(
         return self.prunes or bool(self.weight_clusters) or self.quantization_aware
 
     @property
-    def calibrates(self) -> bool:
-        return self.exports and any(WRITTEN[name].is_calibrated for name in self.export_formats)
+    def exports_int8(self) -> bool:
+        return self.exports and any(WRITTEN[name].is_int8 for name in self.export_formats)
 
     @property
     def needs_data(self) -> bool:
         predicts_a_split = self.mode == "predict" and not self.predict_input
-        return self.trains or self.mode == "eval" or self.calibrates or predicts_a_split
+        return self.trains or self.mode == "eval" or self.exports_int8 or predicts_a_split
 
     @property
     def has_fake_data(self) -> bool:

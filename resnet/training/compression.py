@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from resnet.common.base import console, runtime
 from resnet.common.estimator.engine import Model
-from resnet.common.estimator.training import Hook, LoopResult, Training
+from resnet.common.estimator.training import LoopHook, LoopResult, Training
 from resnet.settings.params import Params
 
 _TFMOT = "tensorflow_model_optimization.python.core"
@@ -74,7 +74,7 @@ def constrain(params: Params, variables: Mapping[str, tf.Variable]) -> tuple[dic
     return state, {name: functools.partial(constrained, name) for name in kernels}
 
 
-class Compression(Hook):
+class CompressionHook(LoopHook):
     """Put it before the hooks that save and evaluate."""
 
     def __init__(self, params: Params) -> None:

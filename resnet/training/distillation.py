@@ -54,7 +54,9 @@ def taught(spec: EstimatorSpec, student: Params, teacher: Teacher) -> EstimatorS
     for name, variable in variables.items():
         variable.assign(teacher.arrays[name])
 
-    def guided(features: Features, labels: tf.Tensor, logits: tf.Tensor, losses: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    def distillation_loss(
+        features: Features, labels: tf.Tensor, logits: tf.Tensor, losses: tf.Tensor
+    ) -> tuple[tf.Tensor, ...]:
         crops = classifier.normalized({IMAGES: _resized(pixels(features), teacher.params.image_size)})
         answers = tf.gather(in_inference(classifier.network.model, crops), list(teacher.classes), axis=1)
         has_label = features.get(LABELLED, tf.ones_like(losses, tf.bool))
@@ -68,4 +70,4 @@ def taught(spec: EstimatorSpec, student: Params, teacher: Teacher) -> EstimatorS
         return labels, share * tf.reshape(losses, [-1]) + (1 - share) * distance
 
     unsaved = {f"teacher/{name}": variable for name, variable in variables.items()}
-    return dataclasses.replace(spec, guided=guided, unsaved={**spec.unsaved, **unsaved})
+    return dataclasses.replace(spec, distillation_loss=distillation_loss, unsaved={**spec.unsaved, **unsaved})

@@ -15,7 +15,7 @@ from resnet.common.estimator.specs import EstimatorSpec, Features, RunConfig, Tr
 from resnet.models import (
     dinov2,
     ensemble,
-    evidence,
+    grad_cam,
     grouped,
     keras_backbone,
     layer_graph,
@@ -163,7 +163,7 @@ class Classifier:
     @functools.cached_property
     def evidence(self) -> Callable[[Features], tf.Tensor]:
         """For each place in each image, what it adds to the logit of the class under ASKED."""
-        explain = evidence.explainer(self.network, self.params.multi_label, self.params.data_format)
+        explain = grad_cam.explainer(self.network, self.params.multi_label, self.params.data_format)
         return lambda features: explain(self.normalized(features), features[ASKED])
 
     def _frozen_pass(self, features: Features) -> tf.Tensor:

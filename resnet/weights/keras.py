@@ -10,10 +10,10 @@ from typing import Any
 import h5py
 import numpy as np
 
-from resnet.catalog import backbones, start_weights
+from resnet.catalog import backbones, pretrained
 from resnet.catalog.head import Head
+from resnet.catalog.pretrained import PretrainedWeights
 from resnet.catalog.sizes import Size
-from resnet.catalog.start_weights import StartWeights
 from resnet.common.base import console, runtime
 from resnet.common.base.errors import UserError
 from resnet.common.storage import files
@@ -98,7 +98,7 @@ def _arrays(model: Any, head: Head, with_top: bool) -> Arrays:
     return arrays
 
 
-def read(source: str, backbone: str, image_size: Size | None, for_training: bool) -> StartWeights:
+def read(source: str, backbone: str, image_size: Size | None, for_training: bool) -> PretrainedWeights:
     """`source` is DOWNLOAD or a file. `image_size` matters only to a top that flattens, as VGG's does."""
     entry = backbones.find(backbone)
     with runtime.on_this_cpu():
@@ -115,12 +115,12 @@ def read(source: str, backbone: str, image_size: Size | None, for_training: bool
     # EfficientNet's published files hold the deviation in place of the variance. Keras makes up for it in the graph.
     if np.allclose(arrays.get("normalization/variance", 0.0), backbones.IMAGENET_STDDEV, atol=1e-3):
         arrays["normalization/variance"] = np.square(arrays["normalization/variance"])
-    return StartWeights(
+    return PretrainedWeights(
         f"Keras's ImageNet weights for {backbone}" if source == DOWNLOAD else source,
         None,
         entry.preprocessing,
         arrays,
-        start_weights.default_class_names(arrays),
+        pretrained.default_class_names(arrays),
         backbone,
         head,
         offers_head=not for_training,

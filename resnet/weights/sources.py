@@ -5,8 +5,8 @@ import os
 import re
 
 from resnet.catalog import backbones
+from resnet.catalog.pretrained import PretrainedWeights
 from resnet.catalog.sizes import Size
-from resnet.catalog.start_weights import StartWeights
 from resnet.common.base import console
 from resnet.common.base.errors import UserError
 from resnet.common.config.schema import Values
@@ -23,7 +23,7 @@ _HUB_FILES = ("model.safetensors", "config.json", "preprocessor_config.json")
 _PREPROCESSING = ("image_size", "resize_mode", "eval_resize", "eval_crop_fraction", "mean_rgb", "stddev_rgb")
 
 
-def _from_model_folder(folder: str, name: str) -> StartWeights:
+def _from_model_folder(folder: str, name: str) -> PretrainedWeights:
     saved, checkpoint = model_folder.read(folder), CheckpointFolder(folder).load_named(name)
     if model_folder.folds_in(saved):
         raise UserError(
@@ -33,7 +33,7 @@ def _from_model_folder(folder: str, name: str) -> StartWeights:
         raise UserError(f"resnet_checkpoint {folder} lacks a checkpoint or its {model_folder.FILE_NAME}.")
     params = SCHEMA.build(saved.in_force)
     preprocessing = {name: getattr(params, name) for name in _PREPROCESSING if getattr(params, name) is not None}
-    return StartWeights(
+    return PretrainedWeights(
         f"{folder} (step {checkpoint.step})",
         params.own_shape,
         preprocessing,
@@ -48,7 +48,7 @@ def _from_model_folder(folder: str, name: str) -> StartWeights:
     )
 
 
-def _from_keras(name: str, params: Params, image_size: Size | None) -> StartWeights:
+def _from_keras(name: str, params: Params, image_size: Size | None) -> PretrainedWeights:
     if params.own_shape or backbones.is_registered(params.backbone):
         raise UserError(
             f"resnet_checkpoint {name} means Keras's weights, so --backbone must name their model, as in "
@@ -84,7 +84,7 @@ def _download(name: str) -> str:
     return str(path)
 
 
-def load(name: str, checkpoint: str = "latest", given: Values | None = None) -> StartWeights:
+def load(name: str, checkpoint: str = "latest", given: Values | None = None) -> PretrainedWeights:
     """`checkpoint` chooses among those of one of our model folders. Keras's files need the `given` settings."""
     path, given = files.absolute(name), given or {}
     params = SCHEMA.build(given)

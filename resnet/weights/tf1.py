@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from resnet.catalog import start_weights
+from resnet.catalog import pretrained
 from resnet.catalog.architecture import BLOCKS_PER_STAGE, NORM_VARIABLES, Architecture
-from resnet.catalog.start_weights import StartWeights
+from resnet.catalog.pretrained import PretrainedWeights
 from resnet.common.base import runtime
 from resnet.common.base.errors import UserError
 from resnet.common.storage import files
@@ -67,7 +67,7 @@ def _candidates(shapes: Mapping[str, Sequence[int]]) -> Iterator[Architecture]:
         yield Architecture(depth, pre_activation, "tpu", norm, resnet_d, resnet_d, replaces_pool, se_ratio)
 
 
-def read(prefix: str) -> StartWeights:
+def read(prefix: str) -> PretrainedWeights:
     """Takes the moving averages where every variable has one, since tensorflow/tpu evaluates those."""
     tf = runtime.tensorflow()
     try:
@@ -75,7 +75,7 @@ def read(prefix: str) -> StartWeights:
         shapes = reader.get_variable_to_shape_map()
         stored = {match.group(1): match.group() for match in map(_VARIABLE.fullmatch, shapes) if match}
         candidates = _candidates({name: shapes[key] for name, key in stored.items()})
-        architecture, names = start_weights.identify(prefix, stored, candidates, variable_names)
+        architecture, names = pretrained.identify(prefix, stored, candidates, variable_names)
         suffix = _AVERAGE if all(key + _AVERAGE in shapes for key in stored.values()) else ""
         arrays = {ours: reader.get_tensor(stored[theirs] + suffix).astype(np.float32) for ours, theirs in names.items()}
     except (tf.errors.OpError, ValueError, IndexError) as error:
@@ -83,8 +83,8 @@ def read(prefix: str) -> StartWeights:
     arrays |= {ours: arrays[ours].ravel() for ours, theirs in names.items() if theirs.startswith("evonorm")}
     if len(arrays.get("logits/bias", ())) == 1001:  # Early checkpoints keep class 0 for the background.
         arrays |= {name: arrays[name][..., 1:] for name in ("logits/kernel", "logits/bias")}
-    start_weights.check_shapes(prefix, architecture, arrays)
-    source, classes = prefix + (" (moving averages)" if suffix else ""), start_weights.default_class_names(arrays)
-    return StartWeights(
+    pretrained.check_shapes(prefix, architecture, arrays)
+    source, classes = prefix + (" (moving averages)" if suffix else ""), pretrained.default_class_names(arrays)
+    return PretrainedWeights(
         source, architecture, _PREPROCESSING, arrays, classes, guessed=("resnetd_shortcut",), is_average=bool(suffix)
     )

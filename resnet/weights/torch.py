@@ -8,10 +8,10 @@ import ml_dtypes
 import numpy as np
 import safetensors
 
-from resnet.catalog import backbones, start_weights, transformer
+from resnet.catalog import backbones, pretrained, transformer
 from resnet.catalog.architecture import Architecture
 from resnet.catalog.head import Head
-from resnet.catalog.start_weights import StartWeights
+from resnet.catalog.pretrained import PretrainedWeights
 from resnet.common.base.errors import UserError, some
 from resnet.common.config.schema import Values
 from resnet.common.storage import files
@@ -101,19 +101,19 @@ def _resnet(source: str, config: dict[str, Any], stored: Arrays) -> tuple[Archit
     timm_family.refuse_other_networks(source, config)
     tensors = {_as_timm_name(name): tensor for name, tensor in stored.items()}
     candidates = timm_family.candidates({name: tensor.shape for name, tensor in tensors.items()})
-    architecture, names = start_weights.identify(source, tensors, candidates, timm_family.variable_names)
+    architecture, names = pretrained.identify(source, tensors, candidates, timm_family.variable_names)
     return architecture, {ours: timm_family.as_ours(tensors[theirs]) for ours, theirs in names.items()}
 
 
-def read(path: str, source: str) -> StartWeights:
+def read(path: str, source: str) -> PretrainedWeights:
     """`source` is what the user called the weights."""
     tensors, config = _tensors(path, source), _json_beside(path, "config.json")
     is_dinov2 = config.get("model_type") == dinov2.MODEL_TYPE
     architecture, arrays = (dinov2.read if is_dinov2 else _resnet)(source, config, tensors)
-    start_weights.check_shapes(source, architecture, arrays)
+    pretrained.check_shapes(source, architecture, arrays)
     known = _class_names(path, config, len(arrays.get("logits/bias", ())))
     # Others' names for ImageNet's classes give way to ours, which a data set's synsets are matched with.
     is_own = known and not known[0].lower().startswith(("tench", "n01440764", "label_0", "0"))
-    classes = known if is_own else start_weights.default_class_names(arrays) or known
+    classes = known if is_own else pretrained.default_class_names(arrays) or known
     backbone, head = transformer.NAME if is_dinov2 else backbones.RESNET, _head(source, config)
-    return StartWeights(source, architecture, _preprocessing(path, config), arrays, classes, backbone, head)
+    return PretrainedWeights(source, architecture, _preprocessing(path, config), arrays, classes, backbone, head)

@@ -12,7 +12,7 @@ import tensorflow as tf
 from PIL import Image
 
 from resnet.common.base.errors import UserError
-from resnet.datasets import image_cache
+from resnet.datasets.convert import image_cache
 from resnet.images import decoding, reading
 from resnet.pipeline import predict_input
 from tests import helpers

@@ -11,7 +11,9 @@ from PIL import Image
 
 from resnet.common.base.errors import UserError
 from resnet.common.storage import files
-from resnet.datasets import conversion, record_files, splitting
+from resnet.datasets.convert import conversion
+from resnet.datasets.splits import splitting
+from resnet.datasets.tfrecords import record_files
 from resnet.images import reading
 from tests.helpers import convert, encoded, picture, read_records, run, write, write_classes
 from tests.odd_images import ROTATIONS, odd_red_images, rotated, upright

@@ -12,7 +12,8 @@ import pytest
 from resnet.catalog import class_names
 from resnet.common.base.errors import UserError
 from resnet.common.devices.facts import Devices
-from resnet.datasets import built_in, discovery, layouts
+from resnet.datasets import discovery
+from resnet.datasets.folders import built_in, layouts
 from resnet.pipeline import predict_input
 from resnet.settings.model_folder import Saved
 from tests import helpers

@@ -13,9 +13,11 @@ from hypothesis import strategies as st
 
 from resnet.common.base.errors import UserError
 from resnet.common.storage import text_files
-from resnet.datasets import listing, splitting, table_rows
-from resnet.datasets.hints import Hints
-from resnet.datasets.splitting import SplitRule
+from resnet.datasets.folders import listing
+from resnet.datasets.labels.hints import Hints
+from resnet.datasets.splits import splitting
+from resnet.datasets.splits.splitting import SplitRule
+from resnet.datasets.tables import table_rows
 from tests import helpers
 from tests.helpers import encoded, picture, write
 

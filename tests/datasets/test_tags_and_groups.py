@@ -6,10 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from resnet.common.base.errors import UserError
-from resnet.datasets import copies, grouping, tags
-from resnet.datasets.hints import Hints
-from resnet.datasets.listing import list_images
-from resnet.datasets.splitting import SplitRule
+from resnet.datasets.convert import copies
+from resnet.datasets.folders.listing import list_images
+from resnet.datasets.labels import tags
+from resnet.datasets.labels.hints import Hints
+from resnet.datasets.splits import grouping
+from resnet.datasets.splits.splitting import SplitRule
 from tests import helpers
 
 SETS = [["daisy", "outdoor"], ["rose"], [], ["outdoor", "rose"], ["daisy"]] * 4

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from resnet.common.base.errors import UserError
-from resnet.datasets import corrections
+from resnet.datasets.folders import corrections
 from resnet.pipeline import predict_input
 from resnet.settings.params import Params
 from tests import browser, helpers

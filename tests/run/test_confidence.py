@@ -13,7 +13,7 @@ from resnet.api import Estimator
 from resnet.inference import exports, runners
 from resnet.inference.formats import FORMATS
 from resnet.predictor import Predictor
-from resnet.tasks import calibration, familiarity
+from resnet.tasks import calibration, ood
 from resnet.tasks.kinds import OneClass
 from resnet.tools.serving import protocol
 from tests import helpers
@@ -33,7 +33,7 @@ def test_the_temperature_undoes_too_much_or_too_little_sureness(excess):
 
 @given(st.lists(st.floats(-1, 1, width=32), min_size=1, max_size=60, unique=True), st.floats(0.5, 1))
 def test_the_threshold_keeps_the_share_that_was_asked_for(scores, share):
-    least = familiarity.threshold(scores, share)
+    least = ood.threshold(scores, share)
     assert sum(one >= least for one in scores) >= share * len(scores) - 1e-6
     assert sum(one >= least + 2e-3 for one in scores) < share * len(scores) + 1
 
@@ -66,7 +66,7 @@ def test_every_export_and_the_server_answer_as_the_model_does(confident):
     for name, kind in FORMATS.items():
         known, strange = Predictor(confident / "export", name).predict_many([KNOWN, STRANGE])
         assert (known.known, strange.known) == (True, False), name
-        close = 0.2 if kind.is_calibrated else 0.01
+        close = 0.2 if kind.is_int8 else 0.01
         assert known.probability == pytest.approx(expected[0].probability, abs=close), name
         assert [known.familiarity, strange.familiarity] == pytest.approx([e.familiarity for e in expected], abs=close)
     runner = runners.load(exports.find(str(confident / "export"), "saved_model"))

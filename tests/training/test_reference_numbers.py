@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from resnet.catalog.architecture import Architecture
 from resnet.common.base import runtime
-from resnet.common.estimator.training import Hook
+from resnet.common.estimator.training import LoopHook
 from resnet.pipeline.features import IMAGES, POSITION
 from resnet.settings.params import SCHEMA, Params
 from resnet.training.model_fn import Classifier
@@ -38,7 +38,7 @@ def logits_error(estimator, network):
     return np.abs(logits - expected).max() / np.abs(expected).max()
 
 
-class Losses(Hook):
+class Losses(LoopHook):
     def __init__(self):
         self.values = []
 

@@ -10,7 +10,7 @@ from resnet.catalog.architecture import Architecture
 from resnet.catalog.transformer import Transformer
 from resnet.common.base.errors import UserError
 from resnet.export import for_timm
-from resnet.export.source import Source
+from resnet.export.source import ExportSource
 from resnet.predictor import Predictor
 from resnet.settings.params import Params
 from resnet.training.model_fn import Classifier
@@ -55,7 +55,7 @@ def test_logits_equal_the_peers_and_a_resnet_goes_back_as_it_came(name, tmp_path
         variable.assign(start.arrays[key])
     np.testing.assert_allclose(classifier.network.model(IMAGES), expected["logits"], rtol=1e-3, atol=1e-4)
     if classifier.params.is_resnet:
-        for_timm.refuse_what_it_lacks(source := Source(classifier.params, classifier.network))
+        for_timm.refuse_what_it_lacks(source := ExportSource(classifier.params, classifier.network))
         for_timm.write(str(tmp_path / "model.safetensors"), source)
         config, again = helpers.read_json(tmp_path / "config.json"), sources.load(str(tmp_path))
         assert {key: config[key] for key in expected["config"]} == expected["config"]

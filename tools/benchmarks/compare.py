@@ -20,8 +20,9 @@ from resnet.common.base import console, machine, runtime
 from resnet.common.base.errors import UserError, run_command
 from resnet.common.config import command_line
 from resnet.common.config.schema import Group, Schema, setting
-from resnet.datasets import conversion, listing
-from resnet.datasets.splitting import SplitRule
+from resnet.datasets.convert import conversion
+from resnet.datasets.folders import listing
+from resnet.datasets.splits.splitting import SplitRule
 from resnet.inference import exports
 from resnet.tools.benchmarks import turns, whole_commands
 from resnet.tools.benchmarks.turns import Contender

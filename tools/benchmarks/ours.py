@@ -12,14 +12,14 @@ from resnet import resnet_main
 from resnet.common.base import machine, runtime
 from resnet.common.base.stopwatch import Stopwatch
 from resnet.inference import runners
-from resnet.run import start
+from resnet.startup import start
 
 Work = Callable[[int], object]
 
 
 def _training(run: start.Started, steps_too: bool) -> Work:
     from resnet.run.inputs import Inputs  # After the start, which tunes TensorFlow.
-    from resnet.run.origin import estimator_for
+    from resnet.trained.origin import estimator_for
     from resnet.training.model_fn import Classifier
 
     assert run.data is not None

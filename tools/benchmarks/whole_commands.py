@@ -15,8 +15,8 @@ from PIL import Image
 
 from resnet.common.base import console, runtime
 from resnet.common.storage import files
-from resnet.datasets.listing import list_images
-from resnet.datasets.splitting import SplitRule
+from resnet.datasets.folders.listing import list_images
+from resnet.datasets.splits.splitting import SplitRule
 from resnet.settings import precedence
 from resnet.tools.benchmarks import turns
 

@@ -123,7 +123,7 @@ def _engine_checks(params: Params, has_tpu: bool) -> list[Check]:
 
 
 def _first_file(location: str) -> str | None:
-    from resnet.datasets import record_files
+    from resnet.datasets.tfrecords import record_files
 
     records = record_files.find(location)
     image = None if records or not files.is_dir(location) else next(reading.walk(location), None)

@@ -6,8 +6,8 @@ import sys
 
 from resnet.common.base import runtime
 from resnet.common.base.errors import UserError
-from resnet.run.hardware import Hardware
 from resnet.settings.params import Params
+from resnet.startup.hardware import Hardware
 
 
 def main(engine: str, use_tpu: str) -> None:

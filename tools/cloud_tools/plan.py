@@ -43,7 +43,7 @@ def add_to(commands: Any) -> None:
 def _settled(given: Values, tpu: TpuType) -> tuple[Settings, float]:
     """As the trainer would work them out on that TPU, and the data's gigabytes. Without data, it is ImageNet."""
     runtime.tensorflow()
-    from resnet.run import settling
+    from resnet.startup import settling
 
     devices = Devices(
         "TPU", tpu.replicas, tpu.chip.memory_per_device, "bfloat16", generation=tpu.generation, engine="jax"

@@ -19,11 +19,12 @@ from resnet.common.base.errors import UserError, run_command
 from resnet.common.config import command_line
 from resnet.common.config.schema import Group, Schema, setting
 from resnet.common.storage import files
-from resnet.datasets import conversion, manifest, upload
-from resnet.datasets.hints import Hints
-from resnet.datasets.label_files import NO_FILE
-from resnet.datasets.listing import list_images
-from resnet.datasets.splitting import SplitRule
+from resnet.datasets.convert import conversion, upload
+from resnet.datasets.folders.listing import list_images
+from resnet.datasets.labels.hints import Hints
+from resnet.datasets.splits.splitting import SplitRule
+from resnet.datasets.tables.label_files import NO_FILE
+from resnet.datasets.tfrecords import manifest
 from resnet.settings import params
 
 

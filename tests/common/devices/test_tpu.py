@@ -19,8 +19,8 @@ from resnet.common.base.errors import UserError
 from resnet.common.devices import cloud_tpu, faults, tpu_detection
 from resnet.common.engines import choice
 from resnet.common.storage.checkpoints import CheckpointFolder
-from resnet.run.hardware import Hardware
 from resnet.settings.params import Params
+from resnet.startup.hardware import Hardware
 from resnet.tools.cloud_tools import doctor
 from tests import helpers
 from tests.processes import finish, forked, free_ports, started, trainer, wait_for

@@ -14,8 +14,8 @@ from resnet.common.devices.facts import Devices
 from resnet.common.devices.tpu_detection import Target
 from resnet.common.engines import choice
 from resnet.common.engines.jax_engine import hosts
-from resnet.run.hardware import Hardware
 from resnet.settings.params import Params
+from resnet.startup.hardware import Hardware
 from tests import helpers
 
 JAX, TENSORFLOW_TPU = {"jax": "0.7.2", "libtpu": "0.0.21"}, {"tensorflow-tpu": "2.20.0", "libtpu": "0.0.14"}

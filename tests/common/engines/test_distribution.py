@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from resnet.common.base.errors import UserError
 from resnet.common.devices import cluster
-from resnet.common.estimator.estimator import Estimator
+from resnet.common.estimator.executor import Executor
 from resnet.common.storage.checkpoints import CheckpointFolder
 from tests import helpers
 from tests.helpers import TINY, log_rows, read_json, weights
@@ -128,7 +128,7 @@ def test_the_gpu_path_of_xla_and_static_shapes_matches(one_device, photos, tmp_p
 
 
 def test_running_out_of_memory_gives_advice(model_dir, monkeypatch):
-    monkeypatch.setattr(Estimator, "train", lambda *_: tf.zeros([2**23, 2**23]) + 1)
+    monkeypatch.setattr(Executor, "train", lambda *_: tf.zeros([2**23, 2**23]) + 1)
     with pytest.raises(UserError, match=r"^Out of memory\. Raise --grad_accum_steps \(now 1\)[^\n]*$"):
         helpers.run(model_dir=model_dir, train_steps=40)
 

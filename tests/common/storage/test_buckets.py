@@ -12,7 +12,7 @@ import pytest
 from resnet.common.base.errors import UserError
 from resnet.common.storage import claim, files
 from resnet.common.storage.checkpoints import CheckpointFolder
-from resnet.datasets import conversion
+from resnet.datasets.convert import conversion
 from tests import helpers, reference_data
 from tests.helpers import convert, run, train
 

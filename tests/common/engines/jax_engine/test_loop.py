@@ -12,9 +12,9 @@ from resnet.common.devices import faults
 from resnet.common.devices.facts import Devices
 from resnet.common.engines.jax_engine import replicas
 from resnet.common.engines.jax_engine.engine import JaxEngine
-from resnet.common.estimator.estimator import Estimator
+from resnet.common.estimator.executor import Executor
 from resnet.common.estimator.specs import EstimatorSpec, RunConfig, TrainingPass
-from resnet.common.estimator.training import DivergedError, Hook
+from resnet.common.estimator.training import DivergedError, LoopHook
 from resnet.common.optim.rules import Nesterov
 
 
@@ -25,7 +25,7 @@ def estimator(devices=2, forward=lambda weight, x: weight * x):
         return EstimatorSpec({"weight": weight}, None, [phase], same, same, {}, Nesterov(0, 0), (), lambda _: 0.5)
 
     engine = JaxEngine(Devices("CPU", devices, 2**30), jax.devices()[:devices])
-    return Estimator(model_fn, RunConfig(devices, devices), engine)
+    return Executor(model_fn, RunConfig(devices, devices), engine)
 
 
 def counting(value=lambda number: number):
@@ -38,7 +38,7 @@ def counting(value=lambda number: number):
 def test_gradients_are_summed_and_the_state_stays_on_the_devices_in_donated_memory():
     held, model = [], (trainer := estimator()).model
 
-    class Watching(Hook):
+    class Watching(LoopHook):
         def after_loop(self, training, loop):
             held.append(model._replicas._values["weight"])
 

@@ -1,0 +1,1 @@
+"""What names and label cells mean, and the settings that say how to read them."""

@@ -1,0 +1,1 @@
+"""Dealing labelled images into splits and folds."""

@@ -1,0 +1,1 @@
+"""Reading label tables, and finding the images that their cells name."""

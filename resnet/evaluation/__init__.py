@@ -1,0 +1,1 @@
+"""Using a trained model on images: metrics, predictions, heat maps and calibration."""

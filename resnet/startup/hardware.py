@@ -1,0 +1,129 @@
+"""Connects a run to its devices, and says what to do when they fail."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from resnet.common.base import console, runtime
+from resnet.common.base.errors import UserError
+from resnet.common.devices import cluster, faults, tpu_detection
+from resnet.common.devices.cloud_tpu import CloudTpu
+from resnet.common.devices.cluster import Cluster
+from resnet.common.engines import choice
+from resnet.common.storage import files
+from resnet.settings.params import FAKE_DATA, Params
+
+if TYPE_CHECKING:
+    from resnet.common.estimator.engine import Engine
+
+
+def _memory_advice(params: Params) -> str:
+    advice = f"Lower --eval_batch_size or --predict_batch_size (now {params.eval_batch_size})"
+    if params.trains and params.mode != "audit":
+        advice = (
+            f"Raise --grad_accum_steps (now {params.grad_accum_steps}), which keeps the recipe, or lower "
+            f"--train_batch_size (now {params.train_batch_size}), --eval_batch_size (now {params.eval_batch_size})"
+        )
+    return f"{advice}, --image_size or --cache_memory_mb. Checkpoints are intact."
+
+
+class Hardware:
+    """Making one settles which devices are meant, with no network and no TensorFlow."""
+
+    def __init__(self, params: Params) -> None:
+        self._params, self._configured = params, cluster.from_environment()
+        follows = params.mode == "eval" and params.eval_timeout is not None
+        self._is_for_one_host = params.mode in ("predict", "export") or follows or params.is_dry_run
+        self.tpu = None if params.mode == "export" else tpu_detection.find(params.tpu, search=params.use_tpu)
+        self._cloud_tpu: CloudTpu | None = None
+        if self.tpu and self._configured.has_peers and not self._is_for_one_host:
+            raise UserError("A TPU pod finds its own hosts. Unset TF_CONFIG, or pass --nouse_tpu and no --tpu.")
+        if self.tpu and params.logical_devices > 1:
+            raise UserError("logical_devices splits the CPU, so it needs --nouse_tpu and no --tpu.")
+        self._for_tpu = choice.for_tpu(params.engine, self.tpu) if self.tpu else None
+        if self.tpu and not self._has_tpu_for_jax:
+            tpu_detection.prepare_environment(self.tpu)
+
+    @property
+    def _has_tpu_for_jax(self) -> bool:
+        return self._for_tpu is not None and self._for_tpu.engine == choice.JAX
+
+    @functools.cached_property
+    def cluster(self) -> Cluster:
+        """Under JAX, only the TPU can tell which of its hosts this is, so asking starts it."""
+        found = self._configured
+        if self._has_tpu_for_jax:
+            from resnet.common.engines.jax_engine import hosts
+
+            found = hosts.join_tpu(not self._is_for_one_host, self._params.connect_timeout)
+        return dataclasses.replace(found, addresses=()) if self._is_for_one_host else found
+
+    def check_data_is_reachable(self, data_dir: str) -> None:
+        if self.tpu and not self.tpu.is_local and not (files.is_remote(data_dir) or data_dir in FAKE_DATA):
+            raise UserError(
+                f"A remote TPU cannot read {data_dir} on this machine. Convert and upload it with "
+                "tools/datasets/imagenet_to_gcs.py --gcs_output_path=gs://..., and give that as --data_dir."
+            )
+
+    def _with_jax(self) -> "Engine":
+        from resnet.common.engines.jax_engine import engine, hosts
+
+        params = self._params
+        return engine.JaxEngine(*hosts.connect(self.tpu, self.cluster, params.logical_devices, params.connect_timeout))
+
+    def _with_tensorflow(self) -> "Engine":
+        from resnet.common.devices import distribution
+        from resnet.common.engines.tf_distribute import TensorFlowEngine
+
+        params, target = self._params, self.tpu
+        if target and target.is_named:
+            self._cloud_tpu = CloudTpu(target.address, params.tpu_zone, params.gcp_project, params.connect_timeout)
+            target = self._cloud_tpu.wait_until_healthy()
+        if target:
+            return TensorFlowEngine(*distribution.on_tpu(target, params.connect_timeout))
+        found = distribution.on_cpus_or_gpus(self.cluster, params.logical_devices, params.connect_timeout)
+        return TensorFlowEngine(*found)
+
+    def connect(self) -> "Engine":
+        params, target = self._params, self.tpu
+        if target and target.is_local and params.tpu not in ("", "local"):
+            console.notice(f"--tpu={params.tpu} is taken to name this machine, whose own chips are used.")
+        elif target and not target.is_named and (params.tpu_zone or params.gcp_project):
+            console.notice("tpu_zone and gcp_project have no effect unless the TPU is given by name.")
+        runs_steps = params.mode != "export"
+        chosen = self._for_tpu or choice.for_this_host(params.engine if runs_steps else choice.TENSORFLOW)
+        _ = self.cluster  # Under JAX this takes the TPU, before TensorFlow loads.
+        runtime.tensorflow()
+        from resnet.common.devices import distribution
+
+        if chosen.engine == choice.JAX or (chosen.unusable and params.engine != choice.TENSORFLOW):
+            distribution.keep_off_accelerators()
+        engine = self._with_jax() if chosen.engine == choice.JAX else self._with_tensorflow()
+        engine.devices = dataclasses.replace(engine.devices, engine_reason=chosen.reason)
+        if runs_steps and params.logical_devices == 1 and (text := choice.warning(chosen, engine.devices)):
+            console.warning(text)
+        return engine
+
+    def engine_among(self, connected: dict[object, "Engine"]) -> "Engine":
+        """Hosts can join each other only once in a process, so later commands take the same engine."""
+        if not self.cluster.has_peers:
+            return self.connect()
+        if self._params.engine not in connected:
+            connected[self._params.engine] = self.connect()
+        return connected[self._params.engine]
+
+    def _lost(self, cause: str) -> Exception:
+        if self.tpu is None or self.tpu.is_local:
+            return UserError(f"Lost another worker ({cause}). Start every worker again: they resume together.")
+        if self._cloud_tpu is not None:
+            self._cloud_tpu.wait_until_healthy()  # Raises if it was preempted.
+        return faults.ConnectionLostError(f"Lost the connection to the TPU ({cause}).")
+
+    @contextlib.contextmanager
+    def faults_explained(self, params: Callable[[], Params]) -> Iterator[None]:
+        """`params` gives the settings as far as they are known."""
+        is_networked = self.cluster.has_peers or (self.tpu is not None and not self.tpu.is_local)
+        with faults.explained(lambda: _memory_advice(params()), self._lost if is_networked else None):
+            yield

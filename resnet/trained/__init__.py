@@ -1,0 +1,1 @@
+"""A trained model: opening one, and what is stored beside its weights."""
