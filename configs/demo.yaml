@@ -1,5 +1,5 @@
 # python resnet/resnet_main.py --data_dir=demo --model_dir=runs/demo
-# --data_dir=demo uses this recipe by itself. Expect 95% or more in a minute on two cores.
+# --data_dir=demo selects this recipe automatically. Expect 95% or more in a minute on two cores.
 resnet_depth: 18
 image_size: 32
 train_epochs: 6

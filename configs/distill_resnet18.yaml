@@ -1,6 +1,6 @@
 # python resnet/resnet_main.py --config_file=configs/distill_resnet18.yaml --data_dir=PHOTOS --teacher=run --model_dir=small
-# Stages 3 and 4 of ResNet-18 learn the answers of a run of finetune_dinov2.yaml.
-# Expect about 95% on 3,000 flower photographs in 25 minutes on two cores.
+# Distils a run of finetune_dinov2.yaml into stages 3 and 4 of a pretrained ResNet-18.
+# Expect a test accuracy of about 95% on 3,000 flower photographs in 25 minutes on two cores.
 needs_teacher: true
 resnet_checkpoint: timm/resnet18.a1_in1k
 freeze: stage2

@@ -1,6 +1,6 @@
 # python resnet/resnet_main.py --config_file=configs/fashion_mnist.yaml --data_dir=RECORDS --model_dir=run
 # RECORDS comes from tools/datasets/fashion_mnist.py. A half-width ResNet-10 with the stem for small images.
-# Expect about 94% in 40 minutes on two cores.
+# Expect a test accuracy of about 94% in 40 minutes on two cores.
 resnet_depth: 10
 width_multiplier: 0.5
 small_image_stem: true

@@ -1,6 +1,6 @@
 # python resnet/resnet_main.py --config_file=configs/finetune_dinov2.yaml --data_dir=PHOTOS --model_dir=run
-# One pass through a frozen DINOv2-small, then a linear head on its class token and mean patch.
-# Expect 97% to 98% on 3,000 flower photographs in under five minutes on two cores, and 94% from ten of each class.
+# Trains a linear head on the cached class token and mean patch token of a frozen DINOv2-small.
+# Expect a test accuracy of about 97% on 3,000 flower photographs in under five minutes on two cores.
 resnet_checkpoint: facebook/dinov2-small
 freeze: backbone
 image_size: 182
@@ -8,7 +8,7 @@ eval_crop_fraction: 0.95
 train_epochs: 30
 min_train_steps: 400
 train_batch_size: 128
-# With few images, Adam and label smoothing each cost a point: they lean on features that hardly vary.
+# With few images, Adam and label smoothing each cost a point: they rely on features that hardly vary.
 optimizer: momentum
 base_learning_rate: 0.005
 weight_decay: 0.2
