@@ -13,8 +13,10 @@ from resnet.common.base import console
 from resnet.common.base.errors import run_command
 from resnet.common.config import command_line
 from resnet.common.config.schema import Group, Schema, setting
+from resnet.settings import precedence
 
-_ENDING = """
+_ADVISED_RECIPE = "finetune_dinov2"  # The README's.
+_CLOSING_ADVICE = """
 The demo is done. Its outputs are in {folder}:
   eval_results.json   the latest evaluation
   predictions.csv     a class for each test image
@@ -23,32 +25,45 @@ The demo is done. Its outputs are in {folder}:
   export/             the SavedModel, for TF Serving
 
 Next, fine-tune on your own photographs, in one folder per class (or try --data_dir=flowers):
-  {command} --data_dir=PHOTOS --model_dir=runs/mine --resnet_checkpoint=timm/resnet18.a1_in1k
+  {command} --config_file={recipe} --data_dir=PHOTOS --model_dir=runs/mine
   {command} --mode=predict --model_dir=runs/mine --predict_input=NEW_PHOTOS"""
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags(Group):
+class DemoFlags(Group):
     model_dir: str = setting(os.path.join("runs", "demo"), "Where the outputs go.")
 
 
-def _demo() -> None:
-    folder = command_line.read_params(sys.argv[1:], __doc__, Schema(Flags)).model_dir
+def _as_typed(path: str) -> str:
+    """Returns the path quoted for a shell, and relative if it is within the working folder."""
+    if path.startswith(os.getcwd()):
+        path = os.path.relpath(path)
+    return shlex.quote(path)
+
+
+def _closing_advice(model_dir: str) -> str:
+    recipe = os.path.realpath(precedence.recipe_path(_ADVISED_RECIPE))
+    command = f"{_as_typed(sys.executable)} -m resnet.resnet_main"
+    return _CLOSING_ADVICE.format(folder=model_dir, command=command, recipe=_as_typed(recipe))
+
+
+def _run_demo() -> None:
+    model_dir = command_line.read_params(sys.argv[1:], __doc__, Schema(DemoFlags)).model_dir
+    export_dir = os.path.join(model_dir, "export")
     for arguments in (
         ["--mode=train_and_eval", "--data_dir=demo"],
         ["--mode=eval", "--eval_split=test"],
         ["--mode=predict"],
-        ["--mode=export", f"--export_dir={os.path.join(folder, 'export')}"],
+        ["--mode=export", f"--export_dir={export_dir}"],
     ):
-        arguments.append(f"--model_dir={folder}")
+        arguments.append(f"--model_dir={model_dir}")
         console.info(f"\n$ resnet-trainer {shlex.join(arguments)}")
         resnet_main.run(arguments)
-    python = os.path.relpath(sys.executable) if sys.executable.startswith(os.getcwd()) else sys.executable
-    console.info(_ENDING.format(folder=folder, command=f"{shlex.quote(python)} -m resnet.resnet_main"))
+    console.info(_closing_advice(model_dir))
 
 
 def main() -> None:
-    run_command(_demo)
+    run_command(_run_demo)
 
 
 if __name__ == "__main__":
