@@ -23,10 +23,12 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_argument("--model_dir", action="append", default=[], help="the same as giving MODEL_DIR")
     parser.add_argument("--output", help="default: MODEL_DIR/report.html for one run, comparison.html for several")
     flags = parser.parse_intermixed_args(arguments)
-    if not (folders := flags.folders + flags.model_dir):
+    folders = flags.folders + flags.model_dir
+    if not folders:
         parser.error("give a model folder")
-    output = flags.output or ("comparison.html" if len(folders) > 1 else "")
-    console.info(f"Wrote {page.write(folders, output)}.")
+    default_output = "comparison.html" if len(folders) > 1 else ""
+    path = page.write(folders, flags.output or default_output)
+    console.info(f"Wrote {path}.")
 
 
 def main() -> None:

@@ -25,11 +25,13 @@ from resnet.common.storage import files
 from resnet.images import reading
 from resnet.inference.formats import FORMATS
 
+_TF_SERVING_ALIASES = {"model_base_path": "export_dir", "rest_api_port": "port"}
+
 
 @dataclasses.dataclass(frozen=True)
-class Flags(Group):
+class ServeFlags(Group):
     export_dir: str = setting("", "A folder of versions, which is watched; or one version, or one of its files.")
-    format: str | None = setting(None, "Which of a version's formats.", auto="its first", choices=tuple(FORMATS))
+    format: str | None = setting(None, "Which format to serve.", auto="the version's first", choices=tuple(FORMATS))
     model_name: str = setting("resnet", "The model's name in the routes.")
     host: str = setting("127.0.0.1", "The address to listen on.")
     port: int = setting(8501, "The port. 0 takes a free one.", at_least=0, at_most=65535)
@@ -37,50 +39,72 @@ class Flags(Group):
     max_body_mb: float = setting(64.0, "Most MiB in a request.", above=0)
     max_pixels: int = setting(reading.MAX_PIXELS, "Most pixels in a request's images together.", at_least=1)
     max_images: int = setting(256, "Most images in a request.", at_least=1)
-    max_connections: int = setting(128, "Beyond so many, a request gets the status 503.", at_least=2)
-    poll_seconds: float = setting(1.0, "Time between looks for a new version.", above=0)
+    max_connections: int = setting(128, "Most open connections; any more get the status 503.", at_least=2)
+    poll_seconds: float = setting(1.0, "Time between checks for a new version.", above=0)
 
 
-def _listen(flags: Flags) -> socket.socket:
-    try:
-        return socket.create_server(
-            (flags.host, flags.port), family=socket.AF_INET6 if ":" in flags.host else socket.AF_INET
-        )
-    except OSError as error:
-        raise UserError(
-            f"Cannot listen on {flags.host}:{flags.port}: {error.strerror}. See --host and --port."
-        ) from None
-
-
-def run(arguments: Sequence[str]) -> None:
-    aliases = {"model_base_path": "export_dir", "rest_api_port": "port"}  # TF Serving's own.
-    flags = command_line.read_params(arguments, __doc__, Schema(Flags, aliases))
+def _read_flags(arguments: Sequence[str]) -> ServeFlags:
+    flags = command_line.read_params(arguments, __doc__, Schema(ServeFlags, _TF_SERVING_ALIASES))
     if not flags.export_dir:
         raise UserError("--export_dir is required. See --help.")
     if not re.fullmatch(r"[\w.-]+", flags.model_name):
-        raise UserError("model_name may have letters, digits, dots, dashes and underscores.")
-    if not all(map(importlib.util.find_spec, ("starlette", "uvicorn"))):
+        raise UserError("--model_name may have only letters, digits, dots, dashes and underscores.")
+    return flags
+
+
+def _is_ipv6(host: str) -> bool:
+    return ":" in host
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if _is_ipv6(host) else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise UserError(f"Cannot listen on {host}:{port}: {error.strerror}. See --host and --port.") from None
+
+
+def _url(host: str, listener: socket.socket) -> str:
+    port = listener.getsockname()[1]
+    return f"http://[{host}]:{port}/" if _is_ipv6(host) else f"http://{host}:{port}/"
+
+
+def run(arguments: Sequence[str]) -> None:
+    flags = _read_flags(arguments)
+    if not all(importlib.util.find_spec(package) for package in ("starlette", "uvicorn")):
         raise UserError('Serving needs starlette and uvicorn. In the checkout, run: pip install ".[serve]"')
     import uvicorn
 
-    from resnet.tools.serving import app, connections, models
+    from resnet.tools.serving import app
+    from resnet.tools.serving.connections import HeaderTimeoutProtocol
+    from resnet.tools.serving.versions import VersionWatcher
 
-    path, stop = files.absolute(flags.export_dir), threading.Event()
-    with _listen(flags) as listener:
-        served = models.Models(path, flags.format)
+    path = files.absolute(flags.export_dir)
+    stop_watching = threading.Event()
+    with _listen(flags.host, flags.port) as listener:
+        versions = VersionWatcher(path, flags.format)
         if files.is_dir(path):
-            threading.Thread(target=served.watch, args=(flags.poll_seconds, stop), daemon=True).start()
+            threading.Thread(target=versions.watch, args=(flags.poll_seconds, stop_watching), daemon=True).start()
         elif flags.format:
-            console.notice("format has no effect on a single file.")
-        limits = app.Limits(int(flags.max_body_mb * 2**20), flags.max_pixels, flags.max_images, flags.max_batch_size)
-        options = {"log_level": "warning", "limit_concurrency": flags.max_connections, "lifespan": "off"}
-        config = uvicorn.Config(app.make(flags.model_name, served, limits), http=connections.Impatient, **options)  # type: ignore[arg-type]
-        host = f"[{flags.host}]" if ":" in flags.host else flags.host
-        console.info(f"Serving {served.current.runner.export.path} at http://{host}:{listener.getsockname()[1]}/")
+            console.notice("--format has no effect on a single file.")
+        limits = app.Limits(
+            body_bytes=int(flags.max_body_mb * 2**20),
+            pixels=flags.max_pixels,
+            images=flags.max_images,
+            batch_size=flags.max_batch_size,
+        )
+        config = uvicorn.Config(
+            app.create(flags.model_name, versions, limits),
+            http=HeaderTimeoutProtocol,
+            log_level="warning",
+            limit_concurrency=flags.max_connections,
+            lifespan="off",
+        )
+        console.info(f"Serving {versions.current.runner.export.path} at {_url(flags.host, listener)}")
         try:
             uvicorn.Server(config).run([listener])
         finally:
-            stop.set()
+            stop_watching.set()
 
 
 def main() -> None:

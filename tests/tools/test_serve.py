@@ -196,7 +196,7 @@ def test_the_page_answers_the_same_file_again_and_says_plainly_what_went_wrong(s
 
 @pytest.mark.slow
 def test_the_default_limits_take_a_phones_photograph():
-    options = serve.Flags()
+    options = serve.ServeFlags()
     photo = helpers.encoded(Image.new("RGB", (12_000, 9_000), helpers.COLOURS["red"]))
     limits = app.Limits(int(options.max_body_mb * 2**20), options.max_pixels, 1, 1)
     [shrunk] = app._Service("", None, limits)._within_limits([photo])

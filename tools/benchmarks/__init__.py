@@ -1,1 +1,1 @@
-"""Speed and memory benchmarks."""
+"""Speed and memory benchmarks. They run from a checkout: the wheel leaves them out."""

@@ -10,6 +10,7 @@ import json
 import os
 import sys
 import time
+from typing import Any
 
 if not __package__:  # Run as a script.
     sys.path[0] = os.path.dirname(os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
@@ -23,39 +24,59 @@ from resnet.common.engines.jax_engine.replicas import Feed, Replicas
 from resnet.tools.benchmarks import turns
 
 
-def _drawn(shape: list[int], dtype: str, mean: float, deviation: float, most: float) -> np.ndarray:
+def _random_array(shape: list[int], dtype: str, mean: float, deviation: float, maximum: float) -> np.ndarray:
     random = np.random.default_rng(0)
     if np.issubdtype(dtype, np.integer):
-        return np.asarray(random.integers(0, int(most) + 1, shape), dtype)
+        return np.asarray(random.integers(0, int(maximum) + 1, shape), dtype)
     return np.asarray(random.normal(mean, deviation, shape), dtype)
 
 
-class Runner:
-    def __init__(self, folder: str, transfers: bool) -> None:
+def _step_arguments(folder: str, description: dict[str, Any]) -> list[np.ndarray]:
+    """Returns the batch and then the variables: those saved by --exact, or else random ones like them."""
+    if description["losses"]:
+        saved = np.load(os.path.join(folder, "arguments.npz"), allow_pickle=False)
+        return list(saved.values())
+    return [_random_array(*statistics) for statistics in description["arguments"]]
+
+
+class SavedStep:
+    """The step in a folder of write_step.py's, on the first device."""
+
+    def __init__(self, folder: str, transfer_each_batch: bool) -> None:
         with open(os.path.join(folder, "step.json")) as file:
             self.description = json.load(file)
-        self._program = program = Program.load(os.path.join(folder, "program.json"))
-        if self.description["losses"]:
-            values = list(np.load(os.path.join(folder, "arguments.npz"), allow_pickle=False).values())
+        self.batch_size: int = self.description["peer"]["batch"]
+        self._program = Program.load(os.path.join(folder, "program.json"))
+        arguments = _step_arguments(folder, self.description)
+        num_inputs = len(arguments) - len(self._program.variables)
+        inputs = arguments[:num_inputs]
+        variables = dict(zip(self._program.variables, arguments[num_inputs:], strict=True))
+        self._replicas = Replicas(jax.devices()[:1], lambda name: variables[name])
+        if transfer_each_batch:
+            self._feed = Feed(lambda: self._replicas.put([inputs]))
         else:
-            values = [_drawn(*argument) for argument in self.description["arguments"]]
-        inputs, variables = values[: -len(program.variables)], values[-len(program.variables) :]
-        self._replicas = replicas = Replicas(
-            jax.devices()[:1], dict(zip(program.variables, variables, strict=True)).__getitem__
-        )
-        batch = replicas.put([inputs])
-        self._feed = Feed(lambda: replicas.put([inputs]) if transfers else batch)
+            batch_on_device = self._replicas.put([inputs])
+            self._feed = Feed(lambda: batch_on_device)
 
-    def run(self, steps: int) -> float:
+    def train(self, steps: int) -> float:
         """Returns the mean loss, which waits for the device."""
         self._replicas.forget(self._program.own)
-        totals, _ = self._replicas.train(self._feed, [self.description["rate"]] * steps, lambda _: self._program)
+        learning_rates = [self.description["rate"]] * steps
+        totals, _ = self._replicas.train(self._feed, learning_rates, lambda _: self._program)
         return float(totals[0]) / steps
 
-    def turn(self, steps: int) -> float:
+    def images_per_second(self, steps: int) -> float:
         started = time.perf_counter()
-        self.run(steps)
-        return float(steps * self.description["peer"]["batch"] / (time.perf_counter() - started))
+        self.train(steps)
+        return steps * self.batch_size / (time.perf_counter() - started)
+
+
+def _timm_command(options: dict[str, Any], platform: str) -> list[str]:
+    command = [sys.executable, turns.PEERS, "compiled"]
+    command += [f"--{name}={value}" for name, value in options.items()]
+    if platform == "gpu":
+        command.append("--device=cuda")
+    return command
 
 
 def main() -> None:
@@ -66,22 +87,24 @@ def main() -> None:
     parser.add_argument("--nopeer", action="store_true")
     parser.add_argument("--transfer", action="store_true", help="send each of our batches from the host, as a run does")
     flags = parser.parse_args()
-    runner, device = Runner(flags.folder, flags.transfer), jax.devices()[0]
-    description = runner.description
-    print(f"{description['title']}, batch {description['peer']['batch']}, on {device.device_kind}")
-    for expected in description["losses"]:
-        print(f"loss {runner.run(1):.6f}, in TensorFlow {expected:.6f}")
+
+    step = SavedStep(flags.folder, transfer_each_batch=flags.transfer)
+    description = step.description
+    device = jax.devices()[0]
+    print(f"{description['title']}, batch {step.batch_size}, on {device.device_kind}")
+    for expected_loss in description["losses"]:
+        print(f"loss {step.train(1):.6f}, in TensorFlow {expected_loss:.6f}")
+
     with contextlib.ExitStack() as stack:
-        contenders = {"ours": lambda: runner.turn(flags.steps)}
+        contenders = {"ours": lambda: step.images_per_second(flags.steps)}
         if not flags.nopeer:
-            command = [sys.executable, turns.PEERS, "compiled"]
-            command += [f"--{name}={value}" for name, value in description["peer"].items()]
-            command += ["--device=cuda"] * (device.platform == "gpu")
-            contenders["timm compiled"] = stack.enter_context(turns.Contender(command, flags.steps).started())
+            timm = turns.Contender(_timm_command(description["peer"], device.platform), flags.steps)
+            contenders["timm compiled"] = stack.enter_context(timm.started())
         figures = turns.in_rounds(contenders, flags.rounds, warm_up=True)
     print(turns.table(figures, "images/s"))
-    rate = np.median(figures["ours"]) / description["peer"]["batch"] * description["flops"]
-    print(f"ours computes {rate / 1e12:.3f} TFLOP/s; its loss is now {runner.run(1):.3f}")
+    steps_per_second = np.median(figures["ours"]) / step.batch_size
+    teraflops = steps_per_second * description["flops"] / 1e12
+    print(f"ours computes {teraflops:.3f} TFLOP/s; its loss is now {step.train(1):.3f}")
 
 
 if __name__ == "__main__":

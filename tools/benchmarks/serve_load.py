@@ -6,6 +6,7 @@ python tools/benchmarks/serve_load.py --export_dir=run/export --image=rose.jpg
 import argparse
 import base64
 import collections
+import dataclasses
 import http.client
 import json
 import os
@@ -17,21 +18,59 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-_SAMPLES = 6
+_MEMORY_SAMPLES = 6
+_SERVE_SCRIPT = os.path.join(os.path.dirname(os.path.dirname(os.path.realpath(__file__))), "serve.py")
 
 
-def _client(port: int, body: str, end: float) -> list[tuple[object, float]]:
-    connection, results = http.client.HTTPConnection("127.0.0.1", port), list[tuple[object, float]]()
-    while (started := time.monotonic()) < end:
+@dataclasses.dataclass(frozen=True)
+class _TimedReply:
+    status: int | str  # The name of the error, if no reply came.
+    seconds: float
+
+
+def _send_until(deadline: float, port: int, body: str) -> list[_TimedReply]:
+    connection = http.client.HTTPConnection("127.0.0.1", port)
+    replies = []
+    while time.monotonic() < deadline:
+        started = time.monotonic()
+        status: int | str
         try:
             connection.request("POST", "/v1/models/resnet:predict", body)
-            reply = connection.getresponse()
-            reply.read()
-            results.append((reply.status, time.monotonic() - started))
+            response = connection.getresponse()
+            response.read()
+            status = response.status
         except (OSError, http.client.HTTPException) as error:
             connection.close()
-            results.append((type(error).__name__, time.monotonic() - started))
-    return results
+            status = type(error).__name__
+        replies.append(_TimedReply(status, time.monotonic() - started))
+    return replies
+
+
+def _wait_for_port(server: subprocess.Popen[str]) -> int:
+    """Returns the port of the URL that ends the server's first line."""
+    assert server.stdout is not None
+    line = server.stdout.readline()
+    if not line:
+        sys.exit("The server did not start.")
+    return int(line.rpartition(":")[2].strip("/\n"))
+
+
+def _apply_load(
+    server: subprocess.Popen[str], body: str, num_clients: int, seconds: float
+) -> tuple[list[_TimedReply], list[float]]:
+    """Returns every client's replies, and samples of the server's memory in MB."""
+    port = _wait_for_port(server)
+    deadline = time.monotonic() + seconds
+    megabytes = []
+    with ThreadPoolExecutor(num_clients) as pool:
+        clients = [pool.submit(_send_until, deadline, port, body) for _ in range(num_clients)]
+        for _ in range(_MEMORY_SAMPLES):
+            time.sleep(seconds / _MEMORY_SAMPLES)
+            megabytes.append(psutil.Process(server.pid).memory_info().rss / 1e6)
+    replies = []
+    for client in clients:
+        replies += client.result()
+    return replies, megabytes
 
 
 def main() -> None:
@@ -39,25 +78,24 @@ def main() -> None:
     parser.add_argument("--image", required=True)
     parser.add_argument("--clients", type=int, default=32)
     parser.add_argument("--seconds", type=float, default=60)
-    flags, others = parser.parse_known_args()
+    flags, server_flags = parser.parse_known_args()
     with open(flags.image, "rb") as file:
-        body = json.dumps({"instances": [{"b64": base64.b64encode(file.read()).decode()}]})
-    script = os.path.join(os.path.dirname(os.path.dirname(os.path.realpath(__file__))), "serve.py")
-    with subprocess.Popen([sys.executable, script, "--port=0", *others], stdout=subprocess.PIPE, text=True) as server:
+        encoded_image = base64.b64encode(file.read()).decode()
+    body = json.dumps({"instances": [{"b64": encoded_image}]})
+
+    command = [sys.executable, _SERVE_SCRIPT, "--port=0", *server_flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
-            address = next(iter(server.stdout or ()), "") or sys.exit("The server did not start.")
-            port, end, memory = int(address.rpartition(":")[2].strip("/\n")), time.monotonic() + flags.seconds, []
-            with ThreadPoolExecutor(flags.clients) as pool:
-                clients = [pool.submit(_client, port, body, end) for _ in range(flags.clients)]
-                for _ in range(_SAMPLES):
-                    time.sleep(flags.seconds / _SAMPLES)
-                    memory.append(f"{psutil.Process(server.pid).memory_info().rss / 1e6:,.0f}")
+            replies, megabytes = _apply_load(server, body, flags.clients, flags.seconds)
         finally:
             server.terminate()
-    statuses, seconds = zip(*(result for client in clients for result in client.result()), strict=True)
-    print(f"replies by status: {dict(collections.Counter(statuses))}; {len(statuses) / flags.seconds:.1f} a second")
-    print(f"latency: median {statistics.median(seconds):.2f} s, most {max(seconds):.2f} s")
-    print(f"memory in MB, every {flags.seconds / _SAMPLES:g} s: {' '.join(memory)}")
+
+    counts = collections.Counter(reply.status for reply in replies)
+    latencies = [reply.seconds for reply in replies]
+    memory = " ".join(f"{sample:,.0f}" for sample in megabytes)
+    print(f"replies by status: {dict(counts)}; {len(replies) / flags.seconds:.1f} a second")
+    print(f"latency: median {statistics.median(latencies):.2f} s, most {max(latencies):.2f} s")
+    print(f"memory in MB, every {flags.seconds / _MEMORY_SAMPLES:g} s: {memory}")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ last 2,000 of its training images are the validation split.
 import dataclasses
 import gzip
 import io
+import math
 import os
 import struct
 import sys
@@ -27,55 +28,67 @@ from resnet.common.storage import files
 
 CLASSES = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
 _RECORDS_PER_SHARD = 4000
-_VALIDATION_SHARE = 1 / 30
+_VALIDATION_FRACTION = 1 / 30
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags(Group):
+class FashionMnistFlags(Group):
     input_dir: str = setting(
         "/usr/share/datasets/fashion-mnist", "The four *-ubyte.gz files. The default is Debian's place."
     )
     output_dir: str = setting("", "Where the records go.")
 
 
-def read_idx(path: str) -> np.ndarray:
+def _read_idx(path: str) -> np.ndarray:
+    """Returns the bytes of a gzipped IDX file as an array. Raises UserError if it is missing or damaged."""
     try:
         data = gzip.decompress(files.read_bytes(path))
-        shape = struct.unpack_from(f">{data[3]}I", data, 4)
-        return np.frombuffer(data, np.uint8, offset=4 + 4 * len(shape)).reshape(shape)
+        rank = data[3]
+        shape = struct.unpack_from(f">{rank}I", data, offset=4)
+        return np.frombuffer(data, np.uint8, offset=4 + 4 * rank).reshape(shape)
     except (OSError, EOFError, IndexError, ValueError, struct.error, zlib.error) as error:
         raise UserError(f"Cannot read {path}: {error}. Debian's dataset-fashion-mnist has the files.") from None
 
 
-def _write(folder: str, split: str, images: np.ndarray, labels: np.ndarray) -> None:
+def _read_images_and_labels(folder: str, prefix: str) -> tuple[np.ndarray, np.ndarray]:
+    images = _read_idx(files.join(folder, f"{prefix}-images-idx3-ubyte.gz"))
+    labels = _read_idx(files.join(folder, f"{prefix}-labels-idx1-ubyte.gz"))
+    return images, labels
+
+
+def _serialized_example(image: np.ndarray, label: int) -> bytes:
+    png = io.BytesIO()
+    Image.fromarray(image).save(png, "PNG")  # JPEG's artefacts would matter at 28 px.
+    example = runtime.tensorflow().train.Example()
+    features = example.features.feature
+    features["image"].bytes_list.value.append(png.getvalue())
+    features["label"].int64_list.value.append(label)
+    features["image/class/text"].bytes_list.value.append(CLASSES[label].encode())
+    return example.SerializeToString()
+
+
+def _write_split(folder: str, split: str, images: np.ndarray, labels: np.ndarray) -> None:
     tf = runtime.tensorflow()
-    shards = np.array_split(np.arange(len(labels)), -(-len(labels) // _RECORDS_PER_SHARD))
-    for number, rows in enumerate(shards):
-        with tf.io.TFRecordWriter(files.join(folder, f"{split}-{number:05}-of-{len(shards):05}")) as writer:
+    num_shards = math.ceil(len(labels) / _RECORDS_PER_SHARD)
+    rows_by_shard = np.array_split(np.arange(len(labels)), num_shards)
+    for shard, rows in enumerate(rows_by_shard):
+        with tf.io.TFRecordWriter(files.join(folder, f"{split}-{shard:05}-of-{num_shards:05}")) as writer:
             for row in rows:
-                png, example = io.BytesIO(), tf.train.Example()
-                Image.fromarray(images[row]).save(png, "PNG")  # JPEG's artefacts would matter at 28 px.
-                features = example.features.feature
-                features["image"].bytes_list.value.append(png.getvalue())
-                features["label"].int64_list.value.append(int(labels[row]))
-                features["image/class/text"].bytes_list.value.append(CLASSES[labels[row]].encode())
-                writer.write(example.SerializeToString())
+                writer.write(_serialized_example(images[row], int(labels[row])))
 
 
 def run(arguments: Sequence[str]) -> None:
-    flags = command_line.read_params(arguments, __doc__, Schema(Flags))
+    flags = command_line.read_params(arguments, __doc__, Schema(FashionMnistFlags))
     if not flags.output_dir:
         raise UserError("--output_dir is required. See --help.")
-    (images, labels), test = (
-        [read_idx(files.join(flags.input_dir, f"{name}-{kind}-ubyte.gz")) for kind in ("images-idx3", "labels-idx1")]
-        for name in ("train", "t10k")
-    )
+    images, labels = _read_images_and_labels(flags.input_dir, "train")
+    test_images, test_labels = _read_images_and_labels(flags.input_dir, "t10k")
     files.require_writable(flags.output_dir, "output_dir")
-    held = max(round(len(labels) * _VALIDATION_SHARE), 1)
-    _write(flags.output_dir, "train", images[:-held], labels[:-held])
-    _write(flags.output_dir, "validation", images[-held:], labels[-held:])
-    _write(flags.output_dir, "test", *test)
-    console.info(f"Wrote {len(labels) + len(test[1]):,} images to {flags.output_dir}.")
+    num_validation = max(round(len(labels) * _VALIDATION_FRACTION), 1)
+    _write_split(flags.output_dir, "train", images[:-num_validation], labels[:-num_validation])
+    _write_split(flags.output_dir, "validation", images[-num_validation:], labels[-num_validation:])
+    _write_split(flags.output_dir, "test", test_images, test_labels)
+    console.info(f"Wrote {len(labels) + len(test_labels):,} images to {flags.output_dir}.")
 
 
 if __name__ == "__main__":

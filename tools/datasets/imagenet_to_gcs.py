@@ -20,7 +20,7 @@ from resnet.common.config import command_line
 from resnet.common.config.schema import Group, Schema, setting
 from resnet.common.storage import files
 from resnet.datasets.convert import conversion, upload
-from resnet.datasets.folders.listing import list_images
+from resnet.datasets.folders.listing import Listing, list_images
 from resnet.datasets.labels.hints import Hints
 from resnet.datasets.splits.splitting import SplitRule
 from resnet.datasets.tables.label_files import NO_FILE
@@ -28,31 +28,32 @@ from resnet.datasets.tfrecords import manifest
 from resnet.settings import params
 
 
-def _trainers(name: str) -> Any:
+def _trainer_setting(name: str) -> Any:
+    """Returns a field with the default, limits and help of the trainer's setting of that name."""
     field = params.SCHEMA.fields[name]
     return dataclasses.field(default=field.default, metadata={"rules": field.rules})
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags(Group):
+class ConvertFlags(Group):
     raw_data_dir: str = setting("", "The folder of images.")
     local_scratch_dir: str = setting("", "The local folder that gets the shards and manifest.json.")
     gcs_output_path: str = setting("", "Where to upload them, as gs://BUCKET/FOLDER.")
     gcs_upload: bool | None = setting(None, "Upload the shards.", auto="true if gcs_output_path is given")
     project: str = setting("", "Has no effect: a bucket's name is enough to find it.")
-    data_layout: str = _trainers("data_layout")
-    labels_csv: str = _trainers("labels_csv")
-    file_column: str = _trainers("file_column")
-    label_column: str = _trainers("label_column")
-    label_list: str = _trainers("label_list")
-    class_depth: int = _trainers("class_depth")
-    allow_odd_classes: bool = _trainers("allow_odd_classes")
-    split_version: int = _trainers("split_version")
-    multi_label: bool = _trainers("multi_label")
-    tag_separator: str = _trainers("tag_separator")
-    group_column: str = _trainers("group_column")
-    validation_split: float = setting(0.1, "The share held out, if no split is there.", at_least=0, below=1)
-    test_split: float = setting(0.1, "The share of an unsplit folder held out for test.", at_least=0, below=1)
+    data_layout: str = _trainer_setting("data_layout")
+    labels_csv: str = _trainer_setting("labels_csv")
+    file_column: str = _trainer_setting("file_column")
+    label_column: str = _trainer_setting("label_column")
+    label_list: str = _trainer_setting("label_list")
+    class_depth: int = _trainer_setting("class_depth")
+    allow_odd_classes: bool = _trainer_setting("allow_odd_classes")
+    split_version: int = _trainer_setting("split_version")
+    multi_label: bool = _trainer_setting("multi_label")
+    tag_separator: str = _trainer_setting("tag_separator")
+    group_column: str = _trainer_setting("group_column")
+    validation_split: float = setting(0.1, "The fraction held out, if the images are not split.", at_least=0, below=1)
+    test_split: float = setting(0.1, "The fraction of an unsplit folder held out for test.", at_least=0, below=1)
     seed: int = setting(0, "Decides the split and the order. The same seed gives the same bytes.", at_least=0)
     max_short_side: int | None = setting(None, "Shrink images whose short side is longer.", at_least=8)
     strict: bool = setting(False, "Stop at a bad image instead of skipping it.")
@@ -61,10 +62,10 @@ class Flags(Group):
     verbose: bool = setting(False, "Show TensorFlow's own messages.")
 
 
-SCHEMA = Schema(Flags)
+SCHEMA = Schema(ConvertFlags)
 
 
-def _check(flags: Flags) -> None:
+def _check_flags(flags: ConvertFlags) -> None:
     for name in ("raw_data_dir", "local_scratch_dir"):
         if not getattr(flags, name):
             raise UserError(f"--{name} is required. See --help.")
@@ -78,52 +79,83 @@ def _check(flags: Flags) -> None:
         console.notice("--project has no effect: a bucket's name is enough to find it.")
 
 
-def _already_converted(folder: str, source: str, flags: Flags) -> manifest.Manifest | None:
+def _label_hints(flags: ConvertFlags) -> Hints:
+    hints = {field.name: getattr(flags, field.name) for field in dataclasses.fields(Hints)}
+    for name in ("labels_csv", "label_list"):
+        # A file that is not found from the working folder is looked for in raw_data_dir.
+        if hints[name] and files.exists(files.absolute(hints[name])):
+            hints[name] = files.absolute(hints[name])
+    return Hints(**hints)
+
+
+def _list_and_report(flags: ConvertFlags, given_names: Collection[str]) -> Listing:
+    """Returns the images by split, after printing what was found and which flags have no effect on it."""
+    rule = SplitRule(flags.validation_split, flags.test_split, flags.seed)
+    listing = list_images(files.absolute(flags.raw_data_dir), rule, _label_hints(flags))
+    console.titled(listing.account.lines())
+    if flags.strict and listing.account.counts[NO_FILE]:
+        missing_file = listing.account.examples[NO_FILE][0]
+        raise UserError(f"{missing_file}: no such image. Leave out --strict to skip the row.")
+    for name in listing.unused_settings:
+        if name not in given_names:
+            continue
+        if "split" in name:
+            console.notice(f"--{name} has no effect: the images come split.")
+        else:
+            console.notice(f"--{name} has no effect on this data.")
+    return listing
+
+
+def _reusable_manifest(folder: str, fingerprint: str, flags: ConvertFlags) -> manifest.Manifest | None:
+    """Returns the manifest of an earlier conversion of the same images, or None if they must be converted.
+
+    Raises UserError if the folder holds another data set.
+    """
     names = files.list_dir(folder)
     if flags.overwrite or manifest.INCOMPLETE in names:
         return None
-    found = manifest.read(folder)
-    if found is not None and found.source == source:
-        return None if flags.strict and found.skipped else conversion.whole_manifest(folder)
-    if found is not None or any(map(conversion.SHARD_NAME.fullmatch, names)):
+    existing = manifest.read(folder)
+    if existing is not None and existing.source == fingerprint:
+        if flags.strict and existing.skipped:
+            return None
+        return conversion.whole_manifest(folder)
+    has_shards = any(conversion.SHARD_NAME.fullmatch(name) for name in names)
+    if existing is not None or has_shards:
         raise UserError(f"{folder} holds another data set. Choose another folder, or pass --overwrite.")
     return None
 
 
-def _convert(flags: Flags, given: Collection[str]) -> None:
-    rule = SplitRule(flags.validation_split, flags.test_split, flags.seed)
-    hints = {field.name: getattr(flags, field.name) for field in dataclasses.fields(Hints)}
-    for name in ("labels_csv", "label_list"):  # Else it is looked for in raw_data_dir.
-        hints[name] = path if hints[name] and files.exists(path := files.absolute(hints[name])) else hints[name]
-    listing = list_images(files.absolute(flags.raw_data_dir), rule, Hints(**hints))
-    console.titled(listing.account.lines())
-    if flags.strict and listing.account.counts[NO_FILE]:
-        raise UserError(f"{listing.account.examples[NO_FILE][0]}: no such image. Leave out --strict to skip the row.")
-    for name in (name for name in listing.unused_settings if name in given):
-        console.notice(f"--{name} has no effect{': the images come split' if 'split' in name else ' on this data'}.")
-    options = conversion.Options(flags.seed, flags.max_short_side, strict=flags.strict, workers=flags.num_workers)
-    folder, source = files.absolute(flags.local_scratch_dir), conversion.fingerprint(listing, options)
-    uploads = bool(flags.gcs_output_path) and flags.gcs_upload is not False
+def _convert_and_upload(listing: Listing, flags: ConvertFlags) -> None:
+    folder = files.absolute(flags.local_scratch_dir)
+    options = conversion.Options(
+        seed=flags.seed, max_short_side=flags.max_short_side, strict=flags.strict, workers=flags.num_workers
+    )
+    fingerprint = conversion.fingerprint(listing, options)
+    should_upload = bool(flags.gcs_output_path) and flags.gcs_upload is not False
     files.require_writable(folder, "--local_scratch_dir")
-    if uploads:
-        upload.check_target(flags.gcs_output_path, flags.overwrite, source)
-    if result := _already_converted(folder, source, flags):
-        console.info(f"{folder} already holds images of these names and sizes (--overwrite converts them again).")
+    if should_upload:
+        upload.check_target(flags.gcs_output_path, flags.overwrite, fingerprint)
+
+    converted = _reusable_manifest(folder, fingerprint, flags)
+    if converted is None:
+        converted = conversion.convert(listing, folder, options)
     else:
-        result = conversion.convert(listing, folder, options)
-    for text in result.warnings:
-        console.warning(text)
-    console.info(f"{folder}: {result.summary()}.")
-    if uploads:
-        upload.upload(folder, result, flags.gcs_output_path)
+        console.info(f"{folder} already holds images of these names and sizes (--overwrite converts them again).")
+    for warning in converted.warnings:
+        console.warning(warning)
+    console.info(f"{folder}: {converted.summary()}.")
+    if should_upload:
+        upload.upload(folder, converted, flags.gcs_output_path)
 
 
 def run(arguments: Sequence[str]) -> None:
-    uses = command_line.read(arguments, __doc__, SCHEMA)
-    flags = SCHEMA.build(SCHEMA.parse({name: texts[-1] for name, texts in uses.items()}))
-    _check(flags)
+    texts_by_flag = command_line.read(arguments, __doc__, SCHEMA)
+    last_texts = {name: texts[-1] for name, texts in texts_by_flag.items()}
+    flags = SCHEMA.build(SCHEMA.parse(last_texts))
+    _check_flags(flags)
     with runtime.as_a_command(flags.verbose):
-        _convert(flags, uses)
+        listing = _list_and_report(flags, given_names=last_texts.keys())
+        _convert_and_upload(listing, flags)
 
 
 def main() -> None:
