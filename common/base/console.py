@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Iterable
-from typing import Any, TextIO
+from typing import TextIO
 
 from tqdm import tqdm
 
@@ -14,7 +14,7 @@ _SECONDS_BETWEEN_LINES = 10.0
 
 
 def _has_terminal() -> bool:
-    """A terminal that reports no size, as some job runners give, would show an empty bar."""
+    """Whether a bar can be drawn. A terminal that reports no size, as some job runners give, would show it empty."""
     try:
         return sys.stderr.isatty() and os.get_terminal_size(sys.stderr.fileno()).columns > 0
     except (OSError, ValueError):
@@ -25,9 +25,14 @@ def _in_notebook() -> bool:
     return type(sys.stdout).__module__.startswith(("ipykernel", "google.colab"))
 
 
+def _escaped(match: re.Match[str]) -> str:
+    """Returns a control character as Python would write it, without the quotes."""
+    return repr(match.group())[1:-1]
+
+
 def _write(text: str, stream: TextIO) -> None:
     # Class and file names are users' text: they must not drive the terminal or break on its encoding.
-    text = _CONTROL_CHARACTERS.sub(lambda match: repr(match.group())[1:-1], text)
+    text = _CONTROL_CHARACTERS.sub(_escaped, text)
     encoding = stream.encoding or "utf-8"
     text = text.encode(encoding, "backslashreplace").decode(encoding)
     if _has_terminal() or _in_notebook():
@@ -42,6 +47,7 @@ def info(text: str) -> None:
 
 
 def titled(lines: Iterable[tuple[str, str]]) -> None:
+    """Prints each (title, text), with the texts aligned in a column."""
     for title, text in lines:
         info(f"{title + ':':<11}{text}")
 
@@ -59,6 +65,7 @@ def error(text: str) -> None:
 
 
 def duration(seconds: float) -> str:
+    """Returns MM:SS, or H:MM:SS from an hour on."""
     return str(tqdm.format_interval(seconds))
 
 
@@ -66,15 +73,28 @@ class Progress:
     """A bar with the rate and the time left on a terminal or in a notebook; elsewhere a line every few seconds."""
 
     def __init__(self, title: str, total: int | None, unit: str, done: int = 0) -> None:
-        self._title, self._total, self._unit = title, total, unit
-        self._first = self._done = done
-        self._started = self._printed = time.monotonic()
+        self._title = title
+        self._total = total
+        self._unit = unit
+        self._done = done
+        self._done_at_start = done
+        self._started_at = time.monotonic()
+        self._printed_at = self._started_at
         self._bar = None
         if _has_terminal():
             self._bar = tqdm(desc=title, total=total, initial=done, unit=f" {unit}", leave=False, dynamic_ncols=True)
         elif _in_notebook():  # It has no cursor to move, so every bar takes the one line. No widget is needed.
-            options: dict[str, Any] = {"file": sys.stdout, "position": 0, "ncols": 110, "mininterval": 0.5}
-            self._bar = tqdm(desc=title, total=total, initial=done, unit=f" {unit}", leave=False, **options)
+            self._bar = tqdm(
+                desc=title,
+                total=total,
+                initial=done,
+                unit=f" {unit}",
+                leave=False,
+                file=sys.stdout,
+                position=0,
+                ncols=110,
+                mininterval=0.5,
+            )
 
     def advance(self, count: int, detail: str = "", line: bool = False) -> None:
         """Counts finished work. `line` asks for a plain line now, however recent the last one is."""
@@ -83,14 +103,19 @@ class Progress:
         if self._bar is not None:
             self._bar.set_postfix_str(detail, refresh=False)
             self._bar.update(count)
-        elif line or now - self._printed >= _SECONDS_BETWEEN_LINES:
-            self._printed = now
-            rate = (self._done - self._first) / max(now - self._started, 1e-9)
-            parts = [f"{self._done:,}" + (f"/{self._total:,}" if self._total else "") + f" {self._unit}"]
-            parts.append(detail or f"{rate:,.1f}/s")
-            if self._total and rate > 0:
-                parts.append(f"{duration(max(self._total - self._done, 0) / rate)} left")
-            info(f"{self._title}: {', '.join(parts)}")
+        elif line or now - self._printed_at >= _SECONDS_BETWEEN_LINES:
+            self._printed_at = now
+            info(self._plain_line(detail, now))
+
+    def _plain_line(self, detail: str, now: float) -> str:
+        elapsed = max(now - self._started_at, 1e-9)
+        rate = (self._done - self._done_at_start) / elapsed
+        count = f"{self._done:,}/{self._total:,}" if self._total else f"{self._done:,}"
+        parts = [f"{count} {self._unit}", detail or f"{rate:,.1f}/s"]
+        if self._total and rate > 0:
+            remaining = max(self._total - self._done, 0)
+            parts.append(f"{duration(remaining / rate)} left")
+        return f"{self._title}: {', '.join(parts)}"
 
     def close(self) -> None:
         if self._bar is not None:

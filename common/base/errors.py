@@ -8,6 +8,9 @@ from collections.abc import Callable, Iterable
 from resnet.common.base import console, runtime
 
 CRASH_STATUS = 70  # EX_SOFTWARE. Unlike a mistake of the user's, it may not happen again.
+_SIGNAL_STATUS_BASE = 128  # A shell reports a death by signal as this plus the signal's number.
+_INTERRUPTED_STATUS = 130  # SIGINT
+_BROKEN_PIPE_STATUS = 141  # SIGPIPE
 
 
 class UserError(Exception):
@@ -25,16 +28,18 @@ class Stopped(Exception):  # noqa: N818 - a request that was honoured, not a fau
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """Returns a sentence that suggests the nearest known word, or nothing."""
-    near = difflib.get_close_matches(word, list(known), n=1)
-    return f" Did you mean {near[0]}?" if near else ""
+    """Returns a space and a sentence that suggests the nearest known word, or "" if none is near."""
+    matches = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {matches[0]}?" if matches else ""
 
 
 def some(names: Iterable[object], limit: int = 5) -> str:
-    """Lists the first few names and counts the rest."""
+    """Returns the first `limit` names and a count of the rest, as in "a, b and 3 more"."""
     texts = [str(name) for name in names]
-    rest = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
-    return ", ".join(texts[:limit]) + rest
+    listed = ", ".join(texts[:limit])
+    if len(texts) <= limit:
+        return listed
+    return f"{listed} and {len(texts) - limit:,} more"
 
 
 def run_command(command: Callable[[], None]) -> None:
@@ -44,16 +49,16 @@ def run_command(command: Callable[[], None]) -> None:
             command()
     except BrokenPipeError:
         sys.stdout = sys.stderr  # The reader left, as `| head` does; nothing more can be flushed to it.
-        sys.exit(141)
+        sys.exit(_BROKEN_PIPE_STATUS)
     except (UserError, OSError) as error:
         console.error(str(error))
         sys.exit(getattr(error, "exit_status", 1))
     except Stopped as stop:
         console.notice(str(stop))
-        sys.exit(128 + stop.signal_number)
+        sys.exit(_SIGNAL_STATUS_BASE + stop.signal_number)
     except KeyboardInterrupt:
         console.notice("Interrupted.")
-        sys.exit(130)
+        sys.exit(_INTERRUPTED_STATUS)
     except Exception:
         traceback.print_exc()
         sys.exit(CRASH_STATUS)

@@ -8,7 +8,8 @@ from pathlib import Path
 import psutil
 
 
-def _numbers_in(path: str) -> list[int]:
+def _cgroup_numbers(path: str) -> list[int]:
+    """Returns the numbers in a control group's file, or [] where it sets no limit."""
     try:
         return [int(word) for word in Path(path).read_text().split()]
     except (OSError, ValueError):  # No such control group, or the word "max".
@@ -16,18 +17,29 @@ def _numbers_in(path: str) -> list[int]:
 
 
 def cores() -> int:
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota = _numbers_in("/sys/fs/cgroup/cpu.max")
-    return min(count, math.ceil(quota[0] / quota[1])) if len(quota) == 2 else count
+    """Returns the number of cores that this process may run on, within its container's CPU quota."""
+    count = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        count = len(os.sched_getaffinity(0))
+    limit = _cgroup_numbers("/sys/fs/cgroup/cpu.max")
+    if len(limit) != 2:
+        return count
+    quota, period = limit
+    return min(count, math.ceil(quota / period))
 
 
 def total_memory() -> int:
-    limits = _numbers_in("/sys/fs/cgroup/memory.max") + _numbers_in("/sys/fs/cgroup/memory/memory.limit_in_bytes")
-    return min([psutil.virtual_memory().total, *limits])
+    """Returns the machine's memory in bytes, or its container's limit if that is lower."""
+    v2_limits = _cgroup_numbers("/sys/fs/cgroup/memory.max")
+    v1_limits = _cgroup_numbers("/sys/fs/cgroup/memory/memory.limit_in_bytes")
+    return min([psutil.virtual_memory().total, *v2_limits, *v1_limits])
 
 
 def available_memory() -> int:
-    return min(psutil.virtual_memory().available, max(total_memory() - psutil.Process().memory_info().rss, 0))
+    """Returns the bytes that this process could still take."""
+    in_use = psutil.Process().memory_info().rss
+    below_limit = max(total_memory() - in_use, 0)
+    return min(psutil.virtual_memory().available, below_limit)
 
 
 class MemoryBudget:
@@ -37,6 +49,7 @@ class MemoryBudget:
         self.left = size
 
     def take(self, size: int) -> bool:
+        """Reserves `size` bytes if they are left, and returns whether it did."""
         granted = size <= self.left
         if granted:
             self.left -= size
@@ -44,9 +57,10 @@ class MemoryBudget:
 
 
 def peak_memory() -> int:
-    """The most that this process has used."""
+    """Returns the most bytes that this process has held at once."""
     if sys.platform == "win32":
         return psutil.Process().memory_info().peak_wset
     import resource
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024  # macOS counts in bytes, and Linux in KiB.

@@ -17,13 +17,22 @@ from typing import IO, TYPE_CHECKING, Any
 
 from resnet.common.base import machine
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+# The numbers of mallopt's parameters, from glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
+_M_ARENA_MAX = -8
 _MOST_CORES_FOR_ONE_ARENA = 8
-_SHOW_AT_THE_END = (
-    "import os, sys; os.read(0, 1); os.lseek(1, 0, 0); os.write(2, os.read(1, 2**20)); sys.exit(sys.argv[1])"
-)
+# The watcher's stdin is a pipe from the trainer, and its stdout is the file that holds the trainer's stderr.
+_WATCHER_SCRIPT = """
+import os, sys
+os.read(0, 1)  # Returns when the trainer dies.
+os.lseek(1, 0, os.SEEK_SET)
+os.write(2, os.read(1, 2**20))
+sys.exit(sys.argv[1])
+"""
 _IMPORT_DIED = "The process ended while TensorFlow loaded. `tools/cloud.py doctor` checks that the packages fit."
-_verbose = _is_command = False
+_verbose = False
+_is_command = False
 
 
 def use_tf_keras() -> None:
@@ -33,7 +42,7 @@ def use_tf_keras() -> None:
 
 
 def avoid_onednn() -> None:
-    """For training at batch 1, where oneDNN's convolutions are hundreds of times slower on AVX2 processors."""
+    """Turns oneDNN off, for training at batch 1: there its convolutions are hundreds of times slower on AVX2."""
     if "tensorflow" not in sys.modules:
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 
@@ -61,9 +70,15 @@ def as_a_command(verbose: bool = False) -> Iterator[None]:
     import absl.logging
     from PIL import Image
 
-    loggers = {one: one.level for one in (logging.getLogger("tensorflow"), absl.logging.get_absl_logger())}
-    before = _verbose, _is_command, Image.MAX_IMAGE_PIXELS
-    _verbose, _is_command, Image.MAX_IMAGE_PIXELS = verbose, True, None  # Our own limit on pixels applies.
+    loggers = (logging.getLogger("tensorflow"), absl.logging.get_absl_logger())
+    previous_levels = {logger: logger.level for logger in loggers}
+    was_verbose = _verbose
+    was_command = _is_command
+    previous_pixel_limit = Image.MAX_IMAGE_PIXELS
+
+    _verbose = verbose
+    _is_command = True
+    Image.MAX_IMAGE_PIXELS = None  # Our own limit on pixels applies.
     use_tf_keras()
     _keep_freed_memory()
     for logger in loggers:
@@ -73,16 +88,18 @@ def as_a_command(verbose: bool = False) -> Iterator[None]:
             warnings.filterwarnings("ignore", module=r"PIL\.")  # About odd metadata, with no file name to act on.
             yield
     finally:
-        _verbose, _is_command, Image.MAX_IMAGE_PIXELS = before
-        for logger, level in loggers.items():
+        _verbose = was_verbose
+        _is_command = was_command
+        Image.MAX_IMAGE_PIXELS = previous_pixel_limit
+        for logger, level in previous_levels.items():
             logger.setLevel(level)
 
 
 @contextlib.contextmanager
-def _shown_if_killed(held: IO[bytes], last_words: str) -> Iterator[None]:
-    """Another process prints `held` if this one dies in the block: an abort runs no Python."""
-    command = [sys.executable, "-ISc", _SHOW_AT_THE_END, f"Error: {last_words}"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=held, start_new_session=True) as watcher:
+def _shown_if_killed(captured: IO[bytes], abort_message: str) -> Iterator[None]:
+    """Another process prints `captured` and the message if this one dies in the block: an abort runs no Python."""
+    command = [sys.executable, "-ISc", _WATCHER_SCRIPT, f"Error: {abort_message}"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=captured, start_new_session=True) as watcher:
         try:
             yield
         finally:
@@ -90,37 +107,38 @@ def _shown_if_killed(held: IO[bytes], last_words: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def hidden_stderr(last_words: str = "") -> Iterator[None]:
+def hidden_stderr(abort_message: str = "") -> Iterator[None]:
     """Holds back what C++ prints before its log level applies, and shows it only if the block fails.
 
-    `last_words` are for a block that may abort the process.
+    Give an `abort_message` for a block that may abort the process: it is printed after what was held back.
     """
     if _verbose:
         yield
         return
     sys.stderr.flush()
-    original = os.dup(2)
-    with (
-        tempfile.TemporaryFile() as held,
-        _shown_if_killed(held, last_words) if last_words else contextlib.nullcontext(),
-    ):
-        os.dup2(held.fileno(), 2)
+    real_stderr = os.dup(2)
+    with contextlib.ExitStack() as stack:
+        captured = stack.enter_context(tempfile.TemporaryFile())
+        if abort_message:
+            stack.enter_context(_shown_if_killed(captured, abort_message))
+        os.dup2(captured.fileno(), 2)
         try:
             yield
         except Exception:
-            held.seek(0)
-            os.write(original, held.read())
+            captured.seek(0)
+            os.write(real_stderr, captured.read())
             raise
         finally:
             sys.stderr.flush()
-            os.dup2(original, 2)
-            os.close(original)
+            os.dup2(real_stderr, 2)
+            os.close(real_stderr)
 
 
 @contextlib.contextmanager
 def _importing_quickly() -> Iterator[None]:
     """No garbage collection among objects that all stay, and no JAX, which TensorFlow imports for one converter."""
-    was_collecting, hides_jax = gc.isenabled(), "jax" not in sys.modules
+    was_collecting = gc.isenabled()
+    hides_jax = "jax" not in sys.modules
     gc.disable()
     if hides_jax:
         sys.modules["jax"] = None  # type: ignore[assignment]
@@ -138,7 +156,10 @@ def _importing_quickly() -> Iterator[None]:
 
 @functools.cache
 def tensorflow() -> Any:
-    """Imports TensorFlow. Call it before any module that imports TensorFlow itself: these choices are read once."""
+    """Imports TensorFlow and returns the module.
+
+    Call it before any module that imports TensorFlow itself, since the choices made here are read only at import.
+    """
     if "tensorflow" not in sys.modules:
         if platform.machine().lower() in ("x86_64", "amd64") and sys.platform != "darwin":
             os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
@@ -162,10 +183,13 @@ else:
 
 
 def local_cpu() -> str:
-    """This process's own CPU. Connected to a remote TPU, ops run on its host unless they are placed here."""
-    names = [device.name for device in tf.config.list_logical_devices("CPU")]
-    return next((name for name in names if name.startswith("/job:localhost")), "/device:CPU:0")
+    """Returns the name of this process's CPU. Connected to a remote TPU, ops run on its host unless placed here."""
+    for device in tf.config.list_logical_devices("CPU"):
+        if device.name.startswith("/job:localhost"):
+            return device.name
+    return "/device:CPU:0"
 
 
 def on_this_cpu() -> Any:
+    """Returns a scope that places ops on `local_cpu()`."""
     return tf.device(local_cpu())

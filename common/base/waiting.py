@@ -1,4 +1,4 @@
-"""Waits that say what they wait for, and that end; and signals that wait until a job is safe."""
+"""Waits with a message and a time-out, and signals that are held back until a job can stop safely."""
 
 import contextlib
 import contextvars
@@ -18,6 +18,14 @@ from resnet.common.base.errors import UserError
 
 T = TypeVar("T")
 _MAY_EXIT = contextvars.ContextVar("may_exit", default=True)
+# Its stdin is a pipe from the trainer, which is closed when the wait is over.
+_ANNOUNCE_TIMEOUT_SCRIPT = """
+import select, sys
+seconds, message = sys.argv[1:]
+closed, _, _ = select.select([0], [], [], float(seconds))
+if not closed:
+    sys.exit(message)
+"""
 
 
 def _gave_up(what: str, seconds: float) -> str:
@@ -25,19 +33,23 @@ def _gave_up(what: str, seconds: float) -> str:
 
 
 def until(obstacle: Callable[[], str | None], what: str, seconds: float, interval: float) -> None:
-    """Polls until `obstacle`, which describes what is in the way, returns None."""
-    deadline, last = time.monotonic() + seconds, None
-    while (found := obstacle()) is not None:
+    """Polls until `obstacle`, which describes what is in the way, returns None. Raises UserError after `seconds`."""
+    deadline = time.monotonic() + seconds
+    announced = None
+    while True:
+        problem = obstacle()
+        if problem is None:
+            return
         if time.monotonic() >= deadline:
-            raise UserError(f"{_gave_up(what, seconds)} Last seen: {found}.")
-        if found != last:
-            console.info(f"Waiting up to {seconds:g} s for {what}: {found}.")
-            last = found
+            raise UserError(f"{_gave_up(what, seconds)} Last seen: {problem}.")
+        if problem != announced:
+            console.info(f"Waiting up to {seconds:g} s for {what}: {problem}.")
+            announced = problem
         time.sleep(min(interval, seconds))
 
 
 def call(function: Callable[[], T], seconds: float) -> T:
-    """Calls a function that has no time-out of its own, and abandons it with TimeoutError if it is late."""
+    """Returns the result of a function that has no time-out of its own. If it is late, raises TimeoutError."""
     result: Future[T] = Future()
 
     def work() -> None:
@@ -56,6 +68,7 @@ def call(function: Callable[[], T], seconds: float) -> T:
 
 @contextlib.contextmanager
 def if_slow(seconds: float, action: Callable[[], None]) -> Iterator[None]:
+    """Calls `action` on another thread if the block is still running after `seconds`."""
     timer = threading.Timer(seconds, action)
     timer.daemon = True
     timer.start()
@@ -67,7 +80,7 @@ def if_slow(seconds: float, action: Callable[[], None]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def never_exiting() -> Iterator[None]:
-    """For a process that is the caller's: `or_exit` then waits for as long as it takes."""
+    """For use as a library, where the process is not ours to end: in the block, `or_exit` has no time-out."""
     token = _MAY_EXIT.set(False)
     try:
         yield
@@ -86,8 +99,8 @@ def or_exit(what: str, seconds: float) -> Iterator[None]:
         yield
         return
     console.info(f"Waiting up to {seconds:g} s for {what}.")
-    say_later = "import select, sys; select.select([0], [], [], float(sys.argv[1]))[0] or sys.exit(sys.argv[2])"
-    command = [sys.executable, "-ISc", say_later, str(seconds), f"Error: {_gave_up(what, seconds)}"]
+    message = f"Error: {_gave_up(what, seconds)}"
+    command = [sys.executable, "-ISc", _ANNOUNCE_TIMEOUT_SCRIPT, str(seconds), message]
     with open(os.devnull, "w") as nowhere, subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
         faulthandler.dump_traceback_later(seconds + 1, exit=True, file=nowhere)
         try:
@@ -97,11 +110,11 @@ def or_exit(what: str, seconds: float) -> Iterator[None]:
 
 
 class StopRequest:
-    """While entered, notes the first signal. A second Ctrl-C interrupts at once."""
+    """While entered, notes SIGTERM or SIGINT in `signal_number`, which is 0 until then. A second Ctrl-C interrupts."""
 
     def __init__(self) -> None:
         self.signal_number = 0
-        self._previous: dict[int, Any] = {}
+        self._previous_handlers: dict[int, Any] = {}
 
     def _note(self, number: int, frame: object) -> None:
         if self.signal_number and number == signal.SIGINT:
@@ -110,9 +123,10 @@ class StopRequest:
 
     def __enter__(self) -> "StopRequest":
         if threading.current_thread() is threading.main_thread():
-            self._previous = {number: signal.signal(number, self._note) for number in (signal.SIGTERM, signal.SIGINT)}
+            for number in (signal.SIGTERM, signal.SIGINT):
+                self._previous_handlers[number] = signal.signal(number, self._note)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for number, handler in self._previous.items():
+        for number, handler in self._previous_handlers.items():
             signal.signal(number, handler)

@@ -12,6 +12,8 @@ from resnet.common.base.errors import UserError, did_you_mean
 from resnet.common.config.schema import Field, Group, P, Schema
 
 _HELP_FLAGS = ("-h", "--help", "-help", "--helpfull", "--helpshort")
+_WIDEST_HELP = 120
+_HELP_INDENT = " " * 6
 
 
 def describe(field: Field) -> str:
@@ -24,26 +26,37 @@ def describe(field: Field) -> str:
         return f"{text} Default: {rules.auto}."
     if field.default in (None, "", ()):
         return text
-    shown = ",".join(map(str, field.default)) if field.is_list else str(field.default)
-    return f"{text} Default: {shown.lower() if field.kind is bool else shown}."
+    default = ",".join(map(str, field.default)) if field.is_list else str(field.default)
+    if field.kind is bool:
+        default = default.lower()
+    return f"{text} Default: {default}."
 
 
 def title(group: type[Group]) -> str:
-    return f"{(group.__doc__ or '').rstrip('.')} ({group.scope.value})"
+    """Returns the heading of a group of settings, which also says whether they are saved."""
+    summary = (group.__doc__ or "").rstrip(".")
+    return f"{summary} ({group.scope.value})"
 
 
 def help_text(usage: str, schema: Schema[Any], repeatable: Mapping[str, str], aliases: Mapping[str, str]) -> str:
-    width = min(shutil.get_terminal_size().columns, 120)
+    """Returns what --help prints. `repeatable` has the help of each flag that is not in the schema."""
+    width = min(shutil.get_terminal_size().columns, _WIDEST_HELP)
 
     def entry(name: str, text: str, boolean: bool = False) -> str:
-        older = "".join(f", --{alias}" for alias, target in aliases.items() if target == name)
-        wrapped = textwrap.fill(text, width, initial_indent=" " * 6, subsequent_indent=" " * 6)
-        return f"  --{'[no]' if boolean else ''}{name}{older}\n{wrapped}"
+        spellings = [f"--[no]{name}" if boolean else f"--{name}"]
+        spellings += [f"--{alias}" for alias, target in aliases.items() if target == name]
+        wrapped = textwrap.fill(text, width, initial_indent=_HELP_INDENT, subsequent_indent=_HELP_INDENT)
+        return f"  {', '.join(spellings)}\n{wrapped}"
 
-    lines = [usage.strip(), "", *(entry(name, text) for name, text in repeatable.items())]
-    for group, fields in (groups := schema.by_group()).items():
-        lines += [f"\n{title(group)}:"] if len(groups) > 1 else []
-        lines += [entry(field.name, describe(field), field.kind is bool) for field in fields]
+    lines = [usage.strip(), ""]
+    for name, text in repeatable.items():
+        lines.append(entry(name, text))
+    groups = schema.by_group()
+    for group, fields in groups.items():
+        if len(groups) > 1:
+            lines.append(f"\n{title(group)}:")
+        for field in fields:
+            lines.append(entry(field.name, describe(field), boolean=field.kind is bool))
     return "\n".join(lines)
 
 
@@ -52,7 +65,8 @@ class _TextFlag(flags.Flag):
 
     def __init__(self, spelling: str, target: str, boolean: bool, uses: dict[str, list[str]]) -> None:
         super().__init__(flags.ArgumentParser(), flags.ArgumentSerializer(), spelling, None, "", boolean=boolean)
-        self._target, self._uses = target, uses
+        self._target = target
+        self._uses = uses
 
     def parse(self, argument: Any) -> None:
         self._uses.setdefault(self._target, []).append(str(argument))
@@ -65,8 +79,9 @@ def read(
     repeatable: Mapping[str, str] | None = None,
     aliases: Mapping[str, str] | None = None,
 ) -> dict[str, list[str]]:
-    """Returns the text of every flag that was used, or prints the help and exits."""
-    repeatable, aliases = repeatable or {}, {**schema.aliases, **(aliases or {})}
+    """Returns the text of each use of each flag, by the flag's main name. For --help, prints the help and exits."""
+    repeatable = repeatable or {}
+    aliases = {**schema.aliases, **(aliases or {})}
     if any(argument in _HELP_FLAGS for argument in arguments):
         print(help_text(usage, schema, repeatable, aliases))
         sys.exit(0)
@@ -77,16 +92,20 @@ def read(
         boolean = name in schema.fields and schema.fields[name].kind is bool
         registry[spelling] = _TextFlag(spelling, name, boolean, uses)
     try:
-        rest = registry(["", *arguments])[1:]
+        positional = registry(["", *arguments])[1:]  # absl expects the program's name first, and hands it back.
     except flags.UnrecognizedFlagError as error:
         raise UserError(f"There is no flag --{error.flagname}.{did_you_mean(error.flagname, registry)}") from None
     except (flags.Error, ValueError) as error:
         raise UserError(f"{error}. See --help.") from None
-    if rest:
-        raise UserError(f"Unexpected argument {rest[0]!r}. Write flags as --name=value, and quote a value with spaces.")
+    if positional:
+        raise UserError(
+            f"Unexpected argument {positional[0]!r}. Write flags as --name=value, and quote a value with spaces."
+        )
     return uses
 
 
 def read_params(arguments: Sequence[str], usage: str, schema: Schema[P]) -> P:
-    """For a command whose settings come from flags alone. The last use of a flag counts."""
-    return schema.build(schema.parse({name: texts[-1] for name, texts in read(arguments, usage, schema).items()}))
+    """Returns the settings of a command that takes them from flags alone. The last use of a flag counts."""
+    uses = read(arguments, usage, schema)
+    last_uses = {name: texts[-1] for name, texts in uses.items()}
+    return schema.build(schema.parse(last_uses))

@@ -24,15 +24,17 @@ class _Builder:
     """Builds values from parser events, so that a limit stops the reading and no tag is ever constructed."""
 
     def __init__(self, events: Iterator[Any], source: str) -> None:
-        self._events, self._source = events, source
-        self._anchors: dict[str, tuple[Any, int]] = {}
-        self._count = 0
+        self._events = events
+        self._source = source
+        self._anchors: dict[str, tuple[Any, int]] = {}  # Each one's value, and the number of values in it.
+        self._count = 0  # Of the values so far.
 
     def _refuse(self, event: Any, problem: str) -> UserError:
         return UserError(f"{self._source}, line {event.start_mark.line + 1}: {problem}")
 
     def value(self, event: Any, depth: int) -> Any:
-        before = self._count
+        """Returns the value that starts with `event`, and consumes the rest of its events."""
+        count_before = self._count
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise self._refuse(event, f"*{event.anchor} names no earlier anchor. Quote text that starts with *.")
@@ -42,7 +44,7 @@ class _Builder:
             self._count += 1
             result = self._node(event, depth)
             if event.anchor:
-                self._anchors[event.anchor] = (result, self._count - before)
+                self._anchors[event.anchor] = (result, self._count - count_before)
         if self._count > MAX_VALUES:
             raise self._refuse(event, f"more than the limit of {MAX_VALUES:,} values.")
         return result
@@ -53,11 +55,15 @@ class _Builder:
         if event.tag and event.tag not in _DATA_TAGS:
             raise self._refuse(event, f"the tag {event.tag} is not allowed; write a plain value.")
         if isinstance(event, yaml.ScalarEvent):
-            return Quoted(event.value) if event.style or str(event.tag).endswith(":str") else event.value
+            is_text = event.style or str(event.tag).endswith(":str")
+            return Quoted(event.value) if is_text else event.value
         if isinstance(event, yaml.SequenceStartEvent):
             return [self.value(item, depth + 1) for item in self._children()]
+        return self._mapping(depth)
+
+    def _mapping(self, depth: int) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
-        merged: dict[str, Any] = {}
+        merged: dict[str, Any] = {}  # From YAML's merge key, <<. The mapping's own keys win over these.
         for key_event in self._children():
             key = self.value(key_event, depth + 1)
             item = self.value(next(self._events), depth + 1)
@@ -72,7 +78,10 @@ class _Builder:
         return merged | mapping
 
     def _children(self) -> Iterator[Any]:
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+        """Yields the first event of each item of the open list or mapping."""
+        for event in self._events:
+            if isinstance(event, yaml.CollectionEndEvent):
+                return
             yield event
 
 
@@ -83,11 +92,12 @@ def parse(text: str, source: str) -> Any:
     try:
         events = yaml.parse(text, _LOADER)
         builder = _Builder(events, source)
-        documents = [builder.value(event, 1) for event in events if isinstance(event, yaml.NodeEvent)]
+        documents = [builder.value(event, depth=1) for event in events if isinstance(event, yaml.NodeEvent)]
     except (yaml.YAMLError, UnicodeError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f", line {mark.line + 1}" if mark else ""
         raise UserError(f"{source}{place}: not valid YAML: {getattr(error, 'problem', error)}") from None
+    # An empty document, as after a closing ---, reads as an unquoted empty scalar.
     documents = [document for document in documents if document != "" or isinstance(document, Quoted)]
     if len(documents) > 1:
         raise UserError(f"{source} holds {len(documents)} YAML documents; one is expected.")
@@ -95,6 +105,7 @@ def parse(text: str, source: str) -> Any:
 
 
 def read_mapping(path: str) -> dict[str, Any]:
+    """Returns the raw values of a YAML or JSON file by name. An empty file has none."""
     document = parse(text_files.read_text(path, MAX_BYTES), path)
     if document is not None and not isinstance(document, dict):
         raise UserError(f"{path} must hold lines of the form `name: value`.")
@@ -102,7 +113,7 @@ def read_mapping(path: str) -> dict[str, Any]:
 
 
 class _Dumper(yaml.SafeDumper):
-    """Quotes all text, since PyYAML would leave `None` or `a,b` bare and settings read those as null or a list."""
+    """Quotes all but plain words: PyYAML would leave `None` or `a,b` bare, which settings read as null or a list."""
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
         bare = text.isidentifier() and text.isascii() and text.lower() != "none"
@@ -114,4 +125,5 @@ _Dumper.add_representer(tuple, _Dumper.represent_list)
 
 
 def dump(document: Any) -> str:
+    """Returns YAML that keeps the order of the keys, with no line wrapped."""
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**20)

@@ -14,10 +14,15 @@ POLL_SECONDS = 15.0
 _SECONDS_PER_REQUEST = 30.0
 _FINAL_STATES = ("PREEMPTED", "TERMINATED")
 _RECENT = datetime.timedelta(seconds=90)  # As in cloud-tpu-client, whose own check needs absl's global flags.
-_PERMANENT = {"404": "Check --tpu, --tpu_zone and --gcp_project", "403": "The account needs roles/tpu.viewer"}
+_ADVICE_BY_HTTP_STATUS = {  # Asking again would not change these answers.
+    "404": "Check --tpu, --tpu_zone and --gcp_project",
+    "403": "The account needs roles/tpu.viewer",
+}
 
 
 class PreemptedError(UserError):
+    """The TPU is gone, and will not come back by itself."""
+
     exit_status = 75  # EX_TEMPFAIL: a supervisor should create the TPU again and repeat the command.
 
 
@@ -27,8 +32,13 @@ class _UnreachableError(Exception):
 
 def _recently_out_of_memory(symptoms: list[dict[str, str]]) -> bool:
     now = datetime.datetime.now(datetime.timezone.utc)
-    times = (symptom["createTime"] for symptom in symptoms if symptom.get("symptomType") == "OUT_OF_MEMORY")
-    return any(now - datetime.datetime.fromisoformat(f"{time[:19]}+00:00") < _RECENT for time in times)
+    for symptom in symptoms:
+        if symptom.get("symptomType") == "OUT_OF_MEMORY":
+            to_the_second = symptom["createTime"][:19]
+            created = datetime.datetime.fromisoformat(f"{to_the_second}+00:00")
+            if now - created < _RECENT:
+                return True
+    return False
 
 
 def make_client(name: str, zone: str, project: str) -> Any:
@@ -40,41 +50,50 @@ def make_client(name: str, zone: str, project: str) -> Any:
 
 
 class CloudTpu:
-    """Every request has a time-out, which the client's own do not."""
+    """Asks the API about one TPU. Every request has a time-out, which the client's own do not."""
 
     def __init__(self, name: str, zone: str, project: str, timeout: float) -> None:
-        self._name, self._timeout = name, timeout
+        self._name = name
+        self._timeout = timeout
+        self._request_timeout = min(_SECONDS_PER_REQUEST, timeout)
         try:
-            self._client = waiting.call(lambda: make_client(name, zone, project), min(_SECONDS_PER_REQUEST, timeout))
+            self._client = waiting.call(lambda: make_client(name, zone, project), self._request_timeout)
         except OSError as error:
             raise UserError(
                 f"Cannot tell where the TPU {name} is ({error}). Pass --tpu_zone and --gcp_project."
             ) from None
 
     def _ask(self, question: Callable[[], T]) -> T:
+        """Returns the answer. Raises UserError if asking again cannot help, and otherwise _UnreachableError."""
         try:
-            return waiting.call(question, min(_SECONDS_PER_REQUEST, self._timeout))
+            return waiting.call(question, self._request_timeout)
         except Exception as error:  # The client passes on the errors of three libraries, some only as text.
-            for status, advice in _PERMANENT.items():
+            for status, advice in _ADVICE_BY_HTTP_STATUS.items():
                 if f"HttpError {status}" in str(error):
                     raise UserError(f"The Cloud TPU API answered {status} for {self._name}. {advice}.") from None
             if "Credentials" in type(error).__name__:
                 raise UserError(
                     "No Google credentials were found. Run `gcloud auth application-default login`."
                 ) from None
-            raise _UnreachableError(str(error).rpartition("Exception: ")[2][:200]) from None
+            cause = str(error).rpartition("Exception: ")[2]
+            raise _UnreachableError(cause[:200]) from None
 
     def facts(self) -> dict[str, str]:
+        """Returns the TPU's type, state and health, each "" where the API does not know it."""
         try:
             return {
-                name: self._ask(getattr(self._client, name)) or "" for name in ("accelerator_type", "state", "health")
+                "accelerator_type": self._ask(self._client.accelerator_type) or "",
+                "state": self._ask(self._client.state) or "",
+                "health": self._ask(self._client.health) or "",
             }
         except _UnreachableError as error:
             raise UserError(f"The Cloud TPU API does not answer ({error}).") from None
 
-    def _obstacle(self) -> str | None:
+    def _health_problem(self) -> str | None:
+        """Returns why the TPU is not usable yet, or None if it is. Raises UserError if waiting will not help."""
         try:
-            state, health = self._ask(self._client.state), self._ask(self._client.health)
+            state = self._ask(self._client.state)
+            health = self._ask(self._client.health)
             symptoms = self._ask(self._client.symptoms) or []
         except _UnreachableError as error:
             return f"the Cloud TPU API does not answer ({error})"
@@ -87,23 +106,35 @@ class CloudTpu:
             raise UserError(
                 f"The host of the TPU {self._name} ran out of memory. Lower --cache_memory_mb or the batch."
             )
-        return None if (state, health) == ("READY", "HEALTHY") else f"state {state}, health {health or 'unknown'}"
+        if state == "READY" and health == "HEALTHY":
+            return None
+        return f"state {state}, health {health or 'unknown'}"
+
+    def _target(self) -> tpu_detection.Target:
+        """Returns the TPU at its workers' present addresses."""
+        workers = self._ask(self._client.network_endpoints)
+        accelerator_type = self._ask(self._client.accelerator_type) or ""
+        addresses = []
+        for worker in workers:
+            port = worker.get("port", tpu_detection.DEFAULT_PORT)
+            addresses.append(f"grpc://{worker['ipAddress']}:{port}")
+        generation = tpu_detection.generation_of(accelerator_type)
+        return tpu_detection.Target(",".join(addresses), source=self._name, generation=generation)
 
     def wait_until_healthy(self) -> tpu_detection.Target:
         """Returns the TPU's present address. Raises at once if it is in a state that it will not leave."""
-        found: list[tpu_detection.Target] = []
+        target: tpu_detection.Target | None = None
 
         def obstacle() -> str | None:
-            if problem := self._obstacle():
+            nonlocal target
+            if problem := self._health_problem():
                 return problem
             try:
-                workers, kind = self._ask(self._client.network_endpoints), self._ask(self._client.accelerator_type)
+                target = self._target()
             except _UnreachableError as error:
                 return str(error)
-            default = tpu_detection.DEFAULT_PORT
-            address = ",".join(f"grpc://{worker['ipAddress']}:{worker.get('port', default)}" for worker in workers)
-            found.append(tpu_detection.Target(address, self._name, tpu_detection.generation_of(kind or "")))
             return None
 
         waiting.until(obstacle, f"the TPU {self._name} to be healthy", self._timeout, POLL_SECONDS)
-        return found[0]
+        assert target is not None
+        return target

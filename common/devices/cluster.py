@@ -26,17 +26,23 @@ class Cluster:
 
 
 def from_environment() -> Cluster:
+    """Returns TF_CONFIG's cluster, or one of this process alone. Raises UserError if TF_CONFIG is malformed."""
     try:
         config = json.loads(os.environ.get("TF_CONFIG") or "{}")
         jobs = config.get("cluster")
         if not jobs:
             return Cluster()
-        role, index = config["task"]["type"], int(config["task"]["index"])
-        addresses = tuple(map(str, [*jobs.get("chief", []), *jobs.get("worker", [])]))
+        role = config["task"]["type"]
+        index = int(config["task"]["index"])
+        chiefs = jobs.get("chief", [])
+        workers = jobs.get("worker", [])
+        addresses = tuple(str(address) for address in [*chiefs, *workers])
         if role == "evaluator":  # It follows the checkpoints, and takes no part in training.
             return Cluster()
         if role not in ("chief", "worker") or not 0 <= index < len(jobs[role]):
             raise ValueError(f"there is no {role} {index} among the chief and the workers")
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"TF_CONFIG cannot be used ({error!r}). It should look like {_EXAMPLE}.") from None
-    return Cluster(addresses, index + len(jobs.get("chief", [])) * (role == "worker"))
+    if role == "worker":
+        index += len(chiefs)
+    return Cluster(addresses, index)

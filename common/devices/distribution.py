@@ -13,6 +13,7 @@ from resnet.common.devices.facts import Devices
 from resnet.common.devices.tpu_detection import Target
 
 Connected = tuple[Devices, tf.distribute.Strategy]
+_NO_CAPABILITY = (0, 0)
 
 
 def largest(strategy: tf.distribute.Strategy, value: float) -> float:
@@ -24,6 +25,7 @@ def largest(strategy: tf.distribute.Strategy, value: float) -> float:
 
 
 def _closed_port(address: str) -> str | None:
+    """Returns a description of the first worker whose port does not answer, or None if all do."""
     for host, port in tpu_detection.endpoints(address):
         try:
             socket.create_connection((host, port), timeout=5).close()
@@ -34,6 +36,7 @@ def _closed_port(address: str) -> str | None:
 
 
 def tpu_strategy(resolver: tf.distribute.cluster_resolver.TPUClusterResolver, target: Target) -> tf.distribute.Strategy:
+    """Initialises the TPU and returns its strategy. Raises UserError if TensorFlow sees no TPU."""
     if not tf.config.list_logical_devices("TPU"):
         if target.is_local:
             hint = tpu_detection.INSTALL_HINT
@@ -44,7 +47,10 @@ def tpu_strategy(resolver: tf.distribute.cluster_resolver.TPUClusterResolver, ta
 
 
 def on_tpu(target: Target, timeout: float) -> Connected:
-    """`target` is local or an address; a name is resolved beforehand, so that TensorFlow asks no API."""
+    """Returns a TPU's devices and their strategy.
+
+    `target` is local or an address: a name is resolved beforehand, so that TensorFlow asks no API.
+    """
     if not target.is_local:
         waiting.until(lambda: _closed_port(target.address), "the TPU's workers", timeout, interval=2)
     with waiting.or_exit(f"the TPU ({target.address}, from {target.source}) to start", timeout):
@@ -52,14 +58,24 @@ def on_tpu(target: Target, timeout: float) -> Connected:
         if not target.is_local:
             tf.config.experimental_connect_to_cluster(resolver)
         strategy = tpu_strategy(resolver, target)
-    memory = tpu_detection.memory_per_device(target.generation)
-    hosts = () if target.is_local else tuple(host for host, _ in tpu_detection.endpoints(target.address))
-    replicas = strategy.num_replicas_in_sync
-    return Devices("TPU", replicas, memory, "bfloat16", True, target.is_local, target.generation, hosts), strategy
+    remote_hosts: tuple[str, ...] = ()
+    if not target.is_local:
+        remote_hosts = tuple(host for host, _ in tpu_detection.endpoints(target.address))
+    devices = Devices(
+        kind="TPU",
+        replicas=strategy.num_replicas_in_sync,
+        memory=tpu_detection.memory_per_device(target.generation),
+        fastest_precision="bfloat16",
+        is_chief=True,
+        is_one_process=target.is_local,
+        generation=target.generation,
+        remote_hosts=remote_hosts,
+    )
+    return devices, strategy
 
 
 def keep_off_accelerators() -> None:
-    """Leaves TensorFlow the CPU alone. It has taken no GPU memory until its first op."""
+    """Hides GPUs and TPUs from TensorFlow. That works until its first op, at which it takes the GPU's memory."""
     try:
         for kind in ("GPU", "TPU"):
             tf.config.set_visible_devices([], kind)
@@ -70,31 +86,54 @@ def keep_off_accelerators() -> None:
             ) from None
 
 
+def _split_cpu(logical_devices: int) -> None:
+    configurations = [tf.config.LogicalDeviceConfiguration()] * logical_devices
+    try:
+        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], configurations)
+    except RuntimeError:
+        raise UserError("logical_devices cannot change once TensorFlow has run an op in this process.") from None
+
+
+def _strategy_for(kind: str, cluster: Cluster, timeout: float) -> tf.distribute.Strategy:
+    """Returns the strategy over every device of this kind, on all of the cluster's hosts."""
+    if cluster.has_peers:
+        with waiting.or_exit(f"the workers of TF_CONFIG ({', '.join(cluster.addresses)}) to join", timeout):
+            return tf.distribute.MultiWorkerMirroredStrategy()
+    devices = tf.config.list_logical_devices(kind)
+    if len(devices) > 1:
+        return tf.distribute.MirroredStrategy(devices)
+    return tf.distribute.get_strategy()
+
+
+def _compute_capability(gpu: tf.config.PhysicalDevice) -> tuple[int, int]:
+    """Returns (major, minor), or (0, 0) for a GPU that reports none."""
+    return tf.config.experimental.get_device_details(gpu).get("compute_capability", _NO_CAPABILITY)
+
+
 def on_cpus_or_gpus(cluster: Cluster, logical_devices: int, timeout: float) -> Connected:
-    """`logical_devices` above 1 splits the CPU, to try several replicas on a machine that has no accelerator."""
-    visible = tf.config.get_visible_devices("GPU")
+    """Returns the visible GPUs, or else the CPU, and their strategy.
+
+    `logical_devices` above 1 splits the CPU, to try several replicas on a machine that has no accelerator.
+    """
+    visible_gpus = tf.config.get_visible_devices("GPU")
     if logical_devices > 1:
-        if visible or cluster.has_peers:
+        if visible_gpus or cluster.has_peers:
             raise UserError(
                 'logical_devices splits the CPU of one host. Unset TF_CONFIG, and set CUDA_VISIBLE_DEVICES="".'
             )
-        parts = [tf.config.LogicalDeviceConfiguration()] * logical_devices
-        try:
-            tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)
-        except RuntimeError:
-            raise UserError("logical_devices cannot change once TensorFlow has run an op in this process.") from None
-    kind = "GPU" if visible else "CPU"
-    if cluster.has_peers:
-        with waiting.or_exit(f"the workers of TF_CONFIG ({', '.join(cluster.addresses)}) to join", timeout):
-            strategy = tf.distribute.MultiWorkerMirroredStrategy()
-    elif len(devices := tf.config.list_logical_devices(kind)) > 1:
-        strategy = tf.distribute.MirroredStrategy(devices)
-    else:
-        strategy = tf.distribute.get_strategy()
-    memory = gpus.least_memory() if visible else machine.total_memory() // logical_devices
-    details = [tf.config.experimental.get_device_details(gpu) for gpu in visible]
-    capability = min((detail.get("compute_capability", (0, 0)) for detail in details), default=(0, 0))
+        _split_cpu(logical_devices)
+    kind = "GPU" if visible_gpus else "CPU"
+    strategy = _strategy_for(kind, cluster, timeout)
+    local_memory = gpus.least_memory() if visible_gpus else machine.total_memory() // logical_devices
+    capability = min(map(_compute_capability, visible_gpus), default=_NO_CAPABILITY)
     # Every worker must derive the same batch, so all go by the smallest.
-    memory, replicas = int(-largest(strategy, -memory)), strategy.num_replicas_in_sync
-    precision = gpus.fastest_precision(capability)
-    return Devices(kind, replicas, memory, precision, cluster.is_chief, not cluster.has_peers), strategy
+    smallest_memory = int(-largest(strategy, -local_memory))
+    devices = Devices(
+        kind=kind,
+        replicas=strategy.num_replicas_in_sync,
+        memory=smallest_memory,
+        fastest_precision=gpus.fastest_precision(capability),
+        is_chief=cluster.is_chief,
+        is_one_process=not cluster.has_peers,
+    )
+    return devices, strategy

@@ -20,19 +20,19 @@ class Chip:
 
 
 CHIPS = {
-    "v2": Chip(2, 16, 45e12, 600e9),
-    "v3": Chip(2, 32, 123e12, 900e9),
-    "v4": Chip(1, 32, 275e12, 1200e9),
-    "v5e": Chip(1, 16, 197e12, 819e9),
-    "v5p": Chip(1, 95, 459e12, 2765e9),
-    "v6e": Chip(1, 32, 918e12, 1640e9),
-    "tpu7x": Chip(2, 192, 2307e12, 7380e9),
+    "v2": Chip(devices=2, memory_gib=16, flops=45e12, bandwidth=600e9),
+    "v3": Chip(devices=2, memory_gib=32, flops=123e12, bandwidth=900e9),
+    "v4": Chip(devices=1, memory_gib=32, flops=275e12, bandwidth=1200e9),
+    "v5e": Chip(devices=1, memory_gib=16, flops=197e12, bandwidth=819e9),
+    "v5p": Chip(devices=1, memory_gib=95, flops=459e12, bandwidth=2765e9),
+    "v6e": Chip(devices=1, memory_gib=32, flops=918e12, bandwidth=1640e9),
+    "tpu7x": Chip(devices=2, memory_gib=192, flops=2307e12, bandwidth=7380e9),
 }
 
 
 @dataclasses.dataclass(frozen=True)
 class Devices:
-    """`kind` is CPU, GPU or TPU; `memory` is that of one replica, in bytes. The last three describe this host."""
+    """`kind` is CPU, GPU or TPU; `memory` is that of one replica, in bytes."""
 
     kind: str
     replicas: int
@@ -44,6 +44,7 @@ class Devices:
     remote_hosts: tuple[str, ...] = ()
     engine: str = "tensorflow"
     engine_reason: str = ""
+    # The rest describes this host.
     cores: int = dataclasses.field(default_factory=machine.cores)
     free_memory: int = dataclasses.field(default_factory=machine.available_memory)
     has_onednn: bool = dataclasses.field(default_factory=runtime.uses_onednn)
@@ -53,8 +54,12 @@ class Devices:
         return bool(self.remote_hosts)
 
     def describe(self) -> str:
-        one = f"CPU, {self.cores} cores" if self.kind == "CPU" else self.kind
-        return one if self.replicas == 1 else f"{self.replicas} {self.kind} replicas"
+        if self.replicas > 1:
+            return f"{self.replicas} {self.kind} replicas"
+        if self.kind == "CPU":
+            return f"CPU, {self.cores} cores"
+        return self.kind
 
     def describe_engine(self) -> str:
-        return f"{'JAX' if self.engine == 'jax' else 'TensorFlow'}, {self.engine_reason}"
+        name = "JAX" if self.engine == "jax" else "TensorFlow"
+        return f"{name}, {self.engine_reason}"

@@ -21,18 +21,24 @@ class ConnectionLostError(UserError):
 
 
 def first_line(error: Exception) -> str:
-    """The cause, out of the pages that TensorFlow puts around it."""
+    """Returns the cause as one line, out of the pages that TensorFlow puts around it."""
     message = str(getattr(error, "message", error))
     if "Detected at node" in message:  # A Python stack, indented, comes before the cause.
-        lines = [line for line in message.splitlines() if line.strip() and not line.startswith((" ", "\t"))]
-        message = "\n".join(line for line in lines if not line.startswith(("Graph execution", "Detected at")))
-    lines = [line for line in message.rpartition("}} ")[2].splitlines() if line.strip()]
-    return lines[0].strip()[:300] if lines else type(error).__name__
+        stack_starts = (" ", "\t", "Graph execution", "Detected at")
+        message = "\n".join(line for line in message.splitlines() if not line.startswith(stack_starts))
+    after_node_name = message.rpartition("}} ")[2]  # TensorFlow names the failing op as {{function_node ...}}.
+    for line in after_node_name.splitlines():
+        if line.strip():
+            return line.strip()[:300]
+    return type(error).__name__
 
 
 @contextlib.contextmanager
 def explained(memory_advice: Callable[[], str], lost: Callable[[str], Exception] | None) -> Iterator[None]:
-    """`lost` makes the error for a broken connection, where there is a connection to break."""
+    """Raises the block's failures of memory, access, storage and connection again, with advice.
+
+    `lost` makes the error for a broken connection from its cause. It is None where there is no connection to break.
+    """
     errors = runtime.tensorflow().errors
     try:
         yield
@@ -50,11 +56,13 @@ def explained(memory_advice: Callable[[], str], lost: Callable[[str], Exception]
             raise
         raise lost(first_line(error)) from None
     except errors.OpError as error:
-        passing = (errors.UnavailableError, errors.AbortedError, errors.CancelledError, errors.DeadlineExceededError)
-        if lost is not None and (isinstance(error, passing) or _LOST_PEER.search(first_line(error))):
-            raise lost(first_line(error)) from None
-        if isinstance(error, passing):
-            raise UserError(f"The storage failed: {first_line(error)}. The same command resumes.") from None
+        cause = first_line(error)
+        transient = (errors.UnavailableError, errors.AbortedError, errors.CancelledError, errors.DeadlineExceededError)
+        is_transient = isinstance(error, transient)
+        if lost is not None and (is_transient or _LOST_PEER.search(cause)):
+            raise lost(cause) from None
+        if is_transient:
+            raise UserError(f"The storage failed: {cause}. The same command resumes.") from None
         raise
 
 
@@ -65,4 +73,6 @@ def restart(cause: ConnectionLostError, step: int) -> NoReturn:
     if restarts > MOST_RESTARTS_WITHOUT_PROGRESS:
         raise UserError(f"{cause} Gave up after {restarts - 1} new connections without a new checkpoint.")
     console.warning(f"{cause} Reconnecting, to resume from step {step:,} (attempt {restarts}).")
-    os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {_RESTARTS: f"{step}/{restarts}"})
+    command = [sys.executable, *sys.orig_argv[1:]]
+    environment = os.environ | {_RESTARTS: f"{step}/{restarts}"}
+    os.execve(sys.executable, command, environment)

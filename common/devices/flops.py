@@ -12,74 +12,102 @@ import tensorflow as tf
 from resnet.common.devices.facts import CHIPS, Devices
 
 _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
-_LARGEST_SIDE, _PRODUCTS = 16384, 4
+_MATRIX_PRODUCTS = ("MatMul", "BatchMatMulV2", "BatchMatMulV3")
+_FIRST_SIDE = 1024
+_LARGEST_SIDE = 16384
+_TIMED_PRODUCTS = 4
 Product = Callable[[int, str], Callable[[], object]]  # For a side and a type: makes one square product, and waits.
 
 
 def counted_as(flops: int) -> Any:
-    """A scope in which each matrix product, and each of its gradients, stands for so much work."""
+    """Returns a scope in which each matrix product, and each of its gradients, counts as `flops` operations."""
     return tf.name_scope(f"counted_as_{flops}")
 
 
 def _size(tensor: tf.Tensor) -> int:
+    """Returns the number of elements, or 0 if the shape is not fully known."""
     return tensor.shape.num_elements() or 0
 
 
-def _of_one(op: tf.Operation) -> int:
-    kind, _, gradient = op.type.partition("Backprop")
-    if kind in _CONVOLUTIONS:
-        kernel = op.outputs[0] if gradient == "Filter" else op.inputs[1]
-        outputs = op.inputs[2] if gradient else op.outputs[0]
-        if not (_size(outputs) and _size(kernel)):
-            return 0
-        channels = outputs.shape[1 if op.get_attr("data_format") == b"NCHW" else 3]
-        return 2 * _size(outputs) // channels * _size(kernel)
-    if op.type in ("MatMul", "BatchMatMulV2", "BatchMatMulV3") and _size(op.inputs[0]):
-        if scope := re.search(r"counted_as_(\d+)", op.name):
-            return int(scope[1])
-        is_transposed = op.get_attr("transpose_a" if op.type == "MatMul" else "adj_x")
-        return 2 * _size(op.outputs[0]) * op.inputs[0].shape[-2 if is_transposed else -1]
+def _convolution_flops(op: tf.Operation, gradient_of: str) -> int:
+    """`gradient_of` is "Input" or "Filter" for an op of the backward pass, and "" for the convolution itself."""
+    kernel = op.outputs[0] if gradient_of == "Filter" else op.inputs[1]
+    outputs = op.inputs[2] if gradient_of else op.outputs[0]
+    if not (_size(outputs) and _size(kernel)):
+        return 0
+    channel_axis = 1 if op.get_attr("data_format") == b"NCHW" else 3
+    positions = _size(outputs) // outputs.shape[channel_axis]
+    return 2 * positions * _size(kernel)
+
+
+def _matrix_product_flops(op: tf.Operation) -> int:
+    left = op.inputs[0]
+    if not _size(left):
+        return 0
+    if scope := re.search(r"counted_as_(\d+)", op.name):
+        return int(scope[1])
+    is_transposed = op.get_attr("transpose_a" if op.type == "MatMul" else "adj_x")
+    inner_size = left.shape[-2 if is_transposed else -1]
+    return 2 * _size(op.outputs[0]) * inner_size
+
+
+def _op_flops(op: tf.Operation) -> int:
+    forward_type, _, gradient_of = op.type.partition("Backprop")
+    if forward_type in _CONVOLUTIONS:
+        return _convolution_flops(op, gradient_of)
+    if op.type in _MATRIX_PRODUCTS:
+        return _matrix_product_flops(op)
     return 0
 
 
-def _needed_for(results: Iterable[tf.Tensor]) -> set[tf.Operation]:
-    """A graph also holds gradients that nothing reads, such as that of the images."""
-    needed, waiting = set(), [tensor.op for tensor in results]
-    while waiting:
-        if (op := waiting.pop()) not in needed:
+def _ops_needed_for(results: Iterable[tf.Tensor]) -> set[tf.Operation]:
+    """Returns the ops that `results` depend on. A graph also holds gradients that nothing reads, as of the images."""
+    needed = set()
+    to_visit = [tensor.op for tensor in results]
+    while to_visit:
+        op = to_visit.pop()
+        if op not in needed:
             needed.add(op)
-            waiting += [tensor.op for tensor in op.inputs]
+            to_visit += [tensor.op for tensor in op.inputs]
     return needed
 
 
 def behind(results: Iterable[tf.Tensor], device: str) -> float:
-    """The work that `results` need on one device. A multiplication and an addition are two operations."""
-    return math.fsum(_of_one(op) for op in _needed_for(results) if op.device == device)
+    """Returns the operations that `results` need on one device. A multiplication and an addition are two."""
+    return math.fsum(_op_flops(op) for op in _ops_needed_for(results) if op.device == device)
 
 
-def _rate(product: Callable[[], object], side: int) -> float:
+def _best_seconds(multiply: Callable[[], object]) -> float:
     best = math.inf
-    for _ in range(_PRODUCTS):
+    for _ in range(_TIMED_PRODUCTS):
         started = time.perf_counter()
-        product()
+        multiply()
         best = min(best, time.perf_counter() - started)
-    return 2 * side**3 / best
+    return best
 
 
 @functools.cache
 def matrix_product_rate(product: Product, dtype: str, thorough: bool) -> float:
-    """The best of a few square products, in about half a second; or in a tenth, and up to 10% lower."""
-    side, least_seconds = 1024, 0.03 if thorough else 0.004
-    while 2 * side**3 / (rate := _rate(product(side, dtype), side)) < least_seconds and side < _LARGEST_SIDE:
+    """Returns the FLOP/s of the best of a few square products, doubling their side until one takes long enough.
+
+    `thorough` takes about half a second. Without it, it takes a tenth, and the result is up to 10% lower.
+    """
+    least_seconds = 0.03 if thorough else 0.004
+    side = _FIRST_SIDE
+    while True:
+        seconds = _best_seconds(product(side, dtype))
+        if seconds >= least_seconds or side >= _LARGEST_SIDE:
+            return 2 * side**3 / seconds
         side *= 2
-    return rate
 
 
 def peak(devices: Devices, product: Product, precision: str, thorough: bool) -> tuple[float | None, str]:
-    """FLOP/s of all the devices together, and where the figure comes from."""
+    """Returns the FLOP/s of all the devices together and the figure's source, or (None, "") for an unknown TPU."""
     if devices.kind == "TPU":
         chip = CHIPS.get(devices.generation)
-        return (chip.flops / chip.devices * devices.replicas, "the chips' published rate") if chip else (None, "")
+        if chip is None:
+            return None, ""
+        return chip.flops / chip.devices * devices.replicas, "the chips' published rate"
     if devices.kind == "GPU":
         return matrix_product_rate(product, precision, thorough) * devices.replicas, "a large matrix product"
     hosts = 1 if devices.is_one_process else devices.replicas  # Logical devices share one CPU.

@@ -3,22 +3,26 @@
 import dataclasses
 import importlib.metadata
 import re
+from collections.abc import Sequence
+from typing import Any
 
 from resnet.common.base import runtime
 from resnet.common.base.errors import UserError
 from resnet.common.devices import gpus, tpu_detection
 from resnet.common.devices.facts import Devices
 
-TENSORFLOW, JAX = "tensorflow", "jax"
+TENSORFLOW = "tensorflow"
+JAX = "jax"
 LIBTPU_FOR_TENSORFLOW = "0.0.14"
 OLDEST_JAX = "0.6.2"
 _NEWEST_CAPABILITY_IN_THE_WHEEL = 9
+_JAX_CUDA_PLUGINS = ("jax-cuda12-plugin", "jax-cuda13-plugin")
 _ASKED = "as --engine says"
 
 
 @dataclasses.dataclass(frozen=True)
 class Choice:
-    """`unusable` says why TensorFlow cannot drive this machine's GPUs, if it cannot."""
+    """An engine and why. `unusable` says why TensorFlow cannot drive this machine's GPUs, if it cannot."""
 
     engine: str
     reason: str
@@ -26,20 +30,21 @@ class Choice:
 
 
 def installed(name: str) -> str:
-    """A distribution's version, or nothing."""
+    """Returns a distribution's version, or "" if it is not installed."""
     try:
         return importlib.metadata.version(name)
     except importlib.metadata.PackageNotFoundError:
         return ""
 
 
-def _numbers(version: str) -> list[int]:
+def _version_numbers(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)]
 
 
-def _jax(reason: str) -> Choice:
+def _choose_jax(reason: str) -> Choice:
+    """Raises UserError unless a JAX that is new enough is installed."""
     version = installed("jax")
-    if _numbers(version) < _numbers(OLDEST_JAX):
+    if _version_numbers(version) < _version_numbers(OLDEST_JAX):
         raise UserError(
             f"The JAX engine needs jax {OLDEST_JAX} or later, and this Python has {version or 'none'}. "
             'Install the extra for your machine: pip install ".[jax-tpu]", ".[jax-cuda]" or, for a CPU, ".[jax]".'
@@ -47,7 +52,8 @@ def _jax(reason: str) -> Choice:
     return Choice(JAX, reason)
 
 
-def _tensorflow_lacks(tpu: tpu_detection.Target) -> str:
+def _tpu_obstacle(tpu: tpu_detection.Target) -> str:
+    """Returns why TensorFlow cannot drive this machine's TPU, or "" if it can."""
     if tpu.generation == "tpu7x":
         return "TensorFlow does not support TPU7x"
     if not installed("tensorflow-tpu"):
@@ -58,6 +64,7 @@ def _tensorflow_lacks(tpu: tpu_detection.Target) -> str:
 
 
 def for_tpu(wanted: str, tpu: tpu_detection.Target) -> Choice:
+    """Returns the engine for a TPU. `wanted` is --engine. Raises UserError if it, or with auto each, cannot be used."""
     if not tpu.is_local:
         if wanted == JAX:
             raise UserError(
@@ -66,45 +73,63 @@ def for_tpu(wanted: str, tpu: tpu_detection.Target) -> Choice:
             )
         return Choice(TENSORFLOW, "since the TPU is remote" if wanted == "auto" else _ASKED)
     if wanted == JAX:
-        return _jax(_ASKED)
-    if not (lack := _tensorflow_lacks(tpu)):
+        return _choose_jax(_ASKED)
+    obstacle = _tpu_obstacle(tpu)
+    if not obstacle:
         return Choice(TENSORFLOW, "since it can drive this TPU" if wanted == "auto" else _ASKED)
     if wanted == "auto" and installed("jax"):
-        return _jax(f"since {lack}")
-    other = "leave out --engine" if installed("jax") else "JAX is not installed"
+        return _choose_jax(f"since {obstacle}")
+    about_jax = "leave out --engine" if installed("jax") else "JAX is not installed"
     raise UserError(
-        f"This machine has a TPU, but {lack}; {other}. {tpu_detection.INSTALL_HINT} --nouse_tpu runs on the CPU."
+        f"This machine has a TPU, but {obstacle}; {about_jax}. "
+        f"{tpu_detection.INSTALL_HINT} --nouse_tpu runs on the CPU."
     )
 
 
-def _why_not_tensorflow() -> tuple[bool, str]:
-    """Whether there is a GPU, and what keeps TensorFlow from it."""
-    tf = runtime.tensorflow()
-    if not (seen := tf.config.list_physical_devices("GPU")):
-        is_there = gpus.are_attached()
-        return is_there, "TensorFlow finds no CUDA libraries or driver for the GPU" * is_there
-    built = tf.sysconfig.get_build_info().get("cuda_compute_capabilities", ())
-    newest = max((int(re.sub(r"\D", "", name)) // 10 for name in built), default=_NEWEST_CAPABILITY_IN_THE_WHEEL)
-    major, minor = max(tf.config.experimental.get_device_details(gpu).get("compute_capability", (0, 0)) for gpu in seen)
-    return True, f"this TensorFlow has no kernels for compute capability {major}.{minor}" * (major > newest)
+def _newest_built_capability() -> int:
+    """Returns the newest major compute capability that this TensorFlow has kernels for."""
+    names = runtime.tensorflow().sysconfig.get_build_info().get("cuda_compute_capabilities", ())
+    capabilities = [int(re.sub(r"\D", "", name)) for name in names]  # sm_89 is 8.9.
+    return max((capability // 10 for capability in capabilities), default=_NEWEST_CAPABILITY_IN_THE_WHEEL)
+
+
+def _gpu_obstacle(visible_gpus: Sequence[Any]) -> str:
+    """Returns why TensorFlow cannot drive this machine's GPUs, or "" if it can or there are none."""
+    if not visible_gpus:
+        return "TensorFlow finds no CUDA libraries or driver for the GPU" if gpus.are_attached() else ""
+    details = [runtime.tensorflow().config.experimental.get_device_details(gpu) for gpu in visible_gpus]
+    major, minor = max(detail.get("compute_capability", (0, 0)) for detail in details)
+    if major > _newest_built_capability():
+        return f"this TensorFlow has no kernels for compute capability {major}.{minor}"
+    return ""
 
 
 def for_this_host(wanted: str) -> Choice:
+    """Returns the engine for this machine's GPUs or CPU. `wanted` is --engine."""
     if wanted == JAX:
-        return _jax(_ASKED)
-    has_gpu, lack = _why_not_tensorflow()
+        return _choose_jax(_ASKED)
+    visible_gpus = runtime.tensorflow().config.list_physical_devices("GPU")
+    obstacle = _gpu_obstacle(visible_gpus)
     if wanted == TENSORFLOW:
-        return Choice(TENSORFLOW, _ASKED, lack)
-    if lack and any(installed(f"jax-cuda{major}-plugin") for major in (12, 13)):
-        return _jax(f"since {lack}")
-    return Choice(TENSORFLOW, "since it can drive the GPU" if has_gpu and not lack else "the default on a CPU", lack)
+        return Choice(TENSORFLOW, _ASKED, unusable=obstacle)
+    if obstacle and any(installed(plugin) for plugin in _JAX_CUDA_PLUGINS):
+        return _choose_jax(f"since {obstacle}")
+    if visible_gpus and not obstacle:
+        return Choice(TENSORFLOW, "since it can drive the GPU")
+    return Choice(TENSORFLOW, "the default on a CPU", unusable=obstacle)
 
 
 def warning(chosen: Choice, devices: Devices) -> str:
-    """Where the machine's GPU is not used, or may not work."""
-    if devices.kind == "CPU" and (chosen.unusable or (chosen.engine == JAX and gpus.are_attached())):
-        return (
-            f"This machine has a GPU, but the run uses its CPU, since {chosen.unusable or 'JAX does not see the GPU'}. "
-            f'{gpus.INSTALL_HINT} CUDA_VISIBLE_DEVICES="" asks for the CPU.'
-        )
-    return f"The run may fail, since {chosen.unusable}. {gpus.INSTALL_HINT}" if chosen.unusable else ""
+    """Returns a warning if the machine's GPU is not used or may not work, or "" if all is well."""
+    if devices.kind == "CPU":
+        cause = chosen.unusable
+        if not cause and chosen.engine == JAX and gpus.are_attached():
+            cause = "JAX does not see the GPU"
+        if cause:
+            return (
+                f"This machine has a GPU, but the run uses its CPU, since {cause}. "
+                f'{gpus.INSTALL_HINT} CUDA_VISIBLE_DEVICES="" asks for the CPU.'
+            )
+    if chosen.unusable:
+        return f"The run may fail, since {chosen.unusable}. {gpus.INSTALL_HINT}"
+    return ""

@@ -21,82 +21,106 @@ from resnet.common.storage.checkpoints import Arrays
 
 @contextlib.contextmanager
 def _untuned_devices(strategy: tf.distribute.Strategy) -> Iterator[None]:
-    """Each replica has an iterator of its own, which no public option reaches. A TPU's is left as it is."""
-    make = multi_device_iterator_ops._create_device_dataset
+    """Turns off the autotuner of each replica's own iterator, which no public option reaches. A TPU's is left on."""
+    original = multi_device_iterator_ops._create_device_dataset
+
+    def create_untuned(*arguments: Any) -> tf.data.Dataset:
+        return specs.untuned(original(*arguments))
+
     if not isinstance(strategy, tf.distribute.TPUStrategy):
-        multi_device_iterator_ops._create_device_dataset = lambda *arguments: specs.untuned(make(*arguments))
+        multi_device_iterator_ops._create_device_dataset = create_untuned
     try:
         yield
     finally:
-        multi_device_iterator_ops._create_device_dataset = make
+        multi_device_iterator_ops._create_device_dataset = original
 
 
 def _with_end_marks(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """After an evaluation's batches, others of negative weight without end.
+    """Returns an evaluation's batches, followed without end by batches of negative weight that mark its end.
 
     Asking a distributed iterator whether it has ended would bring every replica's batch to the first device.
     """
 
     def mark(_: tf.Tensor) -> tuple[Any, ...]:
-        *rest, weights = tf.nest.map_structure(lambda one: tf.zeros(one.shape, one.dtype), dataset.element_spec)
-        return *rest, weights - 1
+        zeros = tf.nest.map_structure(lambda spec: tf.zeros(spec.shape, spec.dtype), dataset.element_spec)
+        features, labels, weights = zeros
+        return features, labels, weights - 1
 
-    return dataset.concatenate(tf.data.Dataset.range(1).map(mark).cache().repeat())
+    end_marks = tf.data.Dataset.range(1).map(mark).cache().repeat()
+    return dataset.concatenate(end_marks)
 
 
 class _Loop:
+    """The compiled functions of one phase: `steps` trains, and `forward` only updates batch norm's statistics."""
+
     def __init__(self, step: Step, spec: EstimatorSpec, config: RunConfig, strategy: tf.distribute.Strategy) -> None:
-        self._step, self._spec, self._parts, self._strategy = step, spec, config.accumulation_steps, strategy
-        self._whole, self._part = step.whole, step.accumulate
-        self._is_one_call = strategy is tf.distribute.get_strategy()  # No strategy, and so one replica.
-        if config.jit_compile and (self._parts > 1 or not self._is_one_call):
+        self._step = step
+        self._spec = spec
+        self._micro_batches = config.accumulation_steps
+        self._strategy = strategy
+        self._is_one_replica = strategy is tf.distribute.get_strategy()  # The default strategy, which does nothing.
+        self._whole_step = step.whole
+        self._accumulate = step.accumulate
+        if config.jit_compile and (self._micro_batches > 1 or not self._is_one_replica):
             # Replicas cannot meet inside an XLA cluster, so the update stays outside it.
             step.gradients = tf.function(step.gradients, jit_compile=True, autograph=False)
-        if self._is_one_call:
-            self._whole = tf.function(step.whole, jit_compile=config.jit_compile, autograph=False)
-            self._part = tf.function(step.accumulate, autograph=False)
+        if self._is_one_replica:
+            self._whole_step = tf.function(step.whole, jit_compile=config.jit_compile, autograph=False)
+            self._accumulate = tf.function(step.accumulate, autograph=False)
         self.steps = tf.function(self._steps, autograph=False)
         self.forward = tf.function(self._forward, autograph=False)
 
     def _forward(self, features: Features, labels: tf.Tensor) -> Any:
         return self._strategy.run(self._step.training_pass.forward, args=(features,))
 
+    def _run_on_next_batch(self, iterator: Iterator[Any], function: Any, *arguments: tf.Tensor) -> tf.Tensor:
+        """Runs `function(features, labels, *arguments)` on each replica. Returns the seconds waited for the batch."""
+        asked_at = tf.timestamp()
+        with tf.control_dependencies([asked_at]):
+            batch = next(iterator)
+        batch_tensors = tf.nest.flatten(self._strategy.experimental_local_results(batch))
+        with tf.control_dependencies(batch_tensors):
+            waited = tf.timestamp() - asked_at
+        # On a CPU, work on the weights alone would queue before the fetch, and be taken for waiting.
+        with tf.control_dependencies([waited] if self._is_one_replica else []):
+            self._strategy.run(function, args=(*batch, *arguments))
+        return waited
+
     def _steps(self, iterator: Iterator[Any], first: tf.Tensor, end: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        strategy, parts = self._strategy, self._parts
+        """Makes the steps from `first` up to `end`, and returns the fields of their `Sums`."""
 
-        def on_next_batch(function: Any, *more: tf.Tensor) -> tf.Tensor:
-            """Returns the seconds waited."""
-            asked = tf.timestamp()
-            with tf.control_dependencies([asked]):
-                batch = next(iterator)
-            with tf.control_dependencies(tf.nest.flatten(strategy.experimental_local_results(batch))):
-                seconds = tf.timestamp() - asked
-            # On a CPU, work on the weights alone would queue before the fetch, and be taken for waiting.
-            with tf.control_dependencies([seconds] if self._is_one_call else []):
-                strategy.run(function, args=(*batch, *more))
-            return seconds
+        def one_micro_batch(index: tf.Tensor, waited: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            return index + 1, waited + self._run_on_next_batch(iterator, self._accumulate)
 
-        def part_of_step(index: tf.Tensor, waited: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            return index + 1, waited + on_next_batch(self._part)
-
-        def whole_step(step: tf.Tensor, waited: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        def one_step(step: tf.Tensor, waited: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             rate = self._spec.learning_rate(step)
-            if parts == 1:
-                return step + 1, waited + on_next_batch(self._whole, rate)
-            _, waited = tf.while_loop(lambda index, _: index < parts, part_of_step, (0, waited), parallel_iterations=1)
-            strategy.run(self._step.finish, args=(rate,))
+            if self._micro_batches == 1:
+                return step + 1, waited + self._run_on_next_batch(iterator, self._whole_step, rate)
+            _, waited = tf.while_loop(
+                cond=lambda index, _: index < self._micro_batches,
+                body=one_micro_batch,
+                loop_vars=(0, waited),
+                parallel_iterations=1,
+            )
+            self._strategy.run(self._step.finish, args=(rate,))
             return step + 1, waited
 
-        strategy.run(self._step.reset)
-        start = (first, tf.constant(0.0, tf.float64))
-        _, waited = tf.while_loop(lambda step, _: step < end, whole_step, start, parallel_iterations=1)
+        self._strategy.run(self._step.reset)
+        _, waited = tf.while_loop(
+            cond=lambda step, _: step < end,
+            body=one_step,
+            loop_vars=(first, tf.constant(0.0, tf.float64)),
+            parallel_iterations=1,
+        )
         loss, metric, finite_steps = (total.read_value() for total in self._step.totals)
-        return loss, metric, finite_steps // strategy.num_replicas_in_sync, waited
+        return loss, metric, finite_steps // self._strategy.num_replicas_in_sync, waited
 
 
-class _Model(Model):
+class _TensorFlowModel(Model):
     def __init__(self, spec: EstimatorSpec, config: RunConfig, strategy: tf.distribute.Strategy) -> None:
-        self.spec, self._config, self._strategy = spec, config, strategy
+        self.spec = spec
+        self._config = config
+        self._strategy = strategy
         self._variables = {**spec.variables, **spec.unsaved}
         self._compiled: dict[Forward, Any] = {}
 
@@ -114,68 +138,93 @@ class _Model(Model):
         self.loop = _Loop(step, self.spec, self._config, self._strategy)
         return step
 
-    def batches(self, input_fn: InputFn, batch_size: int, endless: bool, **position: int) -> Iterator[Any]:
+    def batches(
+        self, input_fn: InputFn, batch_size: int, endless: bool, examples_seen: int = 0, phase: int = 0
+    ) -> Iterator[Any]:
         strategy = self._strategy
-        is_marked = not endless and strategy.num_replicas_in_sync > 1
+        has_end_marks = not endless and strategy.num_replicas_in_sync > 1
 
         def for_host(context: tf.distribute.InputContext) -> tf.data.Dataset:
-            place = {"replicas": context.num_replicas_in_sync, "hosts": context.num_input_pipelines, **position}
-            dataset = specs.host_input(input_fn, self._config, batch_size, host=context.input_pipeline_id, **place)
-            dataset = _with_end_marks(dataset) if is_marked else dataset
-            # Declared endless, or the workers would ask each other on every step whether any has data left.
-            declared = tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY)
-            return dataset.apply(declared) if endless or is_marked else dataset
+            dataset = specs.host_input(
+                input_fn,
+                self._config,
+                batch_size,
+                replicas=context.num_replicas_in_sync,
+                host=context.input_pipeline_id,
+                hosts=context.num_input_pipelines,
+                examples_seen=examples_seen,
+                phase=phase,
+            )
+            if has_end_marks:
+                dataset = _with_end_marks(dataset)
+            if endless or has_end_marks:
+                # Declared endless, or the workers would ask each other on every step whether any has data left.
+                dataset = dataset.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
+            return dataset
 
-        def is_real(batch: Any) -> bool:
-            return bool(strategy.experimental_local_results(batch[2])[0].numpy()[0] >= 0)
+        def is_before_the_end(batch: Any) -> bool:
+            _, _, weights = batch
+            first_replicas_weights = strategy.experimental_local_results(weights)[0].numpy()
+            return bool(first_replicas_weights[0] >= 0)
 
         with _untuned_devices(strategy):
             iterator = iter(strategy.distribute_datasets_from_function(for_host))
-        if is_marked:
-            return itertools.takewhile(is_real, iterator)
+        if has_end_marks:
+            return itertools.takewhile(is_before_the_end, iterator)
         return iterator if endless else specs.until_the_end(iterator)
 
     def train(self, batches: Iterator[Any], first_step: int, steps: int) -> Sums:
-        bounds = tf.constant(first_step, tf.int64), tf.constant(first_step + steps, tf.int64)
-        loss, metric, finite_steps, waited = self.loop.steps(batches, *bounds)
-        return Sums(float(loss), float(metric), int(finite_steps), float(waited))
+        first = tf.constant(first_step, tf.int64)
+        end = tf.constant(first_step + steps, tf.int64)
+        loss, metric, finite_steps, waited = self.loop.steps(batches, first, end)
+        return Sums(loss=float(loss), metric=float(metric), finite_steps=int(finite_steps), input_seconds=float(waited))
 
     def update_statistics(self, batch: Any) -> None:
         self.loop.forward(*batch)
 
     def on_replicas(self, forward: Forward) -> Any:
-        """Compiles it once. The function gathers its outputs, and whatever else it is given."""
-        if forward not in self._compiled:
-            inner = tf.function(forward, jit_compile=True, autograph=False) if self._config.jit_compile else forward
+        """Returns a function that runs `forward` on every replica, compiled once for each `forward`.
 
-            def gathered(features: Any, *rest: Any) -> Any:  # Not a lambda: TPUStrategy names a scope after it.
-                return [self._strategy.gather(one, 0) for one in (self._strategy.run(inner, args=(features,)), *rest)]
+        It takes the features and any other per-replica values, and gives the outputs and those values, gathered.
+        """
+        if forward in self._compiled:
+            return self._compiled[forward]
+        on_one_replica = forward
+        if self._config.jit_compile:
+            on_one_replica = tf.function(forward, jit_compile=True, autograph=False)
 
-            options = {"autograph": False, "reduce_retracing": not self._config.static_shapes}
-            self._compiled[forward] = tf.function(gathered, **options)
-        return self._compiled[forward]
+        def gathered(features: Any, *others: Any) -> Any:  # Not a lambda: TPUStrategy names a scope after it.
+            outputs = self._strategy.run(on_one_replica, args=(features,))
+            return [self._strategy.gather(values, axis=0) for values in (outputs, *others)]
+
+        compiled = tf.function(gathered, autograph=False, reduce_retracing=not self._config.static_shapes)
+        self._compiled[forward] = compiled
+        return compiled
 
     def infer(self, batch: Any) -> tuple[np.ndarray, ...]:
-        return tuple(one.numpy() for one in self.on_replicas(self.spec.infer)(*batch))
+        gathered = self.on_replicas(self.spec.infer)(*batch)
+        return tuple(tensor.numpy() for tensor in gathered)
 
-    def predict(self, shares: Sequence[Mapping[str, np.ndarray]], forward: Forward) -> np.ndarray:
-        def share(context: Any) -> Features:
-            return {key: tf.constant(value) for key, value in shares[context.replica_id_in_sync_group].items()}
+    def predict(self, replica_features: Sequence[Mapping[str, np.ndarray]], forward: Forward) -> np.ndarray:
+        def for_replica(context: Any) -> Features:
+            arrays = replica_features[context.replica_id_in_sync_group]
+            return {key: tf.constant(array) for key, array in arrays.items()}
 
-        features = self._strategy.experimental_distribute_values_from_function(share)
-        return np.asarray(self.on_replicas(forward)(features)[0])
+        features = self._strategy.experimental_distribute_values_from_function(for_replica)
+        [outputs] = self.on_replicas(forward)(features)
+        return np.asarray(outputs)
 
 
 class TensorFlowEngine(Engine):
-    """Without arguments, it is this CPU as one replica."""
+    """Runs steps under a tf.distribute strategy. Without arguments, it is this CPU as one replica."""
 
     def __init__(self, devices: Devices | None = None, strategy: tf.distribute.Strategy | None = None) -> None:
-        self.devices = devices or Devices("CPU", 1, machine.total_memory())
+        self.devices = devices or Devices("CPU", replicas=1, memory=machine.total_memory())
         self._strategy = strategy or tf.distribute.get_strategy()
 
     def build(self, model_fn: Callable[[], EstimatorSpec], config: RunConfig) -> Model:
         with self._strategy.scope():
-            return _Model(model_fn(), config, self._strategy)
+            return _TensorFlowModel(model_fn(), config, self._strategy)
 
     def largest(self, value: float) -> float:
         return distribution.largest(self._strategy, value)
@@ -186,9 +235,10 @@ class TensorFlowEngine(Engine):
         return lambda: tf.matmul(matrix, matrix)[0, 0].numpy()  # Reading a value waits for a GPU.
 
     def peak_memory(self) -> int | None:
-        kind = self.devices.kind
+        if self.devices.kind == "CPU":
+            return None
         try:
-            return None if kind == "CPU" else int(tf.config.experimental.get_memory_info(f"{kind}:0")["peak"])
+            return int(tf.config.experimental.get_memory_info(f"{self.devices.kind}:0")["peak"])
         except (ValueError, tf.errors.OpError):
             return None
 

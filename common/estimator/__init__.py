@@ -1,1 +1,1 @@
-"""The Estimator: it trains, evaluates and predicts on whatever engine it is given."""
+"""The Executor, which trains, evaluates and predicts on whatever engine it is given."""

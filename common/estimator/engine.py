@@ -1,4 +1,4 @@
-"""All that the Estimator and its hooks may ask of whatever runs compiled steps on devices."""
+"""All that the Executor and its hooks may ask of whatever runs compiled steps on devices."""
 
 import abc
 import dataclasses
@@ -30,35 +30,37 @@ class Model(abc.ABC):
 
     @abc.abstractmethod
     def read(self, names: Iterable[str]) -> Arrays:
-        """The names are of the spec's variables, saved or not, and of the step's state."""
+        """Returns the values of these variables: the spec's, saved or not, and those of the step's state."""
 
     @abc.abstractmethod
     def write(self, arrays: Arrays) -> None:
-        """Sets each on every replica."""
+        """Sets these variables on every replica."""
 
     @abc.abstractmethod
     def enter(self, phase: int, before: Step | None) -> Step:
-        """Makes the step that `train` and `update_statistics` run from now on."""
+        """Returns the step of a phase, which `train` and `update_statistics` run from now on."""
 
     @abc.abstractmethod
-    def batches(self, input_fn: InputFn, batch_size: int, endless: bool, **position: int) -> Iterator[Any]:
-        """Global batches, in a form that only this model reads."""
+    def batches(
+        self, input_fn: InputFn, batch_size: int, endless: bool, examples_seen: int = 0, phase: int = 0
+    ) -> Iterator[Any]:
+        """Returns global batches, in a form that only this model reads. Training input is `endless`."""
 
     @abc.abstractmethod
     def train(self, batches: Iterator[Any], first_step: int, steps: int) -> Sums:
-        """Returns once the steps are done."""
+        """Makes the steps, and returns their sums once they are done."""
 
     @abc.abstractmethod
     def update_statistics(self, batch: Any) -> None:
-        """The training pass forwards only."""
+        """Runs only the forward pass of training, which updates batch norm's statistics."""
 
     @abc.abstractmethod
     def infer(self, batch: Any) -> tuple[np.ndarray, ...]:
-        """The outputs, labels and weights of all replicas, for one batch of evaluation input."""
+        """Returns the outputs, labels and weights of all replicas, for one batch of evaluation input."""
 
     @abc.abstractmethod
-    def predict(self, shares: Sequence[Mapping[str, np.ndarray]], forward: Forward) -> np.ndarray:
-        """The outputs of all replicas, for features of one size for each."""
+    def predict(self, replica_features: Sequence[Mapping[str, np.ndarray]], forward: Forward) -> np.ndarray:
+        """Returns the outputs of all replicas. Each has its own features, all of one size."""
 
 
 class Engine(abc.ABC):
@@ -68,11 +70,11 @@ class Engine(abc.ABC):
 
     @abc.abstractmethod
     def build(self, model_fn: Callable[[], EstimatorSpec], config: RunConfig) -> Model:
-        """Calls `model_fn` once."""
+        """Calls `model_fn` once, and returns its model on the devices."""
 
     @abc.abstractmethod
     def largest(self, value: float) -> float:
-        """The largest of the workers' values. Every worker must call it."""
+        """Returns the largest of the workers' values. Every worker must call it."""
 
     def barrier(self) -> None:
         """Returns once every worker has called it."""
@@ -81,11 +83,11 @@ class Engine(abc.ABC):
     @staticmethod
     @abc.abstractmethod
     def product(side: int, dtype: str) -> Callable[[], object]:
-        """A function that multiplies two square matrices on one device, and waits for it."""
+        """Returns a function that multiplies two square matrices on one device, and waits for it."""
 
     @abc.abstractmethod
     def peak_memory(self) -> int | None:
-        """The most bytes that the first accelerator has held, where that is known."""
+        """Returns the most bytes that the first accelerator has held, or None where that is not known."""
 
     @abc.abstractmethod
     def start_trace(self, folder: str) -> Callable[[], None]:

@@ -17,21 +17,24 @@ Batch = TypeVar("Batch")
 
 @dataclasses.dataclass(frozen=True)
 class Evaluated:
-    """`metrics` has the mean of each, and `num_examples`. `examples` has the description of each, in order."""
+    """The result of an evaluation. Its arrays have a row for each example, in order."""
 
-    metrics: dict[str, float]
-    examples: np.ndarray
+    metrics: dict[str, float]  # The mean of each, and `num_examples`.
+    examples: np.ndarray  # What `describe` gave.
     pace: Pace
     labels: np.ndarray
     outputs: np.ndarray | None  # Only where they were asked for.
 
 
 def _per_example(name: str, metric: PerExample, labels: tf.Tensor, outputs: tf.Tensor) -> np.ndarray:
-    if (values := np.asarray(metric(labels, outputs))).shape not in ((len(labels),), (len(labels), 1)):
+    """Returns the metric's value for each example. Raises UserError if it gives another shape."""
+    values = np.asarray(metric(labels, outputs))
+    count = len(labels)
+    if values.shape not in ((count,), (count, 1)):
+        given = f"the shape {values.shape}" if values.ndim else "a single number"
         raise UserError(
-            f"The metric {name} must give one value for each example, but for {len(labels)} it gave "
-            f"{f'the shape {values.shape}' if values.ndim else 'a single number'}. Leave out its mean, or put a "
-            "function of all labels and probabilities in the spec's whole_set_metrics."
+            f"The metric {name} must give one value for each example, but for {count} it gave {given}. "
+            "Leave out its mean, or put a function of all labels and probabilities in the spec's whole_set_metrics."
         )
     return values.ravel()
 
@@ -44,21 +47,41 @@ def evaluate(
     expected: int | None = None,
     keeps_outputs: bool = False,
 ) -> Evaluated:
-    """`answer` gives a batch's labels and outputs. The metrics are computed on this host."""
-    values, described, all_labels, all_outputs, pace = [], [], [], [], Pace()
+    """Returns the metrics over all batches, computed on this host. Raises UserError if there is no example.
+
+    `answer` gives a batch's labels and outputs. `expected` is the number of examples, for the progress bar.
+    """
+    metric_tables = []  # For each batch: a row for each example, and a column for each metric.
+    descriptions = []
+    all_labels = []
+    all_outputs = []
+    pace = Pace()
     with console.Progress("Evaluating", expected, "images") as progress:
         for batch in pace.watch(batches):
             labels, outputs = answer(batch)
             with runtime.on_this_cpu():
-                pair = tf.constant(labels), tf.constant(outputs)
-                values.append(np.stack([_per_example(name, metric, *pair) for name, metric in metrics.items()], 1))
-                described.append(np.asarray(describe(*pair)) if describe else np.empty((len(labels), 0)))
+                label_tensor = tf.constant(labels)
+                output_tensor = tf.constant(outputs)
+                columns = [_per_example(name, metric, label_tensor, output_tensor) for name, metric in metrics.items()]
+                metric_tables.append(np.stack(columns, axis=1))
+                if describe:
+                    descriptions.append(np.asarray(describe(label_tensor, output_tensor)))
+                else:
+                    descriptions.append(np.empty((len(labels), 0)))
             all_labels.append(labels)
-            all_outputs += [outputs] * keeps_outputs
+            if keeps_outputs:
+                all_outputs.append(outputs)
             pace.count(len(labels))
             progress.advance(len(labels))
-    if not (count := sum(map(len, values))):
+    count = sum(len(table) for table in metric_tables)
+    if not count:
         raise UserError("There was no example to evaluate.")
-    means = dict(zip(metrics, np.concatenate(values).mean(0, np.float64).tolist(), strict=True))
-    kept = np.concatenate(all_labels), np.concatenate(all_outputs) if keeps_outputs else None
-    return Evaluated(means | {"num_examples": count}, np.concatenate(described), pace, *kept)
+    means = np.concatenate(metric_tables).mean(axis=0, dtype=np.float64)
+    means_by_name = dict(zip(metrics, means.tolist(), strict=True))
+    return Evaluated(
+        metrics=means_by_name | {"num_examples": count},
+        examples=np.concatenate(descriptions),
+        pace=pace,
+        labels=np.concatenate(all_labels),
+        outputs=np.concatenate(all_outputs) if keeps_outputs else None,
+    )

@@ -1,6 +1,7 @@
-"""What an Estimator is told: the model, the batches, and what its input functions must deliver."""
+"""What an Executor is told: the model, the batches, and what its input functions must deliver."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -41,7 +42,7 @@ class EstimatorSpec:
     learning_rate: Callable[[tf.Tensor], tf.Tensor]
     rate_factors: Mapping[str, float] = dataclasses.field(default_factory=dict)
     clip_norm: float = 0.0
-    average_decay: float = 0.0  # Above 0, the run keeps a moving average of what it trains.
+    average_decay: float = 0.0  # Above 0, the run keeps an EMA of what it trains.
     constraints: Mapping[str, Callable[[tf.Tensor], tf.Tensor]] = dataclasses.field(default_factory=dict)
     unsaved: Mapping[str, tf.Variable] = dataclasses.field(default_factory=dict)  # Set by hooks, read by the step.
     describe: PerExample | None = None  # A row of numbers for each evaluated example, for the report.
@@ -50,6 +51,7 @@ class EstimatorSpec:
     distillation_loss: Callable[[Features, tf.Tensor, tf.Tensor, tf.Tensor], Sequence[tf.Tensor]] | None = None
 
     def rate_at(self, step: int) -> float:
+        """Returns the learning rate of a step, computed on this host."""
         with runtime.on_this_cpu():
             return float(self.learning_rate(tf.constant(step, tf.int64)))
 
@@ -61,9 +63,9 @@ class RunConfig:
     train_batch_size: int
     eval_batch_size: int
     iterations_per_loop: int = 1000
-    accumulation_steps: int = 1
-    refresh_batches: int = 0
-    scales_loss: bool = False
+    accumulation_steps: int = 1  # The micro-batches of each step.
+    refresh_batches: int = 0  # Over which batch norm's statistics are measured again before a save.
+    scales_loss: bool = False  # Dynamic loss scaling, for float16.
     jit_compile: bool = False
     static_shapes: bool = False
 
@@ -90,22 +92,51 @@ InputFn = Callable[[InputContext], tf.data.Dataset]
 
 
 def untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """For any long-lived iterator. Releasing one waits for the autotuner's thread, which sleeps for up to a minute."""
+    """Returns the dataset with tf.data's autotuner off, as any long-lived iterator needs.
+
+    Releasing an iterator waits for the autotuner's thread, which sleeps for up to a minute.
+    """
     options = tf.data.Options()
     options.autotune.enabled = False
     return dataset.with_options(options)
 
 
 def until_the_end(dataset: Any) -> Iterator[Any]:
-    """In place of a for loop: beside a remote worker, TensorFlow prints the end of each dataset as an error."""
-    elements = iter(untuned(dataset) if isinstance(dataset, tf.data.Dataset) else dataset)
-    while (element := elements.get_next_as_optional()).has_value():
+    """Yields the elements of a dataset or a distributed iterator.
+
+    Use it in place of a for loop: beside a remote worker, TensorFlow prints the end of each dataset as an error.
+    """
+    if isinstance(dataset, tf.data.Dataset):
+        dataset = untuned(dataset)
+    iterator = iter(dataset)
+    while True:
+        element = iterator.get_next_as_optional()
+        if not element.has_value():
+            return
         yield element.get_value()
 
 
-def host_input(input_fn: InputFn, config: RunConfig, batch_size: int, **place: int) -> tf.data.Dataset:
-    """One host's part of global batches of `batch_size`. `place` is the rest of its InputContext."""
-    replicas = place["replicas"]
-    context = InputContext(-(-batch_size // replicas), static_shapes=config.static_shapes or replicas > 1, **place)
-    # Converting every mapped function takes time, and none needs it.
-    return untuned(tf.autograph.experimental.do_not_convert(input_fn)(context))
+def host_input(
+    input_fn: InputFn,
+    config: RunConfig,
+    batch_size: int,
+    *,
+    replicas: int,
+    host: int = 0,
+    hosts: int = 1,
+    examples_seen: int = 0,
+    phase: int = 0,
+) -> tf.data.Dataset:
+    """Returns one host's part of global batches of `batch_size`, as a batch for each of its replicas in turn."""
+    context = InputContext(
+        batch_size=math.ceil(batch_size / replicas),
+        replicas=replicas,
+        host=host,
+        hosts=hosts,
+        examples_seen=examples_seen,
+        phase=phase,
+        static_shapes=config.static_shapes or replicas > 1,
+    )
+    # AutoGraph would take time to convert every mapped function, and none needs it.
+    without_autograph = tf.autograph.experimental.do_not_convert(input_fn)
+    return untuned(without_autograph(context))

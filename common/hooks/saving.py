@@ -10,7 +10,7 @@ from resnet.common.base.waiting import StopRequest
 from resnet.common.estimator.training import LoopHook, LoopResult, Training, next_multiple
 from resnet.common.storage.checkpoints import Checkpoint
 
-_STALE = "moving_averages_are_stale"  # The key in checkpoints; it means batch norm's statistics.
+_STATISTICS_ARE_STALE = "moving_averages_are_stale"  # The key in checkpoints; it means batch norm's statistics.
 
 
 class CheckpointHook(LoopHook):
@@ -29,19 +29,33 @@ class CheckpointHook(LoopHook):
         before_save: Callable[[], None] = lambda: None,
         stopwatch: Stopwatch | None = None,
     ) -> None:
-        self._write, self._every, self._seconds, self._stop = write, every, seconds, stop
-        self._before_save, self._stopwatch = before_save, stopwatch or Stopwatch()
+        self._write = write
+        self._every = every
+        self._seconds = seconds
+        self._stop = stop
+        self._before_save = before_save
+        self._stopwatch = stopwatch or Stopwatch()
         self._writer = ThreadPoolExecutor(1) if in_background else None
         self._writing: Future[None] | None = None
-        self._saved_at, self._saved_step = time.monotonic(), 0
+        self._saved_at = time.monotonic()
+        self._saved_step = 0
         self.saves = 0
 
     def _due(self, training: Training) -> bool:
         return training.finished or any(training.step % every == 0 for every in self._every)
 
+    def _mark_saved(self, step: int) -> None:
+        self._saved_at = time.monotonic()
+        self._saved_step = step
+
+    def _agreed_signal(self, training: Training) -> int:
+        """Returns the number of a signal that any worker has received, or 0. Every worker must call it."""
+        return int(training.agree(self._stop.signal_number))
+
     def begin(self, training: Training) -> None:
-        self._saved_at, self._saved_step = time.monotonic(), training.step
-        if training.state.get(_STALE) and self._due(training):  # A signal cut the last save's preparation short.
+        self._mark_saved(training.step)
+        # A signal may have cut short the refresh of batch norm's statistics before the last save.
+        if training.state.get(_STATISTICS_ARE_STALE) and self._due(training):
             self.save(training)
 
     def next_stop(self, step: int) -> int | None:
@@ -61,9 +75,9 @@ class CheckpointHook(LoopHook):
 
     def _save(self, training: Training) -> None:
         with self._stopwatch.timing("batch-norm statistics"):
-            fresh = training.refresh_statistics(lambda: bool(training.agree(self._stop.signal_number)))
+            refreshed = training.refresh_statistics(lambda: self._agreed_signal(training) != 0)
         self.saves += 1
-        training.state[_STALE] = not fresh
+        training.state[_STATISTICS_ARE_STALE] = not refreshed
         checkpoint = training.snapshot()
         self._before_save()
         self.wait()
@@ -71,19 +85,22 @@ class CheckpointHook(LoopHook):
             self._write(checkpoint)
         else:
             self._writing = self._writer.submit(self._write, checkpoint)
-        self._saved_at, self._saved_step = time.monotonic(), training.step
+        self._mark_saved(training.step)
 
     def stop_if_asked(self, training: Training) -> None:
-        """Any hook may call this during long work."""
-        if number := int(training.agree(self._stop.signal_number)):
-            if training.step != self._saved_step:
-                self.save(training)
-            self.wait()
-            raise Stopped(number, f"Stopped at step {training.step:,} with nothing lost. The same command resumes.")
+        """After a signal, saves and raises Stopped. Any hook may call this during long work."""
+        signal_number = self._agreed_signal(training)
+        if not signal_number:
+            return
+        if training.step != self._saved_step:
+            self.save(training)
+        self.wait()
+        raise Stopped(signal_number, f"Stopped at step {training.step:,} with nothing lost. The same command resumes.")
 
     def wait(self) -> None:
-        """Returns once the last checkpoint is written."""
-        writing, self._writing = self._writing, None
+        """Returns once the last checkpoint is written, or raises what its writing raised."""
+        writing = self._writing
+        self._writing = None
         if writing is not None:
             with self._stopwatch.timing("checkpoints"):
                 writing.result()

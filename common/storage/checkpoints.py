@@ -15,10 +15,13 @@ from resnet.common.storage import files, text_files
 
 FORMAT_VERSION = 1
 Arrays = dict[str, np.ndarray]
-AVERAGE = "average/"  # Before a variable's name: its moving average.
+AVERAGE = "average/"  # Before a variable's name: its exponential moving average (EMA).
 _RECORD = re.compile(r"model\.ckpt-(\d+)\.json")
-_LEFTOVER = re.compile(r"\.model\.ckpt-\d+\..*\.tmp")
 _WEIGHTS = re.compile(r"model\.ckpt-(\d+)\.safetensors")
+_TEMPORARY = re.compile(r"\.model\.ckpt-\d+\..*\.tmp")
+_RECORD_KEYS = ("format_version", "step", "final", "bytes", "crc32")  # Any other key is of the run's state.
+_POLL_SECONDS = 0.5
+_POLL_SECONDS_ON_A_BUCKET = 5.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,59 +48,79 @@ def has_averages(arrays: Arrays) -> bool:
 
 
 def model_weights(arrays: Arrays, averaged: bool) -> Arrays:
-    """The model's own variables. With `averaged`, each that has a moving average takes its value."""
-    own = {name: array for name, array in arrays.items() if not name.startswith(("optimizer/", AVERAGE))}
-    return {name: arrays.get(AVERAGE + name, array) for name, array in own.items()} if averaged else own
+    """Returns the model's variables, without the optimizer's. With `averaged`, each that has an EMA takes its value."""
+    weights = {name: array for name, array in arrays.items() if not name.startswith(("optimizer/", AVERAGE))}
+    if not averaged:
+        return weights
+    return {name: arrays.get(AVERAGE + name, array) for name, array in weights.items()}
 
 
 class CheckpointFolder:
-    def __init__(self, path: str) -> None:
-        self.path, self._best_path = path, files.join(path, "best_checkpoint.json")
+    """The checkpoints in one model folder, and the record of the best one."""
 
-    def _file(self, step: int, extension: str) -> str:
-        return files.join(self.path, f"model.ckpt-{step}.{extension}")
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._best_path = files.join(path, "best_checkpoint.json")
+
+    def _record_path(self, step: int) -> str:
+        return files.join(self.path, f"model.ckpt-{step}.json")
+
+    def _weights_path(self, step: int) -> str:
+        return files.join(self.path, f"model.ckpt-{step}.safetensors")
 
     def steps(self) -> list[int]:
+        """Returns the steps that have a record, in rising order."""
         matches = (_RECORD.fullmatch(name) for name in files.list_dir(self.path))
         return sorted(int(match.group(1)) for match in matches if match)
+
+    def _has_step_after(self, step: int) -> bool:
+        return max(self.steps(), default=-1) > step
 
     def wait_for_step_after(self, step: int, timeout: float) -> bool:
         """Returns whether a later checkpoint came in time."""
         deadline = time.monotonic() + timeout
-        if max(self.steps(), default=-1) <= step:
+        interval = _POLL_SECONDS_ON_A_BUCKET if files.is_remote(self.path) else _POLL_SECONDS
+        if not self._has_step_after(step):
             console.info(f"Waiting up to {timeout:g} s for a new checkpoint in {self.path}.")
-        while max(self.steps(), default=-1) <= step:
+        while not self._has_step_after(step):
             if time.monotonic() >= deadline:
                 return False
-            time.sleep(min(5.0 if files.is_remote(self.path) else 0.5, timeout))
+            time.sleep(min(interval, timeout))
         return True
 
     def save(self, checkpoint: Checkpoint, keep: int = 0) -> None:
-        """Writes a checkpoint, and only then removes all but the newest `keep` and the best."""
+        """Writes a checkpoint, and only then removes all but the newest `keep` and the best. A `keep` of 0 is all."""
         data = safetensors.numpy.save(checkpoint.arrays)
         record = {"step": checkpoint.step, "final": checkpoint.final, "bytes": len(data), "crc32": zlib.crc32(data)}
         try:
-            with files.replacing(self._file(checkpoint.step, "safetensors")) as file:
+            with files.replacing(self._weights_path(checkpoint.step)) as file:
                 file.write(data)
-            text_files.write_json(self._file(checkpoint.step, "json"), FORMAT_VERSION, record | checkpoint.state)
+            text_files.write_json(self._record_path(checkpoint.step), FORMAT_VERSION, record | checkpoint.state)
         except OSError as error:
-            earlier = [step for step in self.steps() if step < checkpoint.step]
-            kept = f" The checkpoint of step {earlier[-1]} is intact; the same command resumes it." if earlier else ""
-            raise UserError(f"Cannot save step {checkpoint.step} in {self.path}: {error}.{kept}") from None
+            message = f"Cannot save step {checkpoint.step} in {self.path}: {error}."
+            earlier_steps = [step for step in self.steps() if step < checkpoint.step]
+            if earlier_steps:
+                message += f" The checkpoint of step {earlier_steps[-1]} is intact; the same command resumes it."
+            raise UserError(message) from None
+        if keep:
+            self._remove_old(keep)
+
+    def _remove_old(self, keep: int) -> None:
         best = self.best()
-        for step in self.steps()[:-keep] if keep else []:
+        for step in self.steps()[:-keep]:
             if best is None or step != best.step:
-                files.remove(self._file(step, "json"))
-                files.remove(self._file(step, "safetensors"))
+                files.remove(self._record_path(step))
+                files.remove(self._weights_path(step))
 
     def load(self, step: int) -> Checkpoint:
-        record = text_files.read_json(self._file(step, "json"), FORMAT_VERSION, dict)
-        path = self._file(step, "safetensors")
+        """Returns the checkpoint of a step. Raises UserError if it is damaged, FileNotFoundError if it is missing."""
+        record = text_files.read_json(self._record_path(step), FORMAT_VERSION, dict)
+        path = self._weights_path(step)
         data = files.read_bytes(path)
-        if (len(data), zlib.crc32(data)) != (record.pop("bytes", None), record.pop("crc32", None)):
+        if len(data) != record.get("bytes") or zlib.crc32(data) != record.get("crc32"):
             raise UserError(f"{path} is damaged: its size or checksum is not the one recorded.")
-        state = {key: value for key, value in record.items() if key not in ("format_version", "step", "final")}
-        return Checkpoint(step, safetensors.numpy.load(data), state, bool(record.get("final")))
+        state = {key: value for key, value in record.items() if key not in _RECORD_KEYS}
+        return Checkpoint(step, safetensors.numpy.load(data), state, final=bool(record.get("final")))
 
     def load_newest(self) -> Checkpoint | None:
         """Returns the newest whole checkpoint, warning of damaged ones; None if the folder has none at all."""
@@ -114,7 +137,7 @@ class CheckpointFolder:
         return None
 
     def load_named(self, name: str) -> Checkpoint | None:
-        """Loads `latest`, `best` or a step number."""
+        """Returns the checkpoint `latest`, `best` or of a step number. Only `latest` gives None if there is none."""
         if name == "latest":
             return self.load_newest()
         if name == "best":
@@ -122,18 +145,27 @@ class CheckpointFolder:
             if best is None:
                 raise UserError(f"{self.path} has no best checkpoint: its training run made no evaluation.")
             name = str(best.step)
-        if not name.isdecimal() or int(name) not in self.steps():
-            raise UserError(f"{self.path} has no checkpoint {name}. It has steps {some(self.steps(), 10) or '(none)'}.")
+        steps = self.steps()
+        if not name.isdecimal() or int(name) not in steps:
+            listed = some(steps, limit=10) or "(none)"
+            raise UserError(f"{self.path} has no checkpoint {name}. It has steps {listed}.")
         return self.load(int(name))
 
     def clear_after(self, step: int) -> None:
         """Prepares to resume from `step`: removes what a killed save left, and sets damaged checkpoints aside."""
-        whole = self.steps()
+        recorded_steps = self.steps()
         for name in files.list_dir(self.path):
-            path, match = files.join(self.path, name), _RECORD.fullmatch(name) or _WEIGHTS.fullmatch(name)
-            if _LEFTOVER.fullmatch(name) or (match and int(match.group(1)) not in whole):
+            path = files.join(self.path, name)
+            if _TEMPORARY.fullmatch(name):
                 files.remove(path)
-            elif match and int(match.group(1)) > step:
+                continue
+            match = _RECORD.fullmatch(name) or _WEIGHTS.fullmatch(name)
+            if match is None:
+                continue
+            file_step = int(match.group(1))
+            if file_step not in recorded_steps:
+                files.remove(path)
+            elif file_step > step:
                 files.rename(path, f"{path}.damaged")
         best = self.best()
         if best is not None and best.step > step:
@@ -143,12 +175,17 @@ class CheckpointFolder:
         files.remove(self._best_path)
 
     def best(self) -> Best | None:
+        """Returns the best evaluation so far, or None if there has been none."""
         return text_files.read_json_if_there(self._best_path, FORMAT_VERSION, Best)
 
     def set_best(self, best: Best) -> None:
         text_files.write_json(self._best_path, FORMAT_VERSION, best)
 
     def offer_best(self, step: int, score: float, metric: str = Best.metric, lower_is_better: bool = False) -> None:
+        """Records the evaluation as the best, unless an earlier one by the same metric is better."""
         best = self.best()
-        if best is None or best.metric != metric or (score <= best.score if lower_is_better else score >= best.score):
-            self.set_best(Best(step, score, metric))
+        if best is not None and best.metric == metric:
+            is_as_good = score <= best.score if lower_is_better else score >= best.score
+            if not is_as_good:
+                return
+        self.set_best(Best(step, score, metric))

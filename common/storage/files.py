@@ -16,6 +16,7 @@ from resnet.common.base.errors import UserError
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _SECONDS_BEFORE_NOTICE = 30
+_CHUNK_BYTES = 2**24
 _BUCKET_ADVICE = (
     "Sign in with `gcloud auth application-default login`. The account needs roles/storage.objectViewer on the bucket "
     "to read, and roles/storage.objectUser to write."
@@ -43,14 +44,16 @@ def as_os_errors(path: str) -> Iterator[None]:
         denied = isinstance(error, tf.errors.PermissionDeniedError | tf.errors.UnauthenticatedError)
         if denied and path.startswith("gs://"):
             raise PermissionError(f"Access to {path} was refused. {_BUCKET_ADVICE}") from None
-        raise OSError(f"{path}: {' '.join(error.message.split())[:300]}") from None
+        on_one_line = " ".join(error.message.split())
+        raise OSError(f"{path}: {on_one_line[:300]}") from None
 
 
-def _gfile(function: str, path: str, *arguments: Any) -> Any:
-    remote = next(name for name in (path, *arguments) if is_remote(name))
-    waits = f"Still waiting for {remote}. A failing request is tried ten times, over about three minutes."
-    with as_os_errors(remote), waiting.if_slow(_SECONDS_BEFORE_NOTICE, lambda: console.notice(waits)):
-        return getattr(runtime.tensorflow().io.gfile, function)(path, *arguments)
+def _gfile(function: str, *paths: str, **options: Any) -> Any:
+    """Returns `tf.io.gfile.<function>(*paths)`, where at least one path is remote. Failures are OSErrors."""
+    remote = next(path for path in paths if is_remote(path))
+    notice = f"Still waiting for {remote}. A failing request is tried ten times, over about three minutes."
+    with as_os_errors(remote), waiting.if_slow(_SECONDS_BEFORE_NOTICE, lambda: console.notice(notice)):
+        return getattr(runtime.tensorflow().io.gfile, function)(*paths, **options)
 
 
 def join(path: str, *names: str) -> str:
@@ -83,6 +86,7 @@ def is_dir(path: str) -> bool:
 
 
 def size_if_there(path: str) -> int | None:
+    """Returns the file's size in bytes, or None if there is no such file."""
     try:
         return stat(path).size
     except FileNotFoundError:
@@ -98,10 +102,11 @@ def stat(path: str) -> Stat:
 
 
 def list_dir(path: str) -> list[str]:
-    """Returns the sorted names in a folder; none if there is no such folder."""
+    """Returns the sorted names in a folder, or [] if there is no such folder."""
     if not is_dir(path):
         return []
-    return sorted({name.rstrip("/") for name in (_gfile("listdir", path) if is_remote(path) else os.listdir(path))})
+    names = _gfile("listdir", path) if is_remote(path) else os.listdir(path)
+    return sorted({name.rstrip("/") for name in names})
 
 
 def is_pattern(path: str) -> bool:
@@ -109,7 +114,10 @@ def is_pattern(path: str) -> bool:
 
 
 def glob(pattern: str) -> list[str]:
-    return sorted(_gfile("glob", pattern) if is_remote(pattern) else local_glob.glob(pattern, recursive=True))
+    """Returns the matching paths, sorted. On a local disk, ** matches folders at any depth."""
+    if is_remote(pattern):
+        return sorted(_gfile("glob", pattern))
+    return sorted(local_glob.glob(pattern, recursive=True))
 
 
 def make_dirs(path: str) -> None:
@@ -132,14 +140,14 @@ def remove(path: str) -> None:
 
 def rename(source: str, target: str) -> None:
     if is_remote(source):
-        _gfile("rename", source, target, True)
+        _gfile("rename", source, target, overwrite=True)
     else:
         os.replace(source, target)
 
 
 def copy(source: str, target: str) -> None:
     if is_remote(source) or is_remote(target):
-        _gfile("copy", source, target, True)
+        _gfile("copy", source, target, overwrite=True)
     else:
         shutil.copyfile(source, target)
 
@@ -163,21 +171,28 @@ def open_binary(path: str, mode: str = "rb") -> Iterator[IO[bytes]]:
 
 @contextlib.contextmanager
 def open_seekable(path: str) -> Iterator[IO[bytes]]:
-    """For a library that needs all of a real file's methods, which a bucket's object lacks. That is copied first."""
-    with open(path, "rb") if not is_remote(path) else tempfile.NamedTemporaryFile() as file:
-        if is_remote(path):
-            with open_binary(path) as remote:
-                shutil.copyfileobj(remote, file, 2**24)
-            file.seek(0)
-        yield file
+    """Opens a real file, for a library that needs methods that a bucket's object lacks. That is downloaded first."""
+    if not is_remote(path):
+        with open(path, "rb") as file:
+            yield file
+        return
+    with tempfile.NamedTemporaryFile() as download:
+        with open_binary(path) as remote:
+            shutil.copyfileobj(remote, download, _CHUNK_BYTES)
+        download.seek(0)
+        yield download
 
 
 def read_bytes(path: str, limit: int = -1) -> bytes:
+    """Returns the first `limit` bytes of a file, or by default all of it."""
     with open_binary(path) as file:
-        if limit < 0 and is_remote(path):
-            # GFile.read() asks for the size first, and so cuts short an object that is replaced by a longer one.
-            return b"".join(iter(lambda: file.read(2**24), b""))
-        return file.read(limit)
+        if limit >= 0 or not is_remote(path):
+            return file.read(limit)
+        # GFile.read() asks for the size first, and so cuts short an object that is replaced by a longer one.
+        chunks = []
+        while chunk := file.read(_CHUNK_BYTES):
+            chunks.append(chunk)
+        return b"".join(chunks)
 
 
 @contextlib.contextmanager
@@ -211,7 +226,7 @@ def append_text(path: str, text: str) -> None:
 
 
 def require_writable(folder: str, setting: str) -> None:
-    """Creates a folder and proves that it takes files, before any long work depends on it."""
+    """Creates a folder before long work depends on it. If it takes no files, raises a UserError naming `setting`."""
     probe = join(folder, f".write-test-{uuid.uuid4().hex[:8]}")
     try:
         make_dirs(folder)
@@ -224,7 +239,8 @@ def require_writable(folder: str, setting: str) -> None:
 
 def cache_dir(*names: str) -> str:
     """Returns a path in the user's cache, whose content can always be made again."""
-    root = os.environ.get("RESNET_CACHE_DIR") or os.path.join(
-        os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "resnet-trainer"
-    )
+    root = os.environ.get("RESNET_CACHE_DIR")
+    if not root:
+        user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        root = os.path.join(user_cache, "resnet-trainer")
     return os.path.join(os.path.abspath(root), *names)

@@ -12,10 +12,12 @@ Row = dict[str, Any]
 
 
 def read_rows(model_dir: str) -> list[Row]:
-    """Returns the rows of metrics.jsonl, without one that a kill cut short."""
+    """Returns the rows of metrics.jsonl, without one that a kill cut short; [] if there is no such file."""
     path = files.join(model_dir, "metrics.jsonl")
+    if not files.exists(path):
+        return []
     rows = []
-    for line in files.read_bytes(path).splitlines() if files.exists(path) else []:
+    for line in files.read_bytes(path).splitlines():
         try:
             row = json.loads(line)
         except ValueError:
@@ -29,16 +31,23 @@ class RunLog:
     """Appends rows to both files. On a bucket, where an append uploads the whole file, rows wait for `flush`."""
 
     def __init__(self, model_dir: str, columns: Sequence[str]) -> None:
-        self._model_dir, self._columns = model_dir, columns
-        self._jsonl, self._csv = files.join(model_dir, "metrics.jsonl"), files.join(model_dir, "training_log.csv")
+        self._model_dir = model_dir
+        self._columns = columns
+        self._jsonl = files.join(model_dir, "metrics.jsonl")
+        self._csv = files.join(model_dir, "training_log.csv")
         self._pending: list[Row] = []
 
     def _as_jsonl(self, rows: Sequence[Row]) -> str:
         return "".join(json.dumps(row) + "\n" for row in rows)
 
     def _as_csv(self, rows: Sequence[Row], header: bool) -> str:
-        lines = [text_files.csv_line(row.get(column, "") for column in self._columns) for row in rows]
-        return (text_files.csv_line(self._columns) if header else "") + "".join(lines)
+        lines = []
+        if header:
+            lines.append(text_files.csv_line(self._columns))
+        for row in rows:
+            cells = [row.get(column, "") for column in self._columns]
+            lines.append(text_files.csv_line(cells))
+        return "".join(lines)
 
     def rewind(self, step: int) -> list[Row]:
         """Drops the rows after `step`, which a resumed run writes again, and returns the others."""
@@ -60,7 +69,7 @@ class RunLog:
 
 
 class EventLog:
-    """On a bucket, where each write uploads the whole file, values wait for `flush`."""
+    """Writes scalars for TensorBoard. On a bucket, where each write uploads the whole file, values wait for `flush`."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
@@ -68,7 +77,10 @@ class EventLog:
         self._pending: list[tuple[str, float, int]] = []
 
     def add(self, step: int, values: Mapping[str, object]) -> None:
-        self._pending += [(name, value, step) for name, value in values.items() if isinstance(value, float)]
+        """Logs those of the values that are floats."""
+        for name, value in values.items():
+            if isinstance(value, float):
+                self._pending.append((name, value, step))
         if not files.is_remote(self._folder):
             self.flush()
 

@@ -15,11 +15,12 @@ class NextVersion:
     """
 
     def __init__(self, parent: str, last: Sequence[str]) -> None:
-        self._parent, self._last, self.path = parent, list(last), ""
+        self._parent = parent
+        self._last = list(last)
+        self.path = ""
         files.make_dirs(parent)
-        self._scratch = tempfile.TemporaryDirectory(
-            prefix=".exporting-", dir=None if files.is_remote(parent) else parent
-        )
+        scratch_parent = None if files.is_remote(parent) else parent  # A rename cannot cross file systems.
+        self._scratch = tempfile.TemporaryDirectory(prefix=".exporting-", dir=scratch_parent)
         self.staging = os.path.join(self._scratch.name, "model")
         os.mkdir(self.staging)
 
@@ -28,32 +29,43 @@ class NextVersion:
 
     def __exit__(self, error_type: object, *rest: object) -> None:
         with self._scratch:
-            if error_type is None:
-                (self._upload if files.is_remote(self._parent) else self._rename)()
+            if error_type is not None:
+                return
+            if files.is_remote(self._parent):
+                self._upload()
+            else:
+                self._rename()
 
-    def _choose(self) -> None:
+    def _next_path(self) -> str:
         taken = [int(name) for name in files.list_dir(self._parent) if name.isdecimal()]
-        self.path = files.join(self._parent, str(max(taken, default=0) + 1))
+        number = max(taken, default=0) + 1
+        return files.join(self._parent, str(number))
 
-    def _files(self) -> list[str]:
-        found = (os.path.join(parent, name) for parent, _, names in os.walk(self.staging) for name in names)
-        return [os.path.relpath(path, self.staging) for path in found]
+    def _staged_files(self) -> list[str]:
+        """Returns their paths relative to `staging`."""
+        paths = []
+        for folder, _, names in os.walk(self.staging):
+            for name in names:
+                paths.append(os.path.relpath(os.path.join(folder, name), self.staging))
+        return paths
 
     def _rename(self) -> None:
-        for name in self._files():
+        for name in self._staged_files():
             files.sync(os.path.join(self.staging, name))
         while True:
-            self._choose()
+            self.path = self._next_path()
             try:
-                return os.rename(self.staging, self.path)
+                os.rename(self.staging, self.path)
+                return
             except OSError as error:  # Another export may have taken the number.
                 if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                     raise
 
     def _upload(self) -> None:
-        self._choose()
-        for name in sorted(self._files(), key=self._rank):
-            files.copy(os.path.join(self.staging, name), files.join(self.path, *name.split(os.sep)))
+        self.path = self._next_path()
+        for name in sorted(self._staged_files(), key=self._upload_order):
+            target = files.join(self.path, *name.split(os.sep))
+            files.copy(os.path.join(self.staging, name), target)
 
-    def _rank(self, name: str) -> int:
+    def _upload_order(self, name: str) -> int:
         return self._last.index(name) if name in self._last else -1
