@@ -12,6 +12,7 @@ import pytest
 from resnet.common.base import runtime
 from resnet.inference.formats import FORMATS
 from tests import fake_gcs, helpers
+from tests.report_failures import all_report_failures, report_failures  # noqa: F401 - they are fixtures
 
 # No library may look for a cloud's metadata server or a real device, and no test may touch the user's cache.
 os.environ |= {"NO_GCE_CHECK": "True", "TPU_SKIP_MDS_QUERY": "1", "CUDA_VISIBLE_DEVICES": ""}

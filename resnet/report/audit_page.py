@@ -1,26 +1,28 @@
-"""audit.csv, audit.html and the audit's last lines."""
+"""Shows an audit's findings: as audit.html, and in its last lines on the console."""
 
 import collections
-import hashlib
-import itertools
+import dataclasses
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from resnet.audit.findings import DUPLICATE, LABEL, LEAK, OUTLIER, Audit, Finding, Images
 from resnet.common.base import console
-from resnet.common.base.errors import UserError, some
-from resnet.common.storage import files, text_files
+from resnet.common.base.errors import some
+from resnet.common.storage import files
 from resnet.datasets.discovery import DataSet
-from resnet.datasets.folders import corrections
 from resnet.datasets.tfrecords import record_files
-from resnet.report import pictures, rendering
+from resnet.report import audit_table, rendering
+from resnet.report.pictures import ExamplePictures
 from resnet.settings.params import Params
 
-FORMAT_VERSION = 1
-_HEADER = ("file", "issue", "score", "label", "suggested_label", "other_file")
-_MOST_SHOWN, _FEWEST_TO_LEARN, _FEWEST_TO_MEASURE, _LEAST_AGREEMENT = 120, 10, 5, 0.75
+_MAX_SHOWN_IN_A_SECTION = 120
+_MAX_CLASSES_NAMED = 20
+_MIN_IMAGES_TO_LEARN = 10
+_MIN_IMAGES_TO_MEASURE = 5
+_MIN_AGREEMENT = 0.75
+
 _TWO_LABELS = "two labels"
-_SECTIONS = {
+_TITLES_AND_MEANINGS = {
     LABEL: ("Probably wrong labels", "A model that never saw this image's label prefers another."),
     LEAK: ("Copies across splits", "They make the score too high. The table drops the left one."),
     _TWO_LABELS: ("Copies with two labels", "One label is wrong. The table drops the left one."),
@@ -29,89 +31,102 @@ _SECTIONS = {
 }
 
 
-def _label(classes: tuple[int, ...] | None, params: Params) -> str:
-    return "" if classes is None else "; ".join(params.class_names[index] for index in classes) or corrections.NO_TAG
+@dataclasses.dataclass(frozen=True)
+class _Section:
+    title: str
+    meaning: str
+    findings: list[Finding] = dataclasses.field(default_factory=list)
+
+    @property
+    def shown(self) -> list[Finding]:
+        return self.findings[:_MAX_SHOWN_IN_A_SECTION]
 
 
-def _small_classes(images: Images, params: Params) -> Iterator[str]:
-    pairs = zip(images.splits, images.classes, strict=True)
-    counts = collections.Counter((split, index) for split, classes in pairs for index in classes)
-    for split, least, purpose in (("train", _FEWEST_TO_LEARN, "learn"), ("validation", _FEWEST_TO_MEASURE, "measure")):
-        small = sorted((counts[split, at], name) for at, name in enumerate(params.class_names))
-        if split in images.splits and (named := [f"{name} ({count})" for count, name in small if count < least]):
-            yield f"Too small to {purpose}, with under {least} {split} images: {some(named, 20)}."
+def _sections(audit: Audit, images: Images) -> list[_Section]:
+    """Returns every section, empty or not. Copies whose labels differ are in two of them."""
+    sections = {issue: _Section(title, meaning) for issue, (title, meaning) in _TITLES_AND_MEANINGS.items()}
+    for finding in audit.findings:
+        sections[finding.issue].findings.append(finding)
+        if finding.other is not None and images.classes[finding.other] != images.classes[finding.image]:
+            sections[_TWO_LABELS].findings.append(finding)
+    return list(sections.values())
 
 
-def _cautions(images: Images, audit: Audit, params: Params) -> Iterator[str]:
-    yield from _small_classes(images, params)
-    if audit.agreement < _LEAST_AGREEMENT:
-        yield (
+def _small_classes(images: Images, class_names: Sequence[str], split: str, minimum: int) -> list[str]:
+    """Returns "name (count)" for each class with under `minimum` images in the split, the smallest first."""
+    if split not in images.splits:
+        return []
+    counts: collections.Counter[int] = collections.Counter()
+    for image_split, classes in zip(images.splits, images.classes, strict=True):
+        if image_split == split:
+            counts.update(classes)
+    by_size = sorted((counts[class_id], name) for class_id, name in enumerate(class_names))
+    return [f"{name} ({count})" for count, name in by_size if count < minimum]
+
+
+def _warnings(params: Params, data: DataSet, images: Images, audit: Audit) -> list[str]:
+    warnings = []
+    minimums = (("train", _MIN_IMAGES_TO_LEARN, "learn"), ("validation", _MIN_IMAGES_TO_MEASURE, "measure"))
+    for split, minimum, purpose in minimums:
+        small = _small_classes(images, params.class_names, split, minimum)
+        if small:
+            listed = some(small, _MAX_CLASSES_NAMED)
+            warnings.append(f"Too small to {purpose}, with under {minimum} {split} images: {listed}.")
+    if audit.agreement < _MIN_AGREEMENT:
+        warnings.append(
             f"These weights predict only {audit.agreement:.0%} of the labels, so many of the suspects are their own "
             "mistakes. Trust the first rows alone, or audit with a trained model folder as --resnet_checkpoint."
         )
+    if audit.findings and record_files.find(data.location):
+        warnings.append("Records cannot be corrected. Give --corrections with the images that they were made from.")
+    return warnings
 
 
-def _write_table(params: Params, text: str) -> str:
-    """Returns its path. A table that was edited, or that serves as corrections, is never written over."""
-    record, content = files.join(params.model_dir, "audit.json"), text.encode(errors="backslashreplace")
-    try:
-        ours = dict(text_files.read_json(record, FORMAT_VERSION, dict)["tables"]) if files.exists(record) else {}
-    except (UserError, KeyError, TypeError, ValueError):
-        ours = {}
-    for number in itertools.count(1):
-        path = files.join(params.model_dir, name := "audit.csv" if number == 1 else f"audit-{number}.csv")
-        is_ours = not files.exists(path) or hashlib.sha256(files.read_bytes(path)).hexdigest() == ours.get(name)
-        if is_ours and path != params.corrections:
-            break
-        console.notice(f"{path} {'holds the corrections' if is_ours else 'was edited'}, so it stays as it is.")
-    with files.replacing(path) as file:
-        file.write(content)
-    text_files.write_json(record, FORMAT_VERSION, {"tables": ours | {name: hashlib.sha256(content).hexdigest()}})
-    return path
-
-
-def _pictures(data: DataSet, images: Images, places: Sequence[int], rows: set[int]) -> dict[int, str]:
-    found: dict[int, str] = {}
-    for name, split in data.splits.items():
-        wanted = {places[row]: row for row in rows if images.splits[row] == name}
-        found |= {wanted[at]: shown for at, (shown, _) in pictures.ExamplePictures(split).get(wanted).items()}
-    return found
+def _thumbnails(sections: Sequence[_Section], data: DataSet, images: Images, places: Sequence[int]) -> dict[int, str]:
+    """Returns a thumbnail of each image that the page shows, by its row in `images`."""
+    rows = set()
+    for section in sections:
+        for finding in section.shown:
+            rows.add(finding.image)
+            if finding.other is not None:
+                rows.add(finding.other)
+    thumbnails = {}
+    for split_name, split in data.splits.items():
+        row_by_place = {places[row]: row for row in rows if images.splits[row] == split_name}
+        for place, (picture, _) in ExamplePictures(split).get(row_by_place).items():
+            thumbnails[row_by_place[place]] = picture
+    return thumbnails
 
 
 def write(params: Params, data: DataSet, images: Images, places: Sequence[int], audit: Audit) -> None:
-    """`places` has each image's place in its split."""
-    sections: dict[str, list[Finding]] = {name: [] for name in _SECTIONS}
-    rows: list[Sequence[object]] = [_HEADER]
-    for one in audit.findings:
-        sections[one.issue].append(one)
-        if one.other is not None and images.classes[one.other] != images.classes[one.image]:
-            sections[_TWO_LABELS].append(one)
-        labels = _label(images.classes[one.image], params), _label(one.suggested, params)
-        other = "" if one.other is None else images.names[one.other]
-        rows.append((images.names[one.image], one.issue, round(one.score, 4), *labels, other))
-    table = _write_table(params, "".join(map(text_files.csv_line, rows)))
-    shown = {at for found in sections.values() for one in found[:_MOST_SHOWN] for at in (one.image, one.other)}
-    cautions, flag = list(_cautions(images, audit, params)), shlex.quote(f"--corrections={table}")
-    if audit.findings and record_files.find(data.location):
-        cautions.append("Records cannot be corrected. Give --corrections with the images that they were made from.")
+    """Writes the table and the page, and sums them up on the console. `places` has each image's place in its split."""
+    table = audit_table.as_csv(audit.findings, images, params.class_names)
+    table_path = audit_table.write(params.model_dir, table, params.corrections)
+    flag = shlex.quote(f"--corrections={table_path}")
+    sections = _sections(audit, images)
+    warnings = _warnings(params, data, images, audit)
     page = rendering.template("audit").render(
         facts=[
             ("Data", f"{data.location}: {len(images.names):,} images of {params.num_label_classes:,} classes"),
             ("Weights", f"{params.resnet_checkpoint} at {params.pixels}"),
             ("Agreement", f"{audit.agreement:.1%} of the labels are what the other images predict"),
         ],
-        sections=[(*_SECTIONS[name], found[:_MOST_SHOWN], len(found)) for name, found in sections.items()],
-        pictures=_pictures(data, images, places, {at for at in shown if at is not None}),
+        sections=sections,
+        thumbnails=_thumbnails(sections, data, images, places),
         images=images,
-        label=lambda classes: _label(classes, params),
-        cautions=cautions,
-        table=files.basename(table),
+        label_text=lambda classes: audit_table.label_text(classes, params.class_names),
+        warnings=warnings,
+        table=files.basename(table_path),
         flag=flag,
     )
-    files.write_text(path := files.join(params.model_dir, "audit.html"), page)
-    for name, found in sections.items():
-        console.info(f"{len(found):>7,}  {_SECTIONS[name][0].lower()}")
-    for text in cautions:
-        console.warning(text)
-    remedy = f" Delete the rows of {table} that you disagree with, and train with {flag}" * bool(audit.findings)
-    console.info(f"The pictures are in {path}.{remedy}")
+    page_path = files.join(params.model_dir, "audit.html")
+    files.write_text(page_path, page)
+
+    for section in sections:
+        console.info(f"{len(section.findings):>7,}  {section.title.lower()}")
+    for warning in warnings:
+        console.warning(warning)
+    advice = f"The pictures are in {page_path}."
+    if audit.findings:
+        advice += f" Delete the rows of {table_path} that you disagree with, and train with {flag}"
+    console.info(advice)

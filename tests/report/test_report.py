@@ -1,5 +1,4 @@
 import dataclasses
-import json
 import math
 import re
 
@@ -149,17 +148,6 @@ def test_a_thousand_classes_stay_legible_and_runs_are_compared(odd_run, trained,
         assert "width_multiplier" in differences
         assert "image_size" not in differences
         assert browser.fits_the_screen(page)
-
-
-def test_a_damaged_part_is_left_out_and_a_failed_report_stops_nothing(model_dir, capsys):
-    helpers.write(model_dir / "verdict.json", json.dumps({"format_version": 1}))
-    report_tool.run([str(model_dir)])
-    assert "leaves out the verdict" in capsys.readouterr().err
-    (model_dir / "report.html").unlink()
-    helpers.write(model_dir / "report.html" / "in the way", "")
-    helpers.run(mode="eval", model_dir=model_dir, eval_split="test")
-    assert "report could not be brought up to date" in capsys.readouterr().err
-    assert helpers.read_json(model_dir / "eval_results.json")["split"] == "test"
 
 
 def test_a_preview_trains_nothing_and_binds_nothing(photos, tmp_path):
