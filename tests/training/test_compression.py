@@ -2,12 +2,13 @@ import shutil
 
 import numpy as np
 import pytest
+import tensorflow as tf
 import tf_keras
 
 from resnet import api
 from resnet.catalog import backbones
 from resnet.common.base.errors import UserError
-from resnet.models import quantization
+from resnet.models import noise, quantization
 from resnet.predictor import Predictor
 from tests import helpers
 
@@ -54,6 +55,21 @@ def test_twenty_steps_to_half_sparsity_resume_exactly_and_leave_no_wrapper(photo
     assert not helpers.changed(arrays, resumed_from(folder, 7, tmp_path))
 
 
+def centred_logits(predictions):
+    logits = np.log([prediction.probabilities for prediction in predictions])
+    return logits - logits.mean(1, keepdims=True)
+
+
+def test_predict_and_the_int8_export_agree_after_quantisation_aware_training(photos, trained, tmp_path):
+    values = {"quantization_aware": True, "mode": "train", "train_steps": 60, "moving_average_decay": 0.9}
+    values |= {"export_dir": tmp_path / "export", "export_formats": "litert_int8", "export_moving_average": True}
+    compress(photos, trained, tmp_path, **values)
+    images = sorted((photos / "train").glob("*/*.jpg"))
+    predicted = centred_logits(api.Estimator(tmp_path).predict(images))
+    exported = centred_logits(Predictor(tmp_path / "export", "litert_int8").predict_many(images))
+    np.testing.assert_allclose(predicted, exported, atol=0.05 * np.abs(exported).max())
+
+
 def test_two_of_four_and_then_clusters_that_keep_its_zeros(photos, trained, tmp_path):
     sparse = kernels(compress(photos, trained, tmp_path / "sparse", prune_2_of_4=True, train_steps=3, mode="train"))
     assert np.all(sparse.pop("stem_conv/kernel") != 0)
@@ -93,14 +109,59 @@ def test_a_nested_backbone_is_pruned_and_quantised(photos, tmp_path, monkeypatch
     assert Predictor(tmp_path / "export", "litert_int8").predict(photos / "test/red/0.jpg").class_name == "red"
 
 
-def test_an_aware_network_computes_with_8_bit_values():
+def aware_identity():
     model = tf_keras.Sequential([tf_keras.Input([1]), tf_keras.layers.Dense(1, kernel_initializer="ones")])
     quantization.make_aware(model)
-    outputs = model(np.linspace(-8, 8, 5000)[:, None]).numpy()
-    assert (len(np.unique(outputs)), outputs.max()) == (256, pytest.approx(6, abs=0.05))
+    return model
+
+
+def test_an_aware_network_computes_with_8_bit_values():
+    model = aware_identity()
+    inputs = np.linspace(-2, 3, 5000, dtype=np.float32)[:, None]
+    with noise.drawing_at(tf.constant(0), tf.constant(0.0)):
+        in_training = model(inputs).numpy()
+    assert len(np.unique(in_training)) == 256
+    np.testing.assert_allclose(model(inputs), in_training, atol=1e-6)
     kernel = np.random.default_rng(0).normal(size=(3, 3, 200, 2)).astype(np.float32) * np.float32([1, 100])
     steps = quantization._rounded_kernel(kernel, False) / np.abs(kernel).max((0, 1, 2)) * 127
     np.testing.assert_allclose(steps, np.round(steps), atol=1e-3)
+
+
+def test_inference_does_not_clip_to_the_stored_range():
+    inputs = np.linspace(-20, 20, 5000, dtype=np.float32)[:, None]
+    step = 12 / 255  # Of the range that an untrained layer has.
+    np.testing.assert_allclose(aware_identity()(inputs), inputs, atol=0.51 * step)
+
+
+def test_an_output_of_all_zeros_stays_finite_under_xla():
+    model = aware_identity()
+
+    @tf.function(jit_compile=True)
+    def training_pass(inputs):
+        with tf.GradientTape() as tape, noise.drawing_at(tf.constant(0), tf.constant(0.0)):
+            tape.watch(inputs)
+            outputs = model(inputs)
+        return outputs, tape.gradient(outputs, inputs)
+
+    outputs, gradients = training_pass(tf.zeros([2, 1]))
+    np.testing.assert_array_equal(outputs, 0)
+    np.testing.assert_allclose(gradients, 1)
+    np.testing.assert_allclose(tf.function(model, jit_compile=True)(tf.ones([2, 1])), 1)  # With the range [0, 0].
+
+
+@pytest.mark.parametrize("compiler", [{"jit_compile": True}, {"engine": "jax"}], ids=["xla", "jax"])
+def test_a_residual_branch_that_starts_at_zero_trains_when_compiled(compiler, photos, tmp_path, monkeypatch):
+    def residual(images):
+        stock = tf_keras.layers
+        shortcut = stock.Conv2D(4, 3, 2)(images)
+        branch = stock.BatchNormalization(gamma_initializer="zeros", name="branch")(stock.Conv2D(4, 1)(shortcut))
+        return stock.Add()([shortcut, branch])
+
+    monkeypatch.setattr(backbones, "REGISTERED", {})
+    api.register_backbone("residual", residual, image_size=16)
+    values = {"quantization_aware": True, "mode": "train", "train_steps": 3, "bn_refresh_batches": 0} | compiler
+    helpers.run(backbone="residual", data_dir=photos, model_dir=tmp_path, train_batch_size=8, **values)
+    assert np.all(helpers.weights(tmp_path)["branch/gamma"] != 0)
 
 
 @pytest.mark.parametrize(
