@@ -3,99 +3,152 @@
 import collections
 import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-SIDE = 40
-_LEAST_COSINES, _LEAST_LIKENESS, _SURE_LIKENESS = (0.6, 0.85, 0.85), 0.87, 0.995
-_LOOK_ALIKES, _SHARE_OF_THEIR_MISMATCH = 3, 0.25
-_PATCH, _SHARE, _SCALES, _SHIFTS = 16, 0.6, np.geomspace(0.72, 1 / 0.72, 13), np.linspace(-0.2, 0.2, 17)
+SIDE = 40  # Of a thumbnail, in pixels.
+_MIN_COSINES = (0.6, 0.85, 0.85)  # For an image's first, second and third neighbour to be compared with it.
+_MIN_SIMILARITY = 0.87
+_CERTAIN_SIMILARITY = 0.995
+_LOOK_ALIKES = 3
+_MAX_SHARE_OF_THEIR_MISMATCH = 0.25
+_PATCH = 16  # The side of what is compared, in samples.
+_PATCH_SHARE = 0.6  # Of a thumbnail's side that a patch covers, at scale 1.
+_SCALES = np.geomspace(0.72, 1 / 0.72, 13)
+_SHIFTS = np.linspace(-0.2, 0.2, 17)
 
 
 def thumbnail(crop: np.ndarray) -> np.ndarray:
-    return np.asarray(Image.fromarray(crop).convert("L").resize((SIDE, SIDE), Image.Resampling.BOX))
+    """Returns the small grey copy of an RGB image."""
+    grey = Image.fromarray(crop).convert("L")
+    return np.asarray(grey.resize((SIDE, SIDE), Image.Resampling.BOX))
 
 
-def _gram(weights: np.ndarray) -> np.ndarray:
-    return np.asarray((weights.swapaxes(-1, -2) @ weights).reshape(len(_SCALES), len(_SHIFTS), -1))
+def _flat_grams(matrices: np.ndarray) -> np.ndarray:
+    """Returns the Gram matrix of each [scale, shift], flattened."""
+    grams = matrices.swapaxes(-1, -2) @ matrices
+    return np.asarray(grams.reshape(len(_SCALES), len(_SHIFTS), -1))
+
+
+class _Sampling(NamedTuple):
+    """Each is indexed by [scale, shift]."""
+
+    weights: np.ndarray  # The matrix that takes one axis of a thumbnail to that of a patch.
+    grams: np.ndarray
+    difference_grams: np.ndarray  # Of the differences between the weights of neighbouring samples.
 
 
 @functools.cache
-def _sampling() -> tuple[np.ndarray, ...]:
-    """For each scale and shift, the weights that take one axis to a patch's; and the Grams of them and their steps."""
-    step = (_SHARE * _SCALES * SIDE / _PATCH)[:, None, None]
-    at = SIDE * (0.5 + _SHIFTS[:, None]) + step * (np.arange(_PATCH) + 0.5 - _PATCH / 2) - 0.5
-    weights = np.exp(-2 * ((at.clip(0, SIDE - 1)[..., None] - np.arange(SIDE)) / step[..., None]) ** 2)
+def _sampling() -> _Sampling:
+    """Returns Gaussian weights, as wide as the samples are apart."""
+    spacing = (_PATCH_SHARE * _SCALES * SIDE / _PATCH)[:, None, None]
+    samples_from_middle = np.arange(_PATCH) + 0.5 - _PATCH / 2
+    centres = SIDE * (0.5 + _SHIFTS[:, None]) + spacing * samples_from_middle - 0.5
+    distances = (centres.clip(0, SIDE - 1)[..., None] - np.arange(SIDE)) / spacing[..., None]
+    weights = np.exp(-2 * distances**2)
     weights = np.where(weights > 1e-6, weights / weights.sum(-1, keepdims=True), 0).astype(np.float32)
-    return weights, _gram(weights), _gram(np.diff(weights, axis=2))
+    return _Sampling(weights, _flat_grams(weights), _flat_grams(np.diff(weights, axis=2)))
 
 
-def likeness(first: np.ndarray, second: np.ndarray) -> float:
-    """The best correlation of the edges of the first's middle, or its mirror image, with any part of the second's.
+def similarity(first: np.ndarray, second: np.ndarray) -> float:
+    """Returns the best correlation of the edges in the first's middle, or its mirror image, with any of the second's.
 
-    Brightness alone would match any two flowers on a dark ground. Sampling is separable, so no part is ever made.
+    Brightness alone would match any two flowers on a dark ground. Sampling is separable, so the second's patches are
+    never made: only strips of it, sampled down the rows.
     """
-    (weights, plain, stepped), steps = _sampling(), np.diff(np.eye(_PATCH, dtype=np.float32), axis=0)
-    first, second = (one - one.mean(dtype=np.float32) for one in (first, second))
+    weights, grams, difference_grams = _sampling()
+    scales_and_shifts = weights.shape[:2]
+    first = first - first.mean(dtype=np.float32)
+    second = second - second.mean(dtype=np.float32)
+
+    # The sum of this template times another patch is the product of the two patches' edges.
     middle = weights[len(_SCALES) // 2, len(_SHIFTS) // 2]
     patch = middle @ first @ middle.T
-    template = steps.T @ steps @ patch + patch @ steps.T @ steps
+    differences = np.diff(np.eye(_PATCH, dtype=np.float32), axis=0)
+    template = differences.T @ differences @ patch + patch @ differences.T @ differences
+    patch_energy = (template * patch).sum()
+
     strips = (weights.reshape(-1, SIDE) @ second).reshape(weights.shape)
-    energies = _gram(strips) @ stepped.swapaxes(1, 2) + _gram(np.diff(strips, axis=2)) @ plain.swapaxes(1, 2)
-    lengths = np.sqrt(np.maximum(energies, 1) * max((template * patch).sum(), 1))
-    columns = weights.reshape(*weights.shape[:2], -1).swapaxes(1, 2)
-    products = (
-        (one @ strips).reshape(*strips.shape[:2], -1) @ columns for one in (template.T, template.T[::-1].copy())
-    )
-    return max(float((one / lengths).max()) for one in products)
+    energies_across = _flat_grams(strips) @ difference_grams.swapaxes(1, 2)
+    energies_down = _flat_grams(np.diff(strips, axis=2)) @ grams.swapaxes(1, 2)
+    norms = np.sqrt(np.maximum(energies_across + energies_down, 1) * max(patch_energy, 1))
+    column_weights = weights.reshape(*scales_and_shifts, -1).swapaxes(1, 2)
+
+    def best_correlation(transposed_template: np.ndarray) -> float:
+        products = (transposed_template @ strips).reshape(*scales_and_shifts, -1) @ column_weights
+        return float((products / norms).max())
+
+    mirrored = template.T[::-1].copy()
+    return max(best_correlation(template.T), best_correlation(mirrored))
 
 
 class Groups:
-    """Images that are one photograph, directly or by way of others."""
+    """Images that are one photograph, directly or by way of others: a union-find over their indices."""
 
     def __init__(self) -> None:
-        self._above, self._scores = dict[int, int](), dict[int, float]()
+        self._parents: dict[int, int] = {}
+        self._scores: dict[int, float] = {}
 
     def leader(self, image: int) -> int:
-        while (above := self._above.get(image, image)) != image:
-            self._above[image] = self._above.get(above, above)
-            image = above
+        """Returns the image that stands for this one's group, which is itself if it has no copy."""
+        parent = self._parents.get(image, image)
+        while parent != image:
+            self._parents[image] = self._parents.get(parent, parent)  # Shortens the path for the next time.
+            image = parent
+            parent = self._parents.get(image, image)
         return image
 
     def join(self, first: int, second: int, score: float) -> None:
-        self._above[self.leader(first)] = self.leader(second)
-        self._scores |= {at: min(score, self._scores.get(at, 1.0)) for at in (first, second)}
+        self._parents[self.leader(first)] = self.leader(second)
+        for image in (first, second):
+            self._scores[image] = min(score, self._scores.get(image, 1.0))
 
     def score(self, image: int) -> float:
+        """Returns the lowest similarity by which the image was joined to another."""
         return self._scores[image]
 
     def members(self) -> list[list[int]]:
-        found = collections.defaultdict(list)
+        """Returns the images of each group of two or more."""
+        by_leader = collections.defaultdict(list)
         for image in sorted(self._scores):
-            found[self.leader(image)].append(image)
-        return list(found.values())
+            by_leader[self.leader(image)].append(image)
+        return list(by_leader.values())
 
 
 def _stands_out(score: float, image: np.ndarray, look_alikes: np.ndarray) -> bool:
-    """In a catalogue every pair of trousers has the same edges, so a copy must match far better than such images do."""
-    if not _LEAST_LIKENESS <= score < _SURE_LIKENESS:
-        return score >= _SURE_LIKENESS
-    return all(1 - score <= _SHARE_OF_THEIR_MISMATCH * (1 - likeness(image, other)) for other in look_alikes)
+    """Returns whether a match with this score is a copy of the image.
+
+    In a catalogue every pair of trousers has the same edges, so a copy must match far better than such images do.
+    """
+    if score >= _CERTAIN_SIMILARITY:
+        return True
+    if score < _MIN_SIMILARITY:
+        return False
+    return all(1 - score <= _MAX_SHARE_OF_THEIR_MISMATCH * (1 - similarity(image, other)) for other in look_alikes)
 
 
-def grouped(digests: Sequence[int], thumbnails: np.ndarray, places: np.ndarray, cosines: np.ndarray) -> Groups:
-    """`places` and `cosines` are of each image's nearest others."""
-    groups, first_with, tried = Groups(), dict[int, int](), set[frozenset[int]]()
-    for at, digest in enumerate(digests):
-        if (first := first_with.setdefault(digest, at)) != at:
-            groups.join(at, first, 1.0)
-    ranks = min(len(_LEAST_COSINES), places.shape[1])
-    for at, rank in np.argwhere(cosines[:, :ranks] >= _LEAST_COSINES[:ranks]).tolist():
-        other = int(places[at, rank])
-        if groups.leader(at) != groups.leader(other) and (pair := frozenset((at, other))) not in tried:
-            tried.add(pair)
-            score = likeness(thumbnails[at], thumbnails[other])
-            if _stands_out(score, thumbnails[at], thumbnails[places[at, ranks:][-_LOOK_ALIKES:]]):
-                groups.join(at, other, min(score, 1.0))
+def grouped(digests: Sequence[int], thumbnails: np.ndarray, neighbours: np.ndarray, cosines: np.ndarray) -> Groups:
+    """Returns the groups of copies. `neighbours` and `cosines` are of each image's nearest others."""
+    groups = Groups()
+    first_with_digest: dict[int, int] = {}
+    for image, digest in enumerate(digests):
+        first = first_with_digest.setdefault(digest, image)
+        if first != image:
+            groups.join(image, first, 1.0)
+
+    ranks = min(len(_MIN_COSINES), neighbours.shape[1])
+    is_near = cosines[:, :ranks] >= _MIN_COSINES[:ranks]
+    compared: set[frozenset[int]] = set()
+    for image, rank in np.argwhere(is_near).tolist():
+        other = int(neighbours[image, rank])
+        pair = frozenset((image, other))
+        if pair in compared or groups.leader(image) == groups.leader(other):
+            continue
+        compared.add(pair)
+        score = similarity(thumbnails[image], thumbnails[other])
+        look_alikes = neighbours[image, ranks:][-_LOOK_ALIKES:]
+        if _stands_out(score, thumbnails[image], thumbnails[look_alikes]):
+            groups.join(image, other, min(score, 1.0))
     return groups

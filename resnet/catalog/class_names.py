@@ -6,11 +6,14 @@ from collections.abc import Sequence
 
 from resnet.common.base.errors import UserError, some
 
-BACKGROUND, CLASSES_WITH_BACKGROUND = "background", 1001  # With so many, tensorflow/tpu keeps class 0 for no label.
+BACKGROUND = "background"
+CLASSES_WITH_BACKGROUND = 1001  # With so many, tensorflow/tpu keeps class 0 for no label.
+_IMAGENET_CLASSES = 1000
 
 
 @functools.cache
 def _imagenet_table() -> list[list[str]]:
+    """Returns each class's synset and name."""
     text = importlib.resources.files(__package__).joinpath("imagenet_classes.txt").read_text("utf-8")
     return [line.split(" ", 1) for line in text.splitlines() if not line.startswith("#")]
 
@@ -20,13 +23,16 @@ def imagenet_synsets() -> tuple[str, ...]:
 
 
 def imagenet() -> tuple[str, ...]:
+    """Returns the names of ImageNet's classes, in the order of their ids."""
     return tuple(name for _, name in _imagenet_table())
 
 
 def numbered(count: int, known: Sequence[str] = ()) -> tuple[str, ...]:
-    """Names classes by their ids, after those in `known`."""
-    rest = map(str, range(len(known), count))
-    return (*known, *(f"class {name}" if name in known else name for name in rest))
+    """Returns `count` names: those in `known`, and then the ids of the other classes."""
+    names = list(known)
+    for class_id in map(str, range(len(known), count)):
+        names.append(f"class {class_id}" if class_id in known else class_id)
+    return tuple(names)
 
 
 def has_background(model_names: Sequence[str]) -> bool:
@@ -34,11 +40,15 @@ def has_background(model_names: Sequence[str]) -> bool:
 
 
 def ids_by_name(model_names: Sequence[str]) -> dict[str, int]:
-    """Every name that a model's class goes by. ImageNet's classes also answer to their synsets and their ids."""
+    """Returns the class for every name that a model's classes go by.
+
+    ImageNet's classes also answer to their synsets and their ids.
+    """
     ids: dict[str, int] = {}
-    if tuple(model_names[(first := int(has_background(model_names))) :][:1000]) == imagenet():
-        others = (numbered(1000), imagenet_synsets())
-        ids = {name: index for names in others for index, name in enumerate(names, first)}
+    first = 1 if has_background(model_names) else 0
+    if tuple(model_names[first : first + _IMAGENET_CLASSES]) == imagenet():
+        for aliases in (numbered(_IMAGENET_CLASSES), imagenet_synsets()):
+            ids |= {name: index for index, name in enumerate(aliases, first)}
     return ids | {name: index for index, name in enumerate(model_names)}
 
 
@@ -46,25 +56,40 @@ class OtherClassesError(UserError):
     """The data's classes are not the model's."""
 
 
-def label_map(data_names: Sequence[str], data_classes: int, model_names: Sequence[str], renamed: bool) -> list[int]:
-    """Returns the model's class for each label of the data. `renamed` allows wholly new names, in the data's order."""
+def _matching_ids(data_names: Sequence[str], model_names: Sequence[str]) -> dict[str, int]:
+    """Returns the model's class for each of the data's names that it knows. If it knows none, case is ignored."""
     ids = ids_by_name(model_names)
-    if ids.keys().isdisjoint(data_names):
-        folded = {name.casefold(): index for name, index in ids.items()}
-        ids = {name: folded[name.casefold()] for name in data_names if name.casefold() in folded}
-    unknown = [name for name in data_names if name not in ids]
-    if data_names and not unknown and len({ids[name] for name in data_names}) == len(data_names):
+    exact = {name: ids[name] for name in data_names if name in ids}
+    if exact:
+        return exact
+    caseless = {name.casefold(): index for name, index in ids.items()}
+    return {name: caseless[name.casefold()] for name in data_names if name.casefold() in caseless}
+
+
+def label_map(data_names: Sequence[str], data_classes: int, model_names: Sequence[str], renamed: bool) -> list[int]:
+    """Returns the model's class for each label of the data. Raises OtherClassesError if they cannot be matched.
+
+    `renamed` allows wholly new names, in the data's order.
+    """
+    ids = _matching_ids(data_names, model_names)
+    matched = set(ids.values())
+    if data_names and len(matched) == len(data_names):
         return [ids[name] for name in data_names]
-    unnamed = not data_names or tuple(model_names) == numbered(len(model_names))
-    if unnamed and data_classes > len(model_names):
+
+    lacks_names = not data_names or tuple(model_names) == numbered(len(model_names))
+    if lacks_names and data_classes > len(model_names):
         raise OtherClassesError(
             f"The data has labels for {data_classes:,} classes, but the model has {len(model_names):,}. "
             "Check num_label_classes, class_names and label_offset."
         )
+    unknown = [name for name in data_names if name not in ids]
     is_all_new = len(unknown) == len(data_names) == len(model_names)
-    if not data_names or ((renamed or unnamed) and is_all_new):
+    if not data_names or ((renamed or lacks_names) and is_all_new):
         return list(range(len(model_names)))
-    matched = {ids[name] for name in data_names if name in ids}
-    odd = some(name for index, name in enumerate(model_names) if index not in matched)
-    rest = f"The model has {odd}, which the data does not." if odd else f"The model's are {some(model_names)}."
-    raise OtherClassesError(f"The data has classes that the model does not: {some(unknown or data_names)}. {rest}")
+
+    only_in_model = some(name for index, name in enumerate(model_names) if index not in matched)
+    if only_in_model:
+        hint = f"The model has {only_in_model}, which the data does not."
+    else:
+        hint = f"The model's are {some(model_names)}."
+    raise OtherClassesError(f"The data has classes that the model does not: {some(unknown or data_names)}. {hint}")

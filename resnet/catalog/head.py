@@ -8,7 +8,7 @@ from resnet.common.base.errors import UserError
 LOGITS_VARIABLES = ("logits/kernel", "logits/bias")
 ACTIVATIONS = ("relu", "gelu", "swish", "hard_swish", "tanh", "linear")
 _LAYER = re.compile(
-    rf"(?P<kind>dense):(?P<units>[1-9][0-9]{{0,4}})(?::(?P<activation>{'|'.join(ACTIVATIONS)}))?"
+    rf"dense:(?P<units>[1-9][0-9]{{0,4}})(?::(?P<activation>{'|'.join(ACTIVATIONS)}))?"
     r"|dropout:(?P<rate>0|0?\.[0-9]+)|batch_norm|layer_norm"
 )
 
@@ -22,14 +22,19 @@ class HeadLayer:
 
 
 def parse_layer(text: str) -> HeadLayer:
+    """Returns the layer that one entry of head_layers describes. Raises UserError if it describes none."""
     match = _LAYER.fullmatch(text.strip().lower())
     if match is None:
         raise UserError(
             f"head_layers has {text[:60]!r}. Each must be dense:UNITS, dense:UNITS:ACTIVATION, dropout:RATE with a "
             f"rate below 1, batch_norm or layer_norm. The activations are {', '.join(ACTIVATIONS)}."
         )
-    kind = match.group().partition(":")[0]
-    return HeadLayer(kind, int(match["units"] or 0), match["activation"] or "relu", float(match["rate"] or 0))
+    return HeadLayer(
+        kind=match.group().partition(":")[0],
+        units=int(match["units"] or 0),
+        activation=match["activation"] or "relu",
+        rate=float(match["rate"] or 0),
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,13 +47,16 @@ class Head:
 
     @property
     def layers(self) -> dict[str, HeadLayer]:
-        """By the names that they have in the network."""
+        """The hidden layers, by the names that they have in the network."""
         return {f"head{number}": parse_layer(text) for number, text in enumerate(self.head_layers, 1)}
 
     def describe(self) -> str:
-        stages = "" if self.head_stages == (4,) else f" of stages {', '.join(map(str, self.head_stages))}"
-        return ", ".join([f"{self.head_pooling} pooling{stages}", *self.head_layers, "logits"])
+        pooling = f"{self.head_pooling} pooling"
+        if self.head_stages != (4,):
+            pooling += f" of stages {', '.join(map(str, self.head_stages))}"
+        return ", ".join([pooling, *self.head_layers, "logits"])
 
 
 def is_head_variable(name: str) -> bool:
+    """Returns whether the variable is of the logits or of one of the head's hidden layers."""
     return bool(re.fullmatch(r"(logits|head[0-9]+)/\w+", name))

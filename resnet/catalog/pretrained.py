@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 
 from resnet.catalog import backbones, class_names
 from resnet.catalog.architecture import Architecture
+from resnet.catalog.backbone_spec import BackboneShape
 from resnet.catalog.head import Head
-from resnet.catalog.transformer import Transformer
 from resnet.common.base.errors import UserError, some
 from resnet.common.config.schema import Values
 from resnet.common.storage.checkpoints import Arrays
@@ -21,7 +21,7 @@ class PretrainedWeights:
     """
 
     source: str
-    architecture: Architecture | Transformer | None
+    architecture: BackboneShape | None
     preprocessing: Values
     arrays: Arrays
     class_names: tuple[str, ...] = ()
@@ -66,7 +66,7 @@ def identify(
     )
 
 
-def check_shapes(source: str, architecture: Architecture | Transformer, arrays: Arrays) -> None:
+def check_shapes(source: str, architecture: BackboneShape, arrays: Arrays) -> None:
     expected = architecture.variable_shapes(len(arrays.get("logits/bias", ())))
     for name, array in arrays.items():
         if array.shape != expected[name]:

@@ -4,30 +4,40 @@ import contextlib
 import contextvars
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 import tf_keras
 
+_MANTISSA_BITS = 23
+
+
+class _PlaceInRun(NamedTuple):
+    position: tf.Tensor
+    progress: tf.Tensor
+
+
 # Not a plain global: a strategy traces each replica on a thread of its own.
-_BATCH: contextvars.ContextVar[tuple[tf.Tensor, tf.Tensor]] = contextvars.ContextVar("batch")
+_PLACE: contextvars.ContextVar[_PlaceInRun] = contextvars.ContextVar("place_in_run")
 
 
 @contextlib.contextmanager
 def drawing_at(position: tf.Tensor, progress: tf.Tensor) -> Iterator[None]:
     """Wraps a training pass. `position` is that of the batch's first example; `progress` goes from 0 to 1."""
-    token = _BATCH.set((position, progress))
+    token = _PLACE.set(_PlaceInRun(position, progress))
     try:
         yield
     finally:
-        _BATCH.reset(token)
+        _PLACE.reset(token)
 
 
 def is_training() -> bool:
-    return _BATCH.get(None) is not None
+    """Returns whether this is within `drawing_at`."""
+    return _PLACE.get(None) is not None
 
 
 def seed_for(seed: int, name: str) -> int:
+    """Returns the seed of the layer `name` in a run with this seed."""
     return zlib.crc32(f"{seed}/{name}".encode()) % 2**31
 
 
@@ -37,11 +47,14 @@ class _Noise(tf_keras.layers.Layer):
         self._seed = seed_for(seed, self.name)
 
     def _uniform(self, shape: Any) -> tf.Tensor:
+        """Returns numbers in [0, 1) that depend only on the layer's seed and the batch's position."""
         # 32 bits, which a TPU has natively. Draws repeat after two thousand million examples.
-        seed = tf.stack([self._seed, tf.cast(_BATCH.get()[0] % 2**31, tf.int32)])
+        position = tf.cast(_PLACE.get().position % 2**31, tf.int32)
+        seed = tf.stack([self._seed, position])
         # From bits, as TensorFlow's CPU kernel does it. XLA's would take other bits, and so draw other numbers.
-        bits = tf.random.stateless_uniform(shape, seed, None, None, tf.int32)
-        return tf.cast(tf.bitwise.bitwise_and(bits, 2**23 - 1), tf.float32) * 2.0**-23
+        bits = tf.random.stateless_uniform(shape, seed, minval=None, maxval=None, dtype=tf.int32)
+        mantissa = tf.bitwise.bitwise_and(bits, 2**_MANTISSA_BITS - 1)
+        return tf.cast(mantissa, tf.float32) * 2.0**-_MANTISSA_BITS
 
 
 class Dropout(_Noise):
@@ -49,7 +62,8 @@ class Dropout(_Noise):
 
     def __init__(self, rate: float, seed: int, noise_shape: Sequence[int | None] | None = None, **options: Any) -> None:
         super().__init__(seed, **options)
-        self.rate, self.noise_shape = rate, noise_shape
+        self.rate = rate
+        self.noise_shape = noise_shape
 
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         if not (training and self.rate):
@@ -57,7 +71,16 @@ class Dropout(_Noise):
         shape = tf.shape(inputs)
         if self.noise_shape is not None:
             shape = [size or shape[axis] for axis, size in enumerate(self.noise_shape)]
-        return inputs * tf.cast(tf.cast(self._uniform(shape) >= self.rate, tf.float32) / (1 - self.rate), inputs.dtype)
+        kept = tf.cast(self._uniform(shape) >= self.rate, tf.float32)
+        return inputs * tf.cast(kept / (1 - self.rate), inputs.dtype)
+
+
+def _grown_into_squares(corners: tf.Tensor, size: int) -> tf.Tensor:
+    """Returns an NHWC mask with a square of ones for each of the corners. It grows them one axis at a time."""
+    margin = [size - 1, size - 1]
+    padded = tf.pad(corners, [[0, 0], margin, margin, [0, 0]])
+    columns = tf.nn.max_pool2d(padded, [size, 1], strides=1, padding="VALID")
+    return tf.nn.max_pool2d(columns, [1, size], strides=1, padding="VALID")
 
 
 class DropBlock(_Noise):
@@ -65,19 +88,29 @@ class DropBlock(_Noise):
 
     def __init__(self, final_rate: float, size: int, data_format: str, seed: int, **options: Any) -> None:
         super().__init__(seed, **options)
-        self.final_rate, self.size, self.data_format = final_rate, size, data_format
+        self.final_rate = final_rate
+        self.size = size
+        self.data_format = data_format
 
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         if not training:
             return inputs
-        last = self.data_format == "channels_last"
-        height, width, channels = inputs.shape[1:] if last else (*inputs.shape[2:], inputs.shape[1])
+        is_channels_last = self.data_format == "channels_last"
+        if is_channels_last:
+            height, width, channels = inputs.shape[1:]
+        else:
+            channels, height, width = inputs.shape[1:]
         size = min(self.size, height, width)
-        rows, columns = height - size + 1, width - size + 1  # The places for a square that lies wholly inside.
-        chance = self.final_rate * _BATCH.get()[1] * (height * width) / (size**2 * rows * columns)
-        dropped = tf.cast(self._uniform([tf.shape(inputs)[0], rows, columns, channels]) < chance, tf.float32)
-        if rows * columns > 1:  # Grows each corner into its square, one axis at a time.
-            dropped = tf.pad(dropped, [[0, 0], [size - 1] * 2, [size - 1] * 2, [0, 0]])
-            dropped = tf.nn.max_pool2d(tf.nn.max_pool2d(dropped, [size, 1], 1, "VALID"), [1, size], 1, "VALID")
-        kept = 1.0 - (dropped if last else tf.transpose(dropped, [0, 3, 1, 2]))
+        # The places for a square that lies wholly inside.
+        rows = height - size + 1
+        columns = width - size + 1
+        rate = self.final_rate * _PLACE.get().progress
+        chance = rate * (height * width) / (size**2 * rows * columns)
+        draws = self._uniform([tf.shape(inputs)[0], rows, columns, channels])
+        dropped = tf.cast(draws < chance, tf.float32)
+        if rows * columns > 1:
+            dropped = _grown_into_squares(dropped, size)
+        if not is_channels_last:
+            dropped = tf.transpose(dropped, [0, 3, 1, 2])
+        kept = 1.0 - dropped
         return inputs * tf.cast(tf.math.divide_no_nan(kept, tf.reduce_mean(kept)), inputs.dtype)

@@ -10,16 +10,16 @@ from typing import Any
 
 
 def wrap(layer: Any, method: str, wrapper: Callable[..., Any]) -> None:
-    """`method` is `call` or `convolution_op`. The wrapper gets the method as it was, and then its arguments."""
+    """Replaces the layer's `call` or `convolution_op`. The wrapper gets the method as it was, then its arguments."""
     vars(layer)[method] = functools.partial(wrapper, getattr(layer, method))
 
 
 @contextlib.contextmanager
 def standing_in(layer: Any, tensors: Mapping[str, Any]) -> Iterator[None]:
-    """Meanwhile the layer computes with these tensors in place of its variables of the same names."""
-    own = {name: getattr(layer, name) for name in tensors}
+    """Within the context, the layer computes with these tensors in place of its variables of the same names."""
+    variables = {name: getattr(layer, name) for name in tensors}
     vars(layer).update(tensors)
     try:
         yield
     finally:
-        vars(layer).update(own)
+        vars(layer).update(variables)

@@ -10,94 +10,120 @@ import tf_keras
 from resnet.common.devices import flops
 from resnet.models import layer_graph, patches
 
-_LEAST_CHANNELS = 256
+_MIN_CHANNELS = 256
 # Measured: up to where a 1x1 convolution's inputs are the cheaper way to its outputs' statistics.
-_MOST_NARROW_CHANNELS, _LEAST_ROWS_PER_FILTER = 128, 2
+_MAX_NARROW_CHANNELS = 128
+_MIN_ROWS_PER_FILTER = 2
+_MIN_WIDENING = 4
 
 
-def _track(layer: Any, mean: tf.Tensor, variance: tf.Tensor, count: int) -> None:
-    for moving, value in ((layer.moving_mean, mean), (layer.moving_variance, variance * count / max(count - 1, 1))):
-        moving.assign_sub((moving - value) * (1 - layer.momentum))
+def _update_moving_statistics(layer: Any, mean: tf.Tensor, variance: tf.Tensor, count: int) -> None:
+    unbiased_variance = variance * count / max(count - 1, 1)
+    layer.moving_mean.assign_sub((layer.moving_mean - mean) * (1 - layer.momentum))
+    layer.moving_variance.assign_sub((layer.moving_variance - unbiased_variance) * (1 - layer.momentum))
 
 
 def _mean_of(rows: tf.Tensor) -> tf.Tensor:
-    """A product with a row of ones is the fastest sum of rows that TensorFlow has."""
+    """Returns the mean row. A product with a row of ones is the fastest sum of rows that TensorFlow has."""
+    count = rows.shape[0]
     with flops.counted_as(0):
-        return tf.matmul(tf.ones([1, rows.shape[0]]), rows)[0] / rows.shape[0]
+        return tf.matmul(tf.ones([1, count]), rows)[0] / count
 
 
 @tf.custom_gradient
 def _mean_and_covariance(rows: tf.Tensor) -> tuple[tuple[tf.Tensor, tf.Tensor], Callable[..., tf.Tensor]]:
-    count, mean = rows.shape[0], _mean_of(rows)
+    count = rows.shape[0]
+    mean = _mean_of(rows)
     centred = tf.nn.bias_add(rows, -mean)
+    covariance = tf.matmul(centred, centred, transpose_a=True) / count
 
-    def gradient(of_mean: tf.Tensor, of_covariance: tf.Tensor) -> tf.Tensor:
+    def gradient(mean_gradient: tf.Tensor, covariance_gradient: tf.Tensor) -> tf.Tensor:
         with flops.counted_as(0):
-            spread = tf.matmul(centred, (of_covariance + tf.transpose(of_covariance)) / count)
-        return tf.nn.bias_add(spread, of_mean / count)
+            symmetric = (covariance_gradient + tf.transpose(covariance_gradient)) / count
+            through_covariance = tf.matmul(centred, symmetric)
+        return tf.nn.bias_add(through_covariance, mean_gradient / count)
 
-    return (mean, tf.matmul(centred, centred, transpose_a=True) / count), gradient
+    return (mean, covariance), gradient
 
 
 def _widens_few_channels(outputs: tf.Tensor) -> bool:
-    """Whether they come straight from a 1x1 convolution whose inputs' covariance is cheaper than passes over them."""
+    """Returns whether they come straight from a 1x1 convolution, whose inputs' covariance is cheaper than they are."""
     if not tf.is_symbolic_tensor(outputs) or outputs.op.type != "Conv2D":
         return False
     images, kernel = outputs.op.inputs
     height, width, inputs, filters = kernel.shape
     is_pointwise = (height, width) == (1, 1) and images.shape == (*outputs.shape[:3], inputs)
-    is_large = images.shape.num_elements() >= _LEAST_ROWS_PER_FILTER * filters * inputs
-    return bool(is_pointwise and is_large and inputs <= min(filters // 4, _MOST_NARROW_CHANNELS))
+    is_large = images.shape.num_elements() >= _MIN_ROWS_PER_FILTER * filters * inputs
+    is_narrow = inputs <= min(filters // _MIN_WIDENING, _MAX_NARROW_CHANNELS)
+    return bool(is_pointwise and is_large and is_narrow)
 
 
-def _with_its_convolution(layer: Any, outputs: tf.Tensor) -> tf.Tensor:
-    """The statistics follow from the narrow inputs', so the norm folds into the kernel, and `outputs` go unmade."""
+def _normalized_with_its_convolution(layer: Any, outputs: tf.Tensor) -> tf.Tensor:
+    """Returns the normalised outputs of a 1x1 convolution, without ever computing `outputs`.
+
+    Their statistics follow from those of the narrow inputs, so the norm folds into the kernel.
+    """
     images, kernel = outputs.op.inputs
-    rows, kernel = tf.reshape(images, [-1, images.shape[-1]]), tf.reshape(kernel, kernel.shape[2:])
+    rows = tf.reshape(images, [-1, images.shape[-1]])
+    kernel = tf.reshape(kernel, kernel.shape[2:])
     with flops.counted_as(0):
-        mean, covariance = _mean_and_covariance(rows)
-        mean = tf.matmul(mean[None], kernel)[0]
-        variance = tf.nn.relu(tf.reduce_sum(kernel * tf.matmul(covariance, kernel), 0))
-    _track(layer, mean, variance, rows.shape[0])
+        input_mean, input_covariance = _mean_and_covariance(rows)
+        mean = tf.matmul(input_mean[None], kernel)[0]
+        variance = tf.nn.relu(tf.reduce_sum(kernel * tf.matmul(input_covariance, kernel), 0))
+    _update_moving_statistics(layer, mean, variance, count=rows.shape[0])
     scale = layer.gamma * tf.math.rsqrt(variance + layer.epsilon)
-    return tf.reshape(tf.nn.bias_add(tf.matmul(rows, kernel * scale), layer.beta - mean * scale), outputs.shape)
+    scaled = tf.matmul(rows, kernel * scale)
+    return tf.reshape(tf.nn.bias_add(scaled, layer.beta - mean * scale), outputs.shape)
 
 
-def _in_training(layer: Any, inputs: tf.Tensor) -> tf.Tensor:
+def _normalized_in_training(layer: Any, inputs: tf.Tensor) -> tf.Tensor:
+    """Returns the layer's outputs, by our own forward pass and TensorFlow's fused gradient."""
     rows = tf.reshape(tf.stop_gradient(inputs), [-1, inputs.shape[-1]])
     mean = _mean_of(rows)
     centred = tf.nn.bias_add(rows, -mean)
     variance = _mean_of(tf.square(centred))
-    _track(layer, mean, variance, rows.shape[0])
+    _update_moving_statistics(layer, mean, variance, count=rows.shape[0])
 
     @tf.custom_gradient
     def normalized(inputs: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
-        def gradients(upstream: tf.Tensor) -> Any:
-            saved = {"reserve_space_1": mean, "reserve_space_2": variance, "reserve_space_3": tf.zeros([0])}
-            return tf.raw_ops.FusedBatchNormGradV3(
-                y_backprop=upstream, x=inputs, scale=gamma, epsilon=layer.epsilon, **saved
-            )[:3]
+        def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+            fused = tf.raw_ops.FusedBatchNormGradV3(
+                y_backprop=upstream,
+                x=inputs,
+                scale=gamma,
+                reserve_space_1=mean,
+                reserve_space_2=variance,
+                reserve_space_3=tf.zeros([0]),
+                epsilon=layer.epsilon,
+            )
+            return fused.x_backprop, fused.scale_backprop, fused.offset_backprop
 
-        outputs = tf.nn.bias_add(centred * (gamma * tf.math.rsqrt(variance + layer.epsilon)), beta)
+        scale = gamma * tf.math.rsqrt(variance + layer.epsilon)
+        outputs = tf.nn.bias_add(centred * scale, beta)
         return tf.reshape(outputs, inputs.shape), gradients
 
     return normalized(inputs, tf.convert_to_tensor(layer.gamma), tf.convert_to_tensor(layer.beta))
 
 
 def _call(
-    layer: Any, stock: Callable[..., tf.Tensor], inputs: tf.Tensor, training: Any = None, **rest: Any
+    layer: Any, stock_call: Callable[..., tf.Tensor], inputs: tf.Tensor, training: Any = None, **options: Any
 ) -> tf.Tensor:
-    if training is True and layer.trainable and inputs.shape.is_fully_defined():
-        return (_with_its_convolution if _widens_few_channels(inputs) else _in_training)(layer, inputs)
-    return stock(inputs, training=training, **rest)
+    if not (training is True and layer.trainable and inputs.shape.is_fully_defined()):
+        return stock_call(inputs, training=training, **options)
+    if _widens_few_channels(inputs):
+        return _normalized_with_its_convolution(layer, inputs)
+    return _normalized_in_training(layer, inputs)
+
+
+def _is_covered(layer: Any) -> bool:
+    if type(layer) is not tf_keras.layers.BatchNormalization or layer.compute_dtype != "float32":
+        return False
+    is_plain = layer.fused and layer.scale and layer.center and not layer.synchronized
+    return bool(is_plain and list(layer.axis) == [3] and layer.gamma.shape[0] >= _MIN_CHANNELS)
 
 
 def speed_up(model: tf_keras.Model) -> None:
-    """The layers stay stock ones, with the same variables: only how they compute changes."""
+    """Patches the wide batch norms. They stay stock ones, with the same variables: only how they compute changes."""
     for _, layer in layer_graph.leaves(model.layers):
-        if type(layer) is tf_keras.layers.BatchNormalization and layer.compute_dtype == "float32":
-            is_plain = (
-                layer.fused and layer.scale and layer.center and list(layer.axis) == [3] and not layer.synchronized
-            )
-            if is_plain and layer.gamma.shape[0] >= _LEAST_CHANNELS:
-                patches.wrap(layer, "call", functools.partial(_call, layer))
+        if _is_covered(layer):
+            patches.wrap(layer, "call", functools.partial(_call, layer))

@@ -16,11 +16,18 @@ import tensorflow as tf
 from resnet.common.base import console, runtime
 from resnet.common.estimator.engine import Model
 from resnet.common.estimator.training import LoopHook, LoopResult, Training
+from resnet.models import layer_graph
 from resnet.settings.params import Params
 
 _TFMOT = "tensorflow_model_optimization.python.core"
-_MASK, _CLUSTERS = "mask/", "clusters/"
-_PRUNINGS, _LLOYD_ROUNDS, _LEAST_ZEROS_KEPT = 20, 10, 0.05
+# Before a kernel's name, these name its mask and the cluster of each of its weights.
+_MASK = "mask/"
+_CLUSTERS = "clusters/"
+_DEFAULT_PRUNINGS = 20
+_LLOYD_ROUNDS = 10
+_MIN_SPARSITY_KEPT = 0.05  # A kernel with fewer zeros was not pruned.
+# Of convolutions and dense layers. Depthwise kernels are left alone: they are small, and each weight counts.
+_COMPRESSED_KINDS = ("kernel", "pointwise_kernel")
 
 
 def _tfmot(module: str) -> Any:
@@ -28,102 +35,150 @@ def _tfmot(module: str) -> Any:
 
 
 def _kernels(variables: Mapping[str, tf.Variable]) -> dict[str, tf.Variable]:
-    """Of convolutions and dense layers. Depthwise kernels are left alone: they are small, and each weight counts."""
-    return {name: one for name, one in variables.items() if name.rpartition("/")[2] in ("kernel", "pointwise_kernel")}
+    """Returns the variables that are pruned and clustered."""
+    return {name: variable for name, variable in variables.items() if layer_graph.kind_of(name) in _COMPRESSED_KINDS}
+
+
+def _sparsity_of(weights: np.ndarray) -> float:
+    return float(np.mean(weights == 0))
 
 
 def _kept_by_magnitude(weights: np.ndarray, sparsity: float, two_of_four: bool) -> np.ndarray:
-    if two_of_four and weights.shape[-2] % 4:
+    """Returns whether each weight survives the pruning."""
+    input_channels = weights.shape[-2]
+    if two_of_four and input_channels % 4:
         return np.ones(weights.shape, bool)
-    mask, schedule = tf.Variable(tf.ones(weights.shape)), lambda step: (tf.constant(True), tf.constant(sparsity))
-    pruned = [(tf.constant(weights), mask, tf.Variable(0.0))]
-    arguments = (lambda: 1, pruned, schedule, (1, 1), "AVG", (2, 4) if two_of_four else None)
-    _tfmot("sparsity.keras.pruning_impl").Pruning(*arguments).conditional_mask_update()
+    mask = tf.Variable(tf.ones(weights.shape))
+    threshold = tf.Variable(0.0)
+    pruning = _tfmot("sparsity.keras.pruning_impl").Pruning(
+        training_step_fn=lambda: 1,
+        pruning_vars=[(tf.constant(weights), mask, threshold)],
+        pruning_schedule=lambda step: (tf.constant(True), tf.constant(sparsity)),
+        block_size=(1, 1),
+        block_pooling_type="AVG",
+        sparsity_m_by_n=(2, 4) if two_of_four else None,
+    )
+    pruning.conditional_mask_update()
     return np.asarray(mask.numpy() > 0)
 
 
 def _clustered(weights: np.ndarray, clusters: int) -> np.ndarray:
-    """By k-means, from evenly spaced centroids, which keep the rare large weights (Han et al., 2016)."""
+    """Returns each of the flat `weights` as its cluster's centroid.
+
+    By k-means, from evenly spaced centroids, which keep the rare large weights (Han et al., 2016).
+    """
     if len(np.unique(weights)) <= clusters:
         return weights
-    module = _tfmot("clustering.keras.clustering_centroids")
-    centroids = np.sort(module.LinearCentroidsInitialisation(tf.constant(weights), clusters).get_cluster_centroids())
+    initialisation = _tfmot("clustering.keras.clustering_centroids").LinearCentroidsInitialisation
+    centroids = np.sort(initialisation(tf.constant(weights), clusters).get_cluster_centroids())
     for _ in range(_LLOYD_ROUNDS):
-        nearest = np.searchsorted((centroids[1:] + centroids[:-1]) / 2, weights)
+        midpoints = (centroids[1:] + centroids[:-1]) / 2
+        nearest = np.searchsorted(midpoints, weights)
         counts = np.bincount(nearest, minlength=clusters)
-        centroids = np.where(counts, np.bincount(nearest, weights, clusters) / np.maximum(counts, 1), centroids)
+        sums = np.bincount(nearest, weights, minlength=clusters)
+        centroids = np.where(counts, sums / np.maximum(counts, 1), centroids)
     return np.asarray(centroids[nearest], np.float32)
 
 
 def constrain(params: Params, variables: Mapping[str, tf.Variable]) -> tuple[dict[str, tf.Variable], dict[str, Any]]:
-    """The spec's `unsaved` masks and clusters, which the hook sets, and the `constraints` that hold kernels to them."""
-    kernels = _kernels(variables) if params.trains and params.compresses else {}
-    kinds = {_MASK: tf.bool} | ({_CLUSTERS: tf.int64} if params.weight_clusters else {})
-    state = {
-        kind + name: tf.Variable(tf.ones(kernel.shape, dtype), trainable=False)
-        for kind, dtype in kinds.items()
-        for name, kernel in kernels.items()
-    }
+    """Returns the spec's `unsaved` and `constraints`, which are empty unless the run trains and compresses.
+
+    The first are the masks and clusters, which the hook sets. The second hold each kernel to them.
+    """
+    if not (params.trains and params.compresses):
+        return {}, {}
+    kernels = _kernels(variables)
+    state = {}
+    for name, kernel in kernels.items():
+        state[_MASK + name] = tf.Variable(tf.ones(kernel.shape, tf.bool), trainable=False)
+    if params.weight_clusters:
+        for name, kernel in kernels.items():
+            state[_CLUSTERS + name] = tf.Variable(tf.ones(kernel.shape, tf.int64), trainable=False)
 
     def constrained(name: str, weights: tf.Tensor) -> tf.Tensor:
         if params.weight_clusters:  # Each centroid moves by the mean of its weights' updates.
-            ids = state[_CLUSTERS + name].read_value()
-            weights = tf.gather(tf.math.unsorted_segment_mean(weights, ids, params.weight_clusters), ids)
+            cluster_ids = state[_CLUSTERS + name].read_value()
+            centroids = tf.math.unsorted_segment_mean(weights, cluster_ids, params.weight_clusters)
+            weights = tf.gather(centroids, cluster_ids)
         return tf.where(state[_MASK + name], weights, 0.0)
 
     return state, {name: functools.partial(constrained, name) for name in kernels}
 
 
 class CompressionHook(LoopHook):
-    """Put it before the hooks that save and evaluate."""
+    """Prunes on schedule, and clusters at the start. Put it before the hooks that save and evaluate.
+
+    `last_pruning` is the step that reaches target_sparsity, and 0 without one.
+    """
 
     def __init__(self, params: Params) -> None:
-        self._params, self._first = params, math.floor(params.pruning_start * params.train_steps)
-        last = max(math.floor(params.pruning_end * params.train_steps), self._first + 1)
-        self.last_pruning = last if params.target_sparsity else 0
-        self._every = params.pruning_frequency or math.ceil(max(self.last_pruning - self._first, 1) / _PRUNINGS)
-
-    def _prunings(self) -> list[int]:
-        return [*range(self._first + self._every, self.last_pruning, self._every), self.last_pruning]
+        self._params = params
+        self._start = math.floor(params.pruning_start * params.train_steps)
+        self.last_pruning = 0
+        if params.target_sparsity:
+            self.last_pruning = max(math.floor(params.pruning_end * params.train_steps), self._start + 1)
+        span = max(self.last_pruning - self._start, 1)
+        every = params.pruning_frequency or math.ceil(span / _DEFAULT_PRUNINGS)
+        self._pruning_steps = [*range(self._start + every, self.last_pruning, every), self.last_pruning]
 
     def _sparsity_at(self, step: int) -> float:
-        """That of the last pruning up to `step`."""
-        step = max((pruning for pruning in self._prunings() if pruning <= step), default=0)
-        if not (step and self._params.target_sparsity):
+        """Returns the sparsity of the last pruning up to `step`."""
+        pruned_at = max((pruning for pruning in self._pruning_steps if pruning <= step), default=0)
+        if not (pruned_at and self._params.target_sparsity):
             return 0.0
-        decay = _tfmot("sparsity.keras.pruning_schedule").PolynomialDecay
-        return float(decay(0.0, self._params.target_sparsity, self._first, self.last_pruning)(tf.constant(step))[1])
+        schedule = _tfmot("sparsity.keras.pruning_schedule").PolynomialDecay(
+            initial_sparsity=0.0,
+            final_sparsity=self._params.target_sparsity,
+            begin_step=self._start,
+            end_step=self.last_pruning,
+        )
+        _, sparsity = schedule(tf.constant(pruned_at))
+        return float(sparsity)
 
-    def _prune(self, model: Model, step: int, clusters: int | None = None) -> None:
-        sparsity, two_of_four = self._sparsity_at(step), self._params.prune_2_of_4
+    def _mask(self, weights: np.ndarray) -> np.ndarray:
+        """Returns whether each weight may train.
+
+        The zeros of pruned pretrained weights stay zeros. A stray zero in a dense kernel does not.
+        """
+        if self._params.prunes or _sparsity_of(weights) >= _MIN_SPARSITY_KEPT:
+            return np.asarray(weights != 0)
+        return np.ones(weights.shape, bool)
+
+    def _cluster_in_place(self, weights: np.ndarray, clusters: int) -> None:
+        unpruned = self._mask(weights)
+        if not unpruned.all():
+            clusters -= 1  # The zeros are one cluster.
+        weights[unpruned] = _clustered(weights[unpruned], clusters)
+
+    def _compress(self, model: Model, step: int, clusters: int | None = None) -> None:
+        """Brings each kernel to the sparsity of `step` and to so many clusters, and writes its mask and clusters."""
+        sparsity = self._sparsity_at(step)
+        two_of_four = self._params.prune_2_of_4
         for name, stored in model.read(_kernels(model.spec.variables)).items():
             weights = stored.copy()
             with runtime.on_this_cpu():
-                if two_of_four or np.mean(weights == 0) < sparsity:
-                    weights[~_kept_by_magnitude(weights, sparsity, two_of_four)] = 0
+                if two_of_four or _sparsity_of(weights) < sparsity:
+                    kept = _kept_by_magnitude(weights, sparsity, two_of_four)
+                    weights[~kept] = 0
                 if clusters:
-                    chosen = self._mask(weights)
-                    weights[chosen] = _clustered(weights[chosen], clusters - (not chosen.all()))
+                    self._cluster_in_place(weights, clusters)
             model.write({name: weights, _MASK + name: self._mask(weights)})
             if clusters:
-                model.write({_CLUSTERS + name: np.unique(weights, return_inverse=True)[1].reshape(weights.shape)})
-
-    def _mask(self, weights: np.ndarray) -> np.ndarray:
-        """The zeros of pruned start weights stay too. A stray one in a dense kernel does not."""
-        is_sparse = np.mean(weights == 0) >= (0 if self._params.prunes else _LEAST_ZEROS_KEPT)
-        return np.asarray((weights != 0) | (not is_sparse))
+                _, cluster_ids = np.unique(weights, return_inverse=True)
+                model.write({_CLUSTERS + name: cluster_ids.reshape(weights.shape)})
 
     def begin(self, training: Training) -> None:
         """On resuming, this changes no weight, and finds the masks and clusters again."""
-        self._prune(training.model, training.step, self._params.weight_clusters)
+        self._compress(training.model, training.step, self._params.weight_clusters)
 
     def next_stop(self, step: int) -> int | None:
-        return next((pruning for pruning in self._prunings() if pruning > step), None)
+        return min((pruning for pruning in self._pruning_steps if pruning > step), default=None)
 
     def after_loop(self, training: Training, loop: LoopResult) -> None:
-        if training.step in self._prunings():
-            self._prune(training.model, training.step)
+        if training.step in self._pruning_steps:
+            self._compress(training.model, training.step)
         if training.finished and self._params.prunes:
             kernels = training.model.read(_kernels(training.spec.variables)).values()
-            zeros = sum(np.count_nonzero(kernel == 0) for kernel in kernels) / sum(kernel.size for kernel in kernels)
-            console.info(f"{zeros:.1%} of the kernels' weights are zero.")
+            zeros = sum(np.count_nonzero(kernel == 0) for kernel in kernels)
+            total = sum(kernel.size for kernel in kernels)
+            console.info(f"{zeros / total:.1%} of the kernels' weights are zero.")
