@@ -47,7 +47,7 @@ def test_tfmots_masks_centroids_and_schedule():
     for options in ((0.5, False), (0.0, True)):
         assert compression._kept_by_magnitude(weights, *options).ravel().tolist() == [False, True, False, True]
     assert compression._clustered(np.float32([0, 1, 10, 11]), 2).tolist() == [0.5, 0.5, 10.5, 10.5]
-    hook = compression.Compression(Params(target_sparsity=0.5, train_steps=20, pruning_frequency=2))
+    hook = compression.CompressionHook(Params(target_sparsity=0.5, train_steps=20, pruning_frequency=2))
     assert hook._sparsity_at(6) == 0.5 * (1 - 0.5**3)
 
 
