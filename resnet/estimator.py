@@ -20,20 +20,13 @@ from resnet.modes import command
 from resnet.predictor import BadImageError, ImageLike, Prediction, RunnerPredictor
 from resnet.report import page
 from resnet.settings import precedence
-from resnet.settings.params import FROM_PYTHON, SCHEMA
-from resnet.startup.job import Hook, Job, Outcome
+from resnet.settings.params import SCHEMA, Given
+from resnet.settings.traits import Trait
+from resnet.startup.context import Outcome
+from resnet.startup.job import Hook, Job
 
 Path = str | os.PathLike[str]
 InputFn = Callable[[dict[str, Any]], Any]  # From the settings to an unbatched tf.data.Dataset of (image, label).
-_NOT_FOR_CALLS: tuple[str, ...] = (
-    "mode",
-    "preview",
-    "list_backbones",
-    "predict_input",
-    "predict_embeddings",
-    "num_test_images",
-)
-_NOT_FOR_CALLS += ("predict_heat_maps",)
 
 
 def _texts(value: Path | Iterable[Path] | None) -> list[str]:
@@ -62,7 +55,7 @@ class Estimator:
         model_fn: Callable[[Any], Any] | None = None,
         **settings: Any,
     ) -> None:
-        if refused := [name for name in _NOT_FOR_CALLS if name in settings]:
+        if refused := [name for name in SCHEMA.having(Trait.COMMAND_LINE_ONLY) if name in settings]:
             raise UserError(
                 f"{refused[0]} is for the command line. An Estimator's methods say what to do, and on what."
             )
@@ -87,10 +80,12 @@ class Estimator:
             raise
 
     def _run(self, values: Values, input_fns: dict[str, InputFn | None], **job: Any) -> Outcome:
-        given = {name: function for name, function in input_fns.items() if function is not None}
-        own = precedence.given_values([], [], values | ({"data_dir": FROM_PYTHON} if given else {}))
+        functions = {split: function for split, function in input_fns.items() if function is not None}
+        given = Given(self._given | precedence.given_values([], [], values), has_input_fn=bool(functions))
+        if functions:
+            given = given.updated(data_dir=None)
         with self._calling():
-            return command.run(self._given | own, dataclasses.replace(self._job, input_fns=given, **job))
+            return command.run(given, dataclasses.replace(self._job, input_fns=functions, **job))
 
     def train(
         self,
@@ -121,7 +116,7 @@ class Estimator:
         if (train_input_fn is None) != (eval_input_fn is None):
             raise UserError("Give both train_input_fn and eval_input_fn, or neither.")
         input_fns = {"train": train_input_fn, self._given.get("eval_split") or "validation": eval_input_fn}
-        return self._run({"mode": "train_and_eval"}, input_fns, hooks=list(hooks), wants_scores=True).metrics
+        return self._run({"mode": "train_and_eval"}, input_fns, hooks=list(hooks), returns_scores=True).metrics
 
     def _predictor(self) -> RunnerPredictor:
         """The model stays on its devices until the folder changes."""
@@ -131,8 +126,8 @@ class Estimator:
         if self._loaded is None or self._loaded[0] != state:
             self._loaded = None
             with self._calling():
-                given = self._given | {"mode": "predict", "predict_input": FROM_PYTHON}
-                self._loaded = state, command.predictor(given, self._job)
+                given = Given(self._given).updated(mode="predict")
+                self._loaded = state, command.predictor(given, dataclasses.replace(self._job, brings_images=True))
         return self._loaded[1]
 
     @property
@@ -146,7 +141,7 @@ class Estimator:
         The iterator raises BadImageError at an image that cannot be read.
         """
         predictor, size = self._predictor(), self._given.get("predict_batch_size") or 32
-        images = _images_in(inputs(SCHEMA.build(self._given).as_dict()) if callable(inputs) else inputs)
+        images = _images_in(inputs(Given(self._given).as_dict()) if callable(inputs) else inputs)
 
         def results() -> Iterator[Prediction]:
             for result in predictor.predict_many(images, embedding, size):

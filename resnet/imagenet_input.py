@@ -52,13 +52,9 @@ class ImageNetInput:
 
     def _classes(self, labels: tf.Tensor) -> tf.Tensor:
         # On the host, gather fails on a label out of range, which one_hot would turn into a target of zeros.
-        places, sets = labels - self.split.keys.first_label, self.split.tag_sets
-        if not self._params.multi_label:
-            return tf.gather(tf.constant(list(self.split.classes), tf.int32), places)
-        sets = sets or [(index,) for index in self.split.classes]
-        width = max(1, *map(len, sets))
-        ids = tf.gather(tf.constant([[*one, *[-1] * (width - len(one))] for one in sets], tf.int32), places)
-        return tf.reduce_sum(tf.one_hot(ids, self._params.num_label_classes), 1)
+        class_ids = self.split.tag_sets or [(index,) for index in self.split.classes]
+        rows = labels - self.split.keys.first_label
+        return self._params.task.look_up_labels(class_ids, rows, self._params.num_label_classes)
 
     def _features(self, images: tf.Tensor, context: InputContext) -> dict[str, tf.Tensor]:
         if not self._optimized:
@@ -90,8 +86,8 @@ class ImageNetInput:
 
     def _constant(self, context: InputContext, size: sizes.Size) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
         images = tf.zeros([context.batch_size, *sizes.shape(size)], tf.uint8)
-        labels = tf.zeros([context.batch_size], tf.int32)
-        labels = tf.one_hot(labels, self._params.num_label_classes) if self._params.multi_label else labels
+        rows = tf.zeros([context.batch_size], tf.int32)
+        labels = self._params.task.look_up_labels([(0,)], rows, self._params.num_label_classes)
         return self._features(images, context), labels
 
     def training(

@@ -7,6 +7,7 @@ print(predictor.predict("rose.jpg").class_name)
 """
 
 import dataclasses
+import itertools
 import os
 import threading
 from collections.abc import Iterable, Iterator
@@ -69,7 +70,8 @@ class RunnerPredictor:
                 yield answer
             else:
                 shares, best = answer.probabilities, int(answer.logits.argmax())
-                tags = tuple(self.class_names[index] for index in answer.task.chosen(shares) if answer.task.has_tags)
+                is_tag = answer.task.decisions(shares).get("tags", ())
+                tags = tuple(itertools.compress(self.class_names, is_tag))
                 more = answer.embedding, tags, answer.known, answer.familiarity
                 yield Prediction(self.class_names[best], best, float(shares[best]), shares, *more)
 

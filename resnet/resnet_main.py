@@ -21,7 +21,7 @@ from resnet.common.base.errors import UserError, run_command
 from resnet.common.config import command_line
 from resnet.common.config.schema import Values
 from resnet.settings import precedence
-from resnet.settings.params import SCHEMA
+from resnet.settings.params import SCHEMA, Given
 
 SOURCES = {
     "config_file": "A YAML or JSON file of settings, or a model folder's params.yaml. May be repeated.",
@@ -47,11 +47,12 @@ def read_flags(arguments: Sequence[str]) -> Values:
 
 def run(arguments: Sequence[str], reconnect: bool = False, model_fn: Callable[[Any], Any] | None = None) -> None:
     """Runs one command. `reconnect` allows replacing the whole process after a remote TPU's passing fault."""
-    given = read_flags(arguments)
+    given = Given(read_flags(arguments))
     from resnet.modes import command
     from resnet.startup.job import Job
 
-    (command.run_and_reconnect if reconnect else command.run)(given, Job(model_fn))
+    run_mode = command.run_and_reconnect if reconnect else command.run
+    run_mode(given, Job(model_fn))
 
 
 def main() -> None:

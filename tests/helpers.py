@@ -19,7 +19,7 @@ from resnet.common.base.errors import UserError
 from resnet.common.storage.checkpoints import CheckpointFolder
 from resnet.settings import model_folder
 from resnet.settings.draft import Facts
-from resnet.settings.params import SCHEMA
+from resnet.settings.params import SCHEMA, Given
 from resnet.settings.resolution import resolve
 from resnet.tools.datasets import imagenet_to_gcs
 from resnet.weights import sources
@@ -143,7 +143,7 @@ def changed(before, after):
 
 
 def resolved(given=None, devices=None, **facts):
-    return resolve(given or {}, Facts(devices=devices, **facts))
+    return resolve(Given(given or {}), Facts(devices=devices, **facts))
 
 
 def estimator_of(model_fn, train_batch_size=2, eval_batch_size=2, **config):

@@ -46,14 +46,14 @@ def main():
     from resnet.datasets import class_weights
     from resnet.run.inputs import Inputs
     from resnet.settings.draft import Facts
+    from resnet.settings.params import Given
     from resnet.startup import settling
-    from resnet.trained.origin import estimator_for
-    from resnet.training.model_fn import Classifier
+    from resnet.training.model_fn import Classifier, build_executor
 
     engine = TensorFlowEngine(Devices("TPU", 2, 8 * 2**30, "bfloat16"), tpu_strategy_on_cpus())
-    settings, data, origin = settling.settle(resnet_main.read_flags(sys.argv[1:]), Facts(), engine.devices)
+    settings, data, _ = settling.settle(Given(resnet_main.read_flags(sys.argv[1:])), Facts(), engine.devices)
     classifier = Classifier(settings.params, class_weights.resolve(settings.params, data.split("train")))
-    estimator, steps = estimator_for(classifier, origin, engine, None), [tf.constant(n, tf.int64) for n in (0, 1)]
+    estimator, steps = build_executor(classifier, engine), [tf.constant(n, tf.int64) for n in (0, 1)]
     model, inputs = estimator.model, Inputs(settings, data, classifier, estimator, Stopwatch())
     training = Training(engine, model, estimator.config, inputs.training, 1, None)
     estimator.load_weights(training.snapshot().arrays)

@@ -25,6 +25,7 @@ from resnet.common.storage import files
 from resnet.inference import exports, runners
 from resnet.inference.exports import Export
 from resnet.settings import model_folder, precedence
+from resnet.settings.params import Given
 from resnet.startup import start
 
 _TIMED_RUNS = 15
@@ -49,13 +50,12 @@ def _sizes(export: Export) -> tuple[int, int]:
 
 
 def _measure(export: Export, given: Values) -> str:
-    with start.started(given | {"resnet_checkpoint": export.path}) as (settings, data, _, _):
+    with start.started(Given(given).updated(resnet_checkpoint=export.path)) as context:
         from resnet.evaluation import answering
         from resnet.pipeline import predict_input
 
-        assert data is not None
-        runner, split = runners.load(export), data.split(settings.params.eval_split)
-        metrics = answering.evaluate(runner, split, settings.params).metrics
+        runner, split = runners.load(export), context.data.split(context.params.eval_split)
+        metrics = answering.evaluate(runner, split, context.params).metrics
         image = next(predict_input.record_items(split)).read()
     seconds = []
     for _ in range(_TIMED_RUNS):

@@ -63,6 +63,7 @@ class Rules:
     may_be_pair: bool = False  # Then 2,3 or 2x3 gives a tuple, and 2,2 gives 2.
     words: tuple[str, ...] = ()  # Values that would otherwise read as null.
     needs: Sequence[Need] = ()
+    traits: Collection[enum.Enum] = ()  # Whatever else the program wants to ask of it, through `Schema.having`.
     method: bool = False  # The first lines of a run name it when it is in use.
 
 
@@ -176,6 +177,14 @@ class Schema(Generic[P]):
 
     def within(self, values: Mapping[str, Any], *scopes: Scope) -> Values:
         return {name: value for name, value in values.items() if self.fields[name].group.scope in scopes}
+
+    def having(self, trait: enum.Enum) -> list[str]:
+        """Returns the names of the settings that are declared with `trait`."""
+        return [name for name, field in self.fields.items() if trait in field.rules.traits]
+
+    def in_group(self, group: type[Group]) -> list[str]:
+        """Returns the names of a group's settings."""
+        return [name for name, field in self.fields.items() if field.group is group]
 
     def by_group(self) -> dict[type[Group], list[Field]]:
         return {group: list(fields) for group, fields in itertools.groupby(self.fields.values(), lambda one: one.group)}

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from resnet.audit import copies, labels, neighbours
-from resnet.tasks.kinds import Task
+from resnet.tasks.task import Task
 
 LABEL, DUPLICATE, LEAK, OUTLIER = "label", "duplicate", "leak", "outlier"
 _KEPT_FIRST = ("test", "validation", "train")
@@ -51,11 +51,7 @@ def _doubts(images: Images, rows: list[int], task: Task, classes: int) -> Iterat
     given = task.labels([images.classes[row] for row in rows], classes)
     found = (one for block in labels.probabilities(images.features[rows], given, task, classes) for one in block)
     for label, shares in zip(given, found, strict=True):
-        if task.has_tags:
-            yield tuple(np.flatnonzero(shares > 0.5).tolist()), float(np.abs(shares - label).max())
-        else:
-            rival = np.delete(shares, label).max()
-            yield (int(shares.argmax()),), float(rival / (rival + shares[label]))
+        yield task.suggest_label(label, shares)
 
 
 def _copies(images: Images, groups: copies.Groups, doubts: Sequence[float]) -> Iterator[Finding]:

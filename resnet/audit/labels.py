@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from resnet.tasks import calibration
-from resnet.tasks.kinds import Task
+from resnet.tasks.task import Task
 
 _ROWS_AT_ONCE, _MOST_TO_TUNE_ON = 4096, 4096
 _PENALTIES = 10.0 ** np.arange(-1, 2.1, 0.5)
@@ -41,7 +41,7 @@ def probabilities(features: np.ndarray, labels: np.ndarray, task: Task, classes:
     """A block of images at a time."""
 
     def targets(rows: slice) -> np.ndarray:
-        return labels[rows] if task.has_tags else np.asarray(labels[rows, None] == np.arange(classes), np.float32)
+        return task.targets(labels[rows], classes)
 
     def logits(scores: np.ndarray) -> np.ndarray:
         return np.asarray(10 * (scores - 0.5))

@@ -10,6 +10,8 @@ from resnet.catalog.head import Head
 from resnet.common.base.errors import UserError, some
 from resnet.common.config.schema import Values
 from resnet.common.storage.checkpoints import Arrays
+from resnet.tasks.single_label import SingleLabel
+from resnet.tasks.task import Task
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,8 +32,7 @@ class PretrainedWeights:
     offers_head: bool = True
     guessed: tuple[str, ...] = ()
     is_average: bool = False
-    multi_label: bool = False
-    thresholds: tuple[float, ...] = ()
+    task: Task = dataclasses.field(default_factory=SingleLabel)
     folder: str = ""  # Where they are one of our model folders'.
 
     @property

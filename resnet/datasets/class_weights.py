@@ -3,8 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from resnet.common.base.errors import UserError, did_you_mean
 from resnet.datasets.tfrecords import record_scan
 from resnet.datasets.tfrecords.records import Split
@@ -38,12 +36,6 @@ def listed(entries: Sequence[str], class_names: Sequence[str]) -> tuple[float, .
     return tuple(weights)
 
 
-def balanced(counts: Sequence[int]) -> tuple[float, ...]:
-    """Every class that has images counts the same, and the mean weight of an image stays 1."""
-    present = np.count_nonzero(counts)
-    return tuple(float(sum(counts) / (present * count)) if count else 1.0 for count in counts)
-
-
 def resolve(params: Params, train: Split) -> tuple[float, ...]:
     if not params.class_weights:
         return ()
@@ -53,6 +45,4 @@ def resolve(params: Params, train: Split) -> tuple[float, ...]:
     for label, count in record_scan.count_labels(train).items():
         for index in train.classes_of(label) or ():
             counts[index] += count
-    if params.multi_label:  # A tag's images then count as much as the others.
-        return tuple(max(train.count - count, 1) / max(count, 1) for count in counts)
-    return balanced(counts)
+    return params.task.balanced_weights(counts, train.count)

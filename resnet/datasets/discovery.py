@@ -18,7 +18,7 @@ from resnet.datasets.labels.hints import Hints
 from resnet.datasets.splits import grouping
 from resnet.datasets.tfrecords import manifest, record_files, record_scan, records
 from resnet.datasets.tfrecords.records import Keys, Shard, Split
-from resnet.settings.draft import DataFacts
+from resnet.settings.draft import DataFacts, Draft
 from resnet.settings.params import BUILT_IN_DATA
 from resnet.settings.resolution import Settings
 
@@ -97,7 +97,7 @@ class DataSet:
         has_room = self.num_classes < len(names) and not self.class_names  # Named classes have found their places.
         if class_names.has_background(names) and self._starts_at_one and has_room:
             classes = classes[1:]
-        if self.tag_sets and not settings.params.multi_label:
+        if self.tag_sets and not settings.params.task.has_label_rows:
             raise UserError(f"The images of {self.location} have several labels. Train a model with --multi_label.")
         sets = [tuple(classes[tag] for tag in one) for one in self.tag_sets]
         classes = [0] * len(sets) or classes
@@ -121,8 +121,8 @@ class DataSet:
         return self.splits[name]
 
 
-def _fake(settings: Settings) -> DataSet:
-    params, held_out = settings.params, settings.given.get("num_eval_images", _FAKE_EVAL_IMAGES)
+def _fake(draft: Draft) -> DataSet:
+    params, held_out = draft, draft.given.get("num_eval_images", _FAKE_EVAL_IMAGES)
     counts = {"train": params.num_train_images, "validation": held_out, "test": held_out}
     splits = {name: Split(name, (), _OUR_KEYS, count) for name, count in counts.items()}
     return DataSet(params.data_dir, splits, unused_settings=FOR_FILES)
@@ -173,7 +173,7 @@ def _hold_out(split: Split, share: float) -> dict[str, Split]:
     return splits
 
 
-def _trusted_count(name: str, sizes: Mapping[str, int], settings: Settings) -> int | None:
+def _trusted_count(name: str, sizes: Mapping[str, int], draft: Draft) -> int | None:
     """Returns a count that spares a long read: the user's, or ImageNet's for files named as ImageNet's are."""
     if sum(sizes.values()) <= _MOST_BYTES_TO_COUNT or name not in IMAGENET_COUNTS:
         return None
@@ -182,8 +182,8 @@ def _trusted_count(name: str, sizes: Mapping[str, int], settings: Settings) -> i
         gigabytes = sum(sizes.values()) / 1e9
         if (130 < gigabytes < 160) if name == "train" else (6 < gigabytes < 8):
             return IMAGENET_COUNTS[name]
-    given = settings.given.get("num_train_images" if name == "train" else "num_eval_images")
-    return given if "num_label_classes" in settings.given | settings.derived else None
+    given = draft.given.get("num_train_images" if name == "train" else "num_eval_images")
+    return given if "num_label_classes" in draft.given | draft.kept | draft.offered else None
 
 
 def _names_by_label(labels: Mapping[int, str], folder: str) -> tuple[tuple[str, ...], int]:
@@ -199,17 +199,17 @@ def _names_by_label(labels: Mapping[int, str], folder: str) -> tuple[tuple[str, 
     return (names if all(names) and len(set(names)) == count else ()), count
 
 
-def from_record_files(location: str, paths: Sequence[str], settings: Settings, hold_out: bool = True) -> DataSet:
-    params, groups = settings.params, record_files.by_split(paths)
+def from_record_files(location: str, paths: Sequence[str], draft: Draft, hold_out: bool = True) -> DataSet:
+    params, groups = draft, record_files.by_split(paths)
     if record_files.UNSPLIT in groups and "train" in groups:
         raise UserError(f"{location} has train shards and others of no split, as {next(iter(groups['']))}. Use a glob.")
     splits, labels, classes_known = {}, dict[int, str](), True
-    limit = settings.given.get("num_label_classes", _MOST_CLASSES)
+    limit = draft.given.get("num_label_classes", _MOST_CLASSES)
     for group, sizes in groups.items():
         name, keys = group or "train", records.detect_keys(next(iter(sizes)), params.image_key, params.label_key)
         if params.label_offset is not None:
             keys = dataclasses.replace(keys, first_label=params.label_offset)
-        if count := _trusted_count(name, sizes, settings):
+        if count := _trusted_count(name, sizes, draft):
             shards = [Shard(path, size, compression=keys.compression) for path, size in sizes.items()]
             splits[name] = Split(name, shards, keys, count, identity=_identity("sizes", list(sizes.values())))
             classes_known = False
@@ -226,7 +226,7 @@ def from_record_files(location: str, paths: Sequence[str], settings: Settings, h
         splits[name] = Split(name, shards, keys, sum(scan.records for scan in scans.values()), identity=identity)
     names, num_classes = _names_by_label(labels, files.dirname(paths[0])) if classes_known else ((), 0)
     # tensorflow/tpu's train shards are all trained on unless a share is asked for; other layouts expect a split.
-    wanted = "train" in splits and (not splits["train"].keys.is_tpu or "validation_split" in settings.given)
+    wanted = "train" in splits and (not splits["train"].keys.is_tpu or "validation_split" in draft.given)
     holds_out = hold_out and "validation" not in splits and params.validation_split > 0
     holds_out = holds_out and (wanted or record_files.UNSPLIT in groups)
     if holds_out:
@@ -248,11 +248,11 @@ def _account(location: str, paths: Sequence[str], layout: str) -> Account:
     return account
 
 
-def _from_images(settings: Settings) -> DataSet:
-    folder, found, listed = image_cache.converted(settings.params)
+def _from_images(draft: Draft) -> DataSet:
+    folder, found, listed = image_cache.converted(draft)
     data = from_manifest(folder, found, listed.unused_settings, listed.account)
-    data = dataclasses.replace(data, location=settings.params.data_dir)
-    return _with_fold_held_out(data, settings.params.fold) if settings.params.num_folds else data
+    data = dataclasses.replace(data, location=draft.data_dir)
+    return _with_fold_held_out(data, draft.fold) if draft.num_folds else data
 
 
 def _with_fold_held_out(data: DataSet, number: int | None) -> DataSet:
@@ -271,37 +271,37 @@ def _with_fold_held_out(data: DataSet, number: int | None) -> DataSet:
     return dataclasses.replace(data, splits=splits | {n: s for n, s in data.splits.items() if n == "test"}, folds=folds)
 
 
-def _converted(location: str, found: manifest.Manifest, settings: Settings) -> DataSet:
+def _converted(location: str, found: manifest.Manifest, draft: Draft) -> DataSet:
     paths = [files.join(location, shard.name) for shard in found.shards]
     data = from_manifest(location, found, _FOR_IMAGES, _account(location, paths, "TFRecords of our converter"))
-    if "validation" in data.splits or "validation_split" not in settings.given:
+    if "validation" in data.splits or "validation_split" not in draft.given:
         return dataclasses.replace(data, unused_settings=(*data.unused_settings, "validation_split"))
-    held_out = _hold_out(data.split("train"), settings.params.validation_split)
+    held_out = _hold_out(data.split("train"), draft.validation_split)
     return dataclasses.replace(data, splits={**data.splits, **held_out})
 
 
-def discover(settings: Settings) -> DataSet:
-    data = _found(settings)
-    if settings.params.corrections and "Corrected" not in dict(data.lines):
+def discover(draft: Draft) -> DataSet:
+    data = _found(draft)
+    if draft.corrections and "Corrected" not in dict(data.lines):
         raise UserError(
             f"corrections needs a folder of images, which {data.location} is not. Give the images themselves."
         )
-    if data.folds or not settings.params.num_folds:
+    if data.folds or not draft.num_folds:
         return data
     raise UserError(f"num_folds needs a folder of images, which {data.location} is not. Give the images themselves.")
 
 
-def _found(settings: Settings) -> DataSet:
-    location = settings.params.data_dir
+def _found(draft: Draft) -> DataSet:
+    location = draft.data_dir
     if location in BUILT_IN_DATA:
-        return _from_images(settings) if location in built_in.SETS else _fake(settings)
+        return _from_images(draft) if location in built_in.SETS else _fake(draft)
     is_folder = files.is_dir(location)
     if is_folder and files.exists(files.join(location, manifest.INCOMPLETE)):
         raise UserError(f"{location} is marked {manifest.INCOMPLETE}: its conversion or upload did not end. Repeat it.")
     if paths := record_files.find(location):
         found = manifest.read(location) if is_folder else None
-        return _converted(location, found, settings) if found else from_record_files(location, paths, settings)
+        return _converted(location, found, draft) if found else from_record_files(location, paths, draft)
     if not is_folder:
         listing.refuse_archive(location)
         raise UserError(f"data_dir {location} is not a folder, and names no TFRecord files.")
-    return _from_images(settings)
+    return _from_images(draft)

@@ -17,8 +17,7 @@ from resnet.datasets.convert import copies
 from resnet.datasets.discovery import DataSet
 from resnet.datasets.splits import splitting
 from resnet.datasets.tfrecords.records import Keys, Shard, Split
-from resnet.settings.params import FROM_PYTHON
-from resnet.settings.resolution import Settings
+from resnet.settings.draft import Draft
 
 InputFn = Callable[[dict[str, Any]], tf.data.Dataset]
 _KEYS, _BYTES = Keys("image", "label"), [bytes([value]) for value in range(256)]
@@ -131,15 +130,15 @@ def _as_records(dataset: tf.data.Dataset, numbers: Mapping[str, int], workers: i
     return dataset.map(record, workers, deterministic=True)
 
 
-def _one_pass(input_fn: InputFn, split: str, settings: Settings) -> tf.data.Dataset:
-    params, name = settings.params, "num_train_images" if split == "train" else "num_eval_images"
+def _one_pass(input_fn: InputFn, split: str, draft: Draft) -> tf.data.Dataset:
+    params, name = draft, "num_train_images" if split == "train" else "num_eval_images"
     if not callable(input_fn):
         raise UserError(
             f"input_fn must be a function of params that returns {_WANTED}, as in `lambda params: dataset`."
         )
-    dataset = _checked(input_fn(params.as_dict()), params.multi_label)
-    if name in settings.given:
-        return dataset.take(settings.given[name])
+    dataset = _checked(input_fn(params.as_dict()), params.task.has_label_rows)
+    if name in draft.given:
+        return dataset.take(draft.given[name])
     if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
         raise UserError(f"input_fn's Dataset never ends. Drop its repeat(), or give the length of one pass as {name}.")
     return dataset
@@ -159,17 +158,17 @@ def _data_set(datasets: Mapping[str, tf.data.Dataset], workers: int) -> DataSet:
     splits = {}
     for name, scan in scans.items():
         records, count = _as_records(datasets[name], numbers, workers), scan.labels.total()
-        shard = _Stream(FROM_PYTHON, scan.size, count, make=lambda records=records: records)  # type: ignore[misc]
+        shard = _Stream("", scan.size, count, make=lambda records=records: records)  # type: ignore[misc]
         identity = f"stream:{copies.digest(ascii(sorted(scan.labels.items())).encode()):016x}"
         splits[name] = Split(name, [shard], _KEYS, count, identity=identity, is_stream=True)
     tag_sets = [tuple(map(int, label.split())) for label in seen] if width else []
     names, count = tuple(seen) * is_named, width or max(numbers.values()) + 1
-    return DataSet(FROM_PYTHON, splits, names, count, discovery.FOR_FILES, tag_sets=tag_sets)
+    return DataSet("input_fn", splits, names, count, discovery.FOR_FILES, tag_sets=tag_sets)
 
 
-def discover(input_fns: Mapping[str, InputFn], settings: Settings) -> DataSet:
+def discover(input_fns: Mapping[str, InputFn], draft: Draft) -> DataSet:
     """`input_fns` is by split. Each Dataset is read once, for its length and its classes."""
-    if settings.params.num_folds:
+    if draft.num_folds:
         raise UserError("num_folds needs a folder of images as data_dir, and cannot go with an input_fn.")
-    datasets = {name: _one_pass(input_fn, name, settings) for name, input_fn in input_fns.items()}
-    return _data_set(datasets, settings.params.num_parallel_calls)
+    datasets = {name: _one_pass(input_fn, name, draft) for name, input_fn in input_fns.items()}
+    return _data_set(datasets, draft.num_parallel_calls)

@@ -13,7 +13,7 @@ from resnet.datasets.discovery import DataSet
 from resnet.datasets.folders import listing
 from resnet.datasets.folders.listing import Listing
 from resnet.datasets.inventory import Account, Tree
-from resnet.settings.params import Params
+from resnet.settings.params import SettingValues
 
 _NAME = "unlabelled"
 
@@ -29,7 +29,7 @@ def _listed(root: str) -> Listing:
     return Listing(root, (_NAME,), {"train": dict.fromkeys(tree.images, _NAME)}, account=account)
 
 
-def added_to(data: DataSet, params: Params) -> DataSet:
+def added_to(data: DataSet, params: SettingValues) -> DataSet:
     if not (train := data.split("train")).shards or train.is_stream:
         raise UserError("unlabeled_dir needs labelled images or records as --data_dir, a few of each class at least.")
     found = _listed(params.unlabeled_dir)

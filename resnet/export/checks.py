@@ -50,11 +50,11 @@ def check(name: str, export: Export, reference: Reference, familiarity: OodDetec
         raise UserError(f"The {name} export cannot read the images that the checkpoint can. Nothing was exported.")
     logits, embeddings = np.array([one.logits for one in answers]), np.array([one.embedding for one in answers])
     # Folds are averaged as probabilities, which int8 rounds.
-    most = _WIDEST_IN_256_STEPS if runner.description.folds and export.format.is_int8 else _WIDEST_LOGITS
-    ours, theirs = (runner.description.task.comparable(one, most) for one in (logits, reference.logits))
+    most = _WIDEST_IN_256_STEPS if runner.description.is_ensemble and export.format.is_int8 else _WIDEST_LOGITS
+    ours, theirs = (runner.description.task.comparable_logits(one, most) for one in (logits, reference.logits))
     difference = np.max([_difference(ours, theirs), _difference(embeddings, reference.embeddings)])
     if familiarity is not None:
-        scores = np.array([one.familiarity for one in answers]), familiarity.of(reference.embeddings)
+        scores = np.array([one.familiarity for one in answers]), familiarity.score(reference.embeddings)
         difference = np.max([difference, np.abs(scores[0] - scores[1]).max()])
     if not difference <= export.format.tolerance:
         cure = " Train with --quantization_aware, or leave it out." if export.format.is_int8 else ""

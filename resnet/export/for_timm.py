@@ -39,7 +39,7 @@ def refuse_what_it_lacks(source: ExportSource) -> None:
     se_ratios = (None, 0, _SE_RATIO, *[_SE_RATIO_OF_RS] * own.has_bottlenecks)
     lacking = {
         f"backbone={params.backbone}": not params.is_resnet,
-        "an average of folds; export one fold's folder": params.learnt.folds,
+        "an average of folds; export one fold's folder": source.trained and source.trained.is_ensemble,
         f"a head of {params.head.describe()}": params.head not in [Head(head_pooling=one) for one in torch.POOLINGS],
         "pre_activation": own.pre_activation,
         "small_image_stem": own.small_image_stem,
@@ -101,7 +101,7 @@ def write(path: str, source: ExportSource) -> None:
     with open(path, "wb") as file:
         file.write(safetensors.numpy.save(tensors, {"format": "pt"}))
     files.write_text(os.path.join(os.path.dirname(path), "config.json"), json.dumps(_config(params), indent=1) + "\n")
-    if params.learnt.familiarity:
+    if source.ood_detector:
         console.notice("reject_unknown has no effect on the timm export: timm's ResNet has no output for it.")
     if params.eval_resize == "bicubic":
         console.notice(

@@ -30,10 +30,10 @@ def _signatures(source: ExportSource, network: Frozen) -> dict[str, Any]:
         return tf.cast(tf.map_fn(lambda image: prepare(image, params), images, fn_output_signature=one), tf.float32)
 
     def answers(logits: tf.Tensor, embeddings: tf.Tensor) -> dict[str, tf.Tensor]:
-        classes, shares = tf.argmax(logits, axis=1), source.probabilities(logits)
+        classes, shares = tf.argmax(logits, axis=1), source.task.activation(logits)
         names = tf.constant([name.encode(errors="backslashreplace") for name in params.class_names])
         usual = {"classes": classes, "probabilities": shares, "class_names": tf.gather(names, classes)}
-        return usual | source.tags(shares) | source.familiarity(embeddings)
+        return usual | source.task.decisions(shares) | source.ood_outputs(embeddings)
 
     # Traced once for all the signatures that take encoded images.
     encoded = tf.function(lambda input: network(prepared(input)), [encoded_spec], autograph=False)

@@ -21,6 +21,7 @@ from resnet.export.source import ExportSource
 from resnet.inference import exports, runners
 from resnet.models import ensemble
 from resnet.tasks.ood import OodDetector
+from resnet.tasks.task import Task
 
 _ONNX_OPSET = 17
 _OUTPUTS = ("probabilities", "logits", "embeddings")
@@ -40,8 +41,8 @@ def _with_outputs(source: ExportSource) -> Any:
     def serving_default(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
         logits, embeddings = network(pixels)
         return dict(
-            zip(_OUTPUTS, (source.probabilities(logits), logits, embeddings), strict=True)
-        ) | source.familiarity(embeddings)
+            zip(_OUTPUTS, (source.task.activation(logits), logits, embeddings), strict=True)
+        ) | source.ood_outputs(embeddings)
 
     return tf.function(serving_default, autograph=False)
 
@@ -94,10 +95,10 @@ def _portable(config: Any) -> Any:
     return config
 
 
-def _with_probabilities(model: tf_keras.Model, has_tags: bool) -> tf_keras.Model:
+def _with_probabilities(model: tf_keras.Model, task: Task) -> tf_keras.Model:
     stock, members = tf_keras.layers, ensemble.members_of(model.outputs[0])
     names = [f"probabilities{number + 1}" for number in range(len(members))] if members[1:] else ["probabilities"]
-    layers = (stock.Activation("sigmoid", name=name) if has_tags else stock.Softmax(name=name) for name in names)
+    layers = map(task.activation_layer, names)
     shares = [layer(logits) for layer, logits in zip(layers, members, strict=True)]
     output = stock.Average(name="probabilities")(shares) if shares[1:] else shares[0]
     return tf_keras.Model(model.input, output, name="classifier")
@@ -119,7 +120,7 @@ def _with_familiarity(model: tf_keras.Model, own: OodDetector) -> tf_keras.Model
 def require_stock_layers(source: ExportSource) -> None:
     """By the rule that opening the file applies."""
     try:
-        foreign = runners.foreign_layers(json.loads(_with_probabilities(source.model, False).to_json()))
+        foreign = runners.foreign_layers(json.loads(_with_probabilities(source.model, source.task).to_json()))
     except (NotImplementedError, TypeError):
         foreign = ["a layer that cannot describe itself"]
     if foreign:
@@ -131,8 +132,8 @@ def require_stock_layers(source: ExportSource) -> None:
 
 def keras(whole: str, source: ExportSource) -> None:
     folder, description = os.path.dirname(whole), source.description
-    model = _with_probabilities(source.model, source.params.multi_label)
-    model = _with_familiarity(model, own) if (own := source.params.learnt.familiarity) else model
+    model = _with_probabilities(source.model, source.task)
+    model = _with_familiarity(model, own) if (own := source.ood_detector) else model
     weights = os.path.join(folder, "weights.h5")
     with _quietly():
         model.save(whole, include_optimizer=False)

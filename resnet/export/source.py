@@ -13,7 +13,9 @@ from resnet.common.base import runtime
 from resnet.models import folding
 from resnet.models.network import Network
 from resnet.settings.params import Params
-from resnet.tasks.kinds import Tags
+from resnet.tasks.ood import OodDetector
+from resnet.tasks.task import Task
+from resnet.trained.model import TrainedModel
 from resnet.training.model_fn import with_mirror_image
 
 Frozen = Callable[[tf.Tensor], list[tf.Tensor]]  # From float32 centre crops to the logits and the embeddings.
@@ -21,34 +23,39 @@ Frozen = Callable[[tf.Tensor], list[tf.Tensor]]  # From float32 centre crops to 
 
 @dataclasses.dataclass(frozen=True)
 class ExportSource:
-    """`crops` are centre crops, to calibrate ranges with. `int8` suits the model to rounding."""
+    """`network` holds the weights of `trained`, which is None in a check before training.
+
+    `crops` are centre crops, to calibrate ranges with. `int8` suits the model to rounding.
+    """
 
     params: Params
     network: Network
+    trained: TrainedModel | None = None
     crops: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))
     description: str = ""
     int8: bool = False
+
+    @property
+    def task(self) -> Task:
+        return self.trained.task if self.trained else self.params.task
+
+    @property
+    def ood_detector(self) -> OodDetector | None:
+        return self.trained.ood_detector if self.trained else None
 
     @functools.cached_property
     def model(self) -> tf_keras.Model:
         """The network rebuilt for inference."""
         return folding.for_inference(self.network, self.params, self.int8)
 
-    def probabilities(self, logits: tf.Tensor) -> tf.Tensor:
-        return tf.sigmoid(logits) if self.params.multi_label else tf.nn.softmax(logits)
-
-    def tags(self, probabilities: tf.Tensor) -> dict[str, tf.Tensor]:
-        """The output that only a model of tags has."""
-        task = self.params.task
-        return {"tags": probabilities >= task.cutoffs(probabilities.shape[1])} if isinstance(task, Tags) else {}
-
-    def familiarity(self, embeddings: tf.Tensor) -> dict[str, tf.Tensor]:
-        """The outputs that only a model with reject_unknown has."""
-        if (own := self.params.learnt.familiarity) is None:
+    def ood_outputs(self, embeddings: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Returns `familiarity` and `known`, or nothing without reject_unknown."""
+        detector = self.ood_detector
+        if detector is None:
             return {}
-        rows = tf.math.l2_normalize(embeddings * own.mask, 1)
-        scores = tf.reduce_max(tf.matmul(rows, own.prototypes.T), 1)
-        return {"familiarity": scores, "known": scores >= own.threshold}
+        rows = tf.math.l2_normalize(embeddings * detector.mask, 1)
+        scores = tf.reduce_max(tf.matmul(rows, detector.prototypes.T), 1)
+        return {"familiarity": scores, "known": scores >= detector.threshold}
 
     @functools.cached_property
     def frozen(self) -> Frozen:

@@ -12,7 +12,7 @@ from PIL import Image
 from resnet.common.base import parallel
 from resnet.images import heat
 from resnet.images.reading import BadImageError
-from resnet.tasks.kinds import Task
+from resnet.tasks.task import Task
 
 T = TypeVar("T")
 
@@ -31,6 +31,11 @@ class Answer:
     def probabilities(self) -> np.ndarray:
         return self.task.probabilities(self.logits)
 
+    @property
+    def classes(self) -> list[int]:
+        """The likeliest class, or the tags that reach their thresholds."""
+        return self.task.predicted_classes(self.probabilities)
+
 
 def of_batch(task: Task, logits: np.ndarray, embeddings: Any, familiarity: Any, least: float | None) -> list[Answer]:
     """`least` is the familiarity from which an image is known, and None without reject_unknown."""
@@ -45,7 +50,8 @@ class Runner(abc.ABC):
     """`preprocessing` is as in an export's description."""
 
     preprocessing: Mapping[str, Any]
-    rejects: bool
+    task: Task
+    detects_ood: bool
 
     @abc.abstractmethod
     def prepare(self, image: bytes | Image.Image) -> Any:
@@ -56,14 +62,14 @@ class Runner(abc.ABC):
         """Is called on one thread at a time."""
 
     @abc.abstractmethod
-    def evidence(self, images: Sequence[Image.Image], classes: Sequence[int]) -> Sequence[np.ndarray]:
+    def saliency(self, images: Sequence[Image.Image], classes: Sequence[int]) -> Sequence[np.ndarray]:
         """For each image, a grid over the input: how much each place speaks for its class."""
 
     def heat_maps(self, images: Sequence[Image.Image], classes: Sequence[int]) -> list[Image.Image]:
         """Of images from `heat.canvas`."""
         return [
             heat.overlaid(image, heat.spread(grid, image, heat.seen_box(image, self.preprocessing)))
-            for image, grid in zip(images, self.evidence(images, classes), strict=True)
+            for image, grid in zip(images, self.saliency(images, classes), strict=True)
         ]
 
     def answers(

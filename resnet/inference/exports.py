@@ -9,7 +9,7 @@ from typing import Any
 from resnet.common.base.errors import UserError
 from resnet.common.storage import files
 from resnet.inference.formats import FORMATS, SAVED_MODEL, Format
-from resnet.tasks.kinds import Task
+from resnet.tasks.task import Task
 
 FORMAT_VERSION = 1
 DESCRIPTION = "model.json"  # Its name in assets.extra, in a LiteRT file's archive, and in ONNX's and HDF5's metadata.
@@ -42,7 +42,8 @@ class Description:
     global_step: int
     data: dict[str, Any]
     task: Task
-    folds: int
+    is_ensemble: bool
+    was_corrected: bool  # Whether it was trained with --corrections.
     known_from: float | None  # The familiarity, in an export that has it.
 
 

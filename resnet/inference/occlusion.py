@@ -13,11 +13,10 @@ _CELLS, _COVERED = 7, 2
 def _log_odds(answer: Answer | BadImageError, index: int) -> float:
     if isinstance(answer, BadImageError):
         raise answer
-    others = 0.0 if answer.task.has_tags else np.logaddexp.reduce(np.delete(answer.logits, index))
-    return float(answer.logits[index] - others)
+    return answer.task.log_odds(answer.logits, index)
 
 
-def evidence(runner: Runner, image: Image.Image, index: int) -> np.ndarray:
+def saliency(runner: Runner, image: Image.Image, index: int) -> np.ndarray:
     """It runs the network 36 times. The cover has the image's mean colour, which adds the fewest edges."""
     left, top, right, bottom = heat.seen_box(image, runner.preprocessing)
     xs, ys = (np.linspace(*ends, _CELLS + 1).round().astype(int).tolist() for ends in ((left, right), (top, bottom)))

@@ -30,8 +30,9 @@ class ExportRunner(Runner):
 
     def __init__(self, export: Export) -> None:
         self.export, self.description = export, describe(export)
-        self.preprocessing, self.rejects = self.description.preprocessing, self.description.known_from is not None
-        self._outputs = ["logits", "embeddings", *["familiarity"] * self.rejects]
+        self.preprocessing, self.detects_ood = self.description.preprocessing, self.description.known_from is not None
+        self.task = self.description.task
+        self._outputs = ["logits", "embeddings", *["familiarity"] * self.detects_ood]
 
     @staticmethod
     def stored_description(path: str) -> bytes | str:
@@ -47,10 +48,10 @@ class ExportRunner(Runner):
         return self._as_answers(logits, features if embeddings else None, *familiarity)
 
     def _as_answers(self, logits: np.ndarray, features: Any, familiarity: Any = None) -> list[Answer]:
-        return of_batch(self.description.task, logits, features, familiarity, self.description.known_from)
+        return of_batch(self.task, logits, features, familiarity, self.description.known_from)
 
-    def evidence(self, images: Sequence[Image.Image], classes: Sequence[int]) -> Sequence[np.ndarray]:
-        return [occlusion.evidence(self, *pair) for pair in zip(images, classes, strict=True)]
+    def saliency(self, images: Sequence[Image.Image], classes: Sequence[int]) -> Sequence[np.ndarray]:
+        return [occlusion.saliency(self, *pair) for pair in zip(images, classes, strict=True)]
 
     def on_pixels(self, pixels: np.ndarray) -> Sequence[np.ndarray]:
         """The logits and the embeddings of centre crops, and their familiarity where the export has it."""
@@ -86,7 +87,7 @@ class SavedModel(ExportRunner):
                 k: v for name in (both if embeddings else ["classify"]) for k, v in signatures[name](batch).items()
             }
         rest = (found[name].numpy() if name in found else None for name in ("embeddings", "familiarity"))
-        return self._as_answers(self.description.task.logits(found["probabilities"].numpy()), *rest)
+        return self._as_answers(self.task.logits(found["probabilities"].numpy()), *rest)
 
     def run(self, prepared: Sequence[bytes], embeddings: bool = False) -> Sequence[Answer | BadImageError]:
         try:
@@ -196,7 +197,7 @@ class Keras(ExportRunner):
             if foreign := foreign_layers(json.loads(file.attrs["model_config"])):
                 raise UserError(f"{export.path} has layers that no export has, and is not opened: {some(foreign)}.")
             model = tf_keras.models.load_model(file, compile=False)
-        outputs = ("probabilities" if self.description.folds else "logits", *self._outputs[1:])
+        outputs = ("probabilities" if self.description.is_ensemble else "logits", *self._outputs[1:])
         inner = tf_keras.Model(model.input, [model.get_layer(name).output for name in outputs])
         self._forward = tf.function(inner, autograph=False, reduce_retracing=True)
 
@@ -206,7 +207,7 @@ class Keras(ExportRunner):
             pixels = np.concatenate([pixels, pixels[:, :, ::-1]])
         with runtime.on_this_cpu():
             logits, *rest = (output.numpy() for output in self._forward(pixels))
-        logits = self.description.task.logits(logits) if self.description.folds else logits
+        logits = self.task.logits(logits) if self.description.is_ensemble else logits
         return (logits[:count] + logits[count:]) / 2 if flips else logits[:count], *(one[:count] for one in rest)
 
 
@@ -225,10 +226,18 @@ def describe(export: Export) -> Description:
     with _opening(export, "is damaged, or is not an export of this trainer") as runner:
         found = json.loads(runner.stored_description(export.path))
         text_files.check_version(export.path, found.get("format_version"), exports.FORMAT_VERSION)
-        names = tuple(map(str, found["class_names"]))
-        task = kinds.of(bool(found.get("multi_label")), [float(one) for one in found.get("thresholds", ())])
-        settings = dict(found["preprocessing"]), int(found["global_step"]), dict(found.get("data", {}))
-        return Description(names, *settings, task, int(found.get("folds", 0)), found.get("known_from"))
+        split_rule = dict(found.get("data", {}))
+        thresholds = [float(value) for value in found.get("thresholds", ())]
+        return Description(
+            class_names=tuple(map(str, found["class_names"])),
+            preprocessing=dict(found["preprocessing"]),
+            global_step=int(found["global_step"]),
+            data=split_rule,
+            task=kinds.selected_by(found.get).with_thresholds(thresholds),
+            is_ensemble=bool(found.get("folds")),
+            was_corrected=bool(found.get("corrected") or split_rule.get("corrections")),  # Older ones have its path.
+            known_from=found.get("known_from"),
+        )
 
 
 def load(export: Export) -> ExportRunner:

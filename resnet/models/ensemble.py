@@ -10,29 +10,25 @@ import tf_keras
 from resnet.catalog.architecture import PARTS
 from resnet.models import layer_graph
 from resnet.models.network import Network
+from resnet.tasks.task import Task
 
-_TINY = 1e-30
+_HEAD = PARTS.index("head")
 
 
 def prefix(member: int) -> str:
-    """Before the names of a member's variables. The first keeps its own."""
+    """Returns what stands before the names of a member's variables. The first keeps its own."""
     return f"member{member + 1}/" if member else ""
 
 
 class MeanProbability(tf_keras.layers.Layer):
     """From each member's logits to the logits of their mean probability."""
 
-    def __init__(self, has_tags: bool, **options: Any) -> None:
+    def __init__(self, task: Task, **options: Any) -> None:
         super().__init__(**options)
-        self.has_tags = has_tags
+        self._ensemble_logits = task.ensemble_logits
 
-    def call(self, members: list[tf.Tensor]) -> tf.Tensor:
-        def log_mean(shares: Any) -> tf.Tensor:
-            return tf.math.log(sum(shares, _TINY) / len(members))
-
-        if self.has_tags:
-            return log_mean(map(tf.sigmoid, members)) - log_mean(tf.sigmoid(-one) for one in members)
-        return log_mean(map(tf.nn.softmax, members))
+    def call(self, member_logits: list[tf.Tensor]) -> tf.Tensor:
+        return self._ensemble_logits(member_logits)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,22 +40,33 @@ class _Ensemble(Network):
         return self.first.cut(part)
 
 
-def averaged(members: Sequence[Network], differing: Collection[str], has_tags: bool) -> Network:
-    """`differing` names the variables that are not the same in all."""
-    first, head = members[0], PARTS.index("head")
-    changed = (one for one in first.model.layers if not layer_graph.named_variables([one]).keys().isdisjoint(differing))
-    shared = min((first.parts[layer.name] for layer in changed), default=head) - 1
-    outputs = [first.model.output]
-    for number, member in enumerate(members[1:], 1):
-        own, common = (one.cut(PARTS[shared]) if shared >= 0 else one.model.inputs for one in (member, first))
-        outputs.append(tf_keras.Model(own, member.model.output, name=prefix(number).rstrip("/"))(common))
-    mean = MeanProbability(has_tags, name="mean_probability", dtype="float32")(outputs)
+def _last_shared_part(network: Network, differing: Collection[str]) -> str | None:
+    """Returns the last part of the network before any variable differs, or None if the stem does."""
+    first_differing = _HEAD
+    for layer in network.model.layers:
+        if not layer_graph.named_variables([layer]).keys().isdisjoint(differing):
+            first_differing = min(first_differing, network.parts[layer.name])
+    return PARTS[first_differing - 1] if first_differing else None
+
+
+def averaged(members: Sequence[Network], differing: Collection[str], task: Task) -> Network:
+    """Returns their ensemble. `differing` names the variables that are not the same in all."""
+    first = members[0]
+    shared_part = _last_shared_part(first, differing)
+
+    def after_shared_part(network: Network) -> list[Any]:
+        return network.cut(shared_part) if shared_part else list(network.model.inputs)
+
+    member_logits = [first.model.output]
+    for index, member in enumerate(members[1:], 1):
+        own_layers = tf_keras.Model(after_shared_part(member), member.model.output, name=prefix(index).rstrip("/"))
+        member_logits.append(own_layers(after_shared_part(first)))
+    mean = MeanProbability(task, name="mean_probability", dtype="float32")(member_logits)
     model = tf_keras.Model(first.model.input, mean, name="classifier")
-    return _Ensemble(
-        model, {layer.name: first.parts.get(layer.name, head) for layer in model.layers}, first.maps, first
-    )
+    parts = {layer.name: first.parts.get(layer.name, _HEAD) for layer in model.layers}
+    return _Ensemble(model, parts, first.maps, first)
 
 
 def members_of(logits: Any) -> list[Any]:
-    """The logits that a model's output averages; or that output alone."""
+    """Returns the logits that a model's output averages; or that output alone."""
     return list(logits.node.keras_inputs) if isinstance(logits.node.layer, MeanProbability) else [logits]

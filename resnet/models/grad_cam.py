@@ -10,11 +10,12 @@ import tf_keras
 from resnet.catalog.transformer import PATCH
 from resnet.models import winograd
 from resnet.models.network import Network
+from resnet.tasks.task import Task
 
 _FEWEST_PLACES = 16
 
 
-def explainer(network: Network, has_tags: bool, data_format: str) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
+def explainer(network: Network, task: Task, data_format: str) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
     """From normalised images and a class for each, to a grid for each: that of the last stage with a useful one."""
     channels = 3 if data_format == "channels_last" else 1
 
@@ -32,7 +33,7 @@ def explainer(network: Network, has_tags: bool, data_format: str) -> Callable[[t
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(images)
             logits, found = model(images, training=False)
-            lead = logits if has_tags else logits - tf.reduce_mean(logits, 1, keepdims=True)
+            lead = task.class_scores(logits)
             asked = tf.reduce_sum(lead * tf.one_hot(classes, logits.shape[1]))
         grid = tf.reduce_sum(tf.cast(tape.gradient(asked, found), tf.float32) * tf.cast(found, tf.float32), channels)
         patches = [side // PATCH for side in images.shape[1:3]]  # A transformer's map is one column of them.

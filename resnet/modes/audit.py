@@ -1,80 +1,118 @@
-"""--mode=audit: passes every labelled image through the start weights once, and writes what seems wrong."""
+"""--mode=audit: passes every labelled image through pretrained weights once, and writes what seems wrong."""
 
 import itertools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from resnet.audit import copies, findings
-from resnet.common.base import console, runtime
+from resnet.common.base import console
 from resnet.common.base.errors import UserError, some
-from resnet.common.estimator.engine import Engine
 from resnet.datasets.convert import copies as identical
-from resnet.datasets.discovery import DataSet
 from resnet.datasets.tfrecords.records import Split
 from resnet.evaluation import answering
-from resnet.inference.answers import Answer
+from resnet.inference.answers import Answer, Runner
 from resnet.pipeline import predict_input
+from resnet.pipeline.predict_input import Item
 from resnet.report import audit_page
 from resnet.settings.params import Params
-from resnet.trained.origin import Origin, estimator_for
-from resnet.training.model_fn import Classifier
+from resnet.startup.context import Context, Outcome
+from resnet.trained import opening
 
-MOST_IMAGES, _MOST_FEATURES = 500_000, 1024
+MOST_IMAGES = 500_000
+_MOST_FEATURES = 1024
 
 
-class _Narrowing:
+class _Row(NamedTuple):
+    name: str
+    split: str
+    classes: tuple[int, ...]
+    digest: int
+    size: int
+    index_in_split: int
+
+
+class _FeatureTable:
     """A fixed random projection keeps the angles between wider features, and bounds the memory for them."""
 
-    def __init__(self, width: int) -> None:
-        self.width, random = min(width, _MOST_FEATURES), np.random.default_rng(0)
-        self._matrix = random.standard_normal((width, self.width), np.float32) if width > self.width else None
+    def __init__(self, rows: int, width: int) -> None:
+        self.array = np.empty((rows, min(width, _MOST_FEATURES)), np.float32)
+        self._projection = None
+        if width > _MOST_FEATURES:
+            self._projection = np.random.default_rng(0).standard_normal((width, _MOST_FEATURES), np.float32)
 
-    def __call__(self, features: np.ndarray) -> np.ndarray:
-        return features if self._matrix is None else features @ self._matrix
+    def set(self, row: int, features: np.ndarray) -> None:
+        self.array[row] = features if self._projection is None else features @ self._projection
 
 
-def _seen(runner: answering.ModelRunner, splits: Sequence[Split], params: Params) -> tuple[findings.Images, list[int]]:
-    """The images, and each one's place in its split."""
-    count, rows, unread = sum(split.count for split in splits), list[tuple[Any, ...]](), []
-    thumbnails, features, narrow = np.empty((count, copies.SIDE, copies.SIDE), np.uint8), np.empty((0, 0)), None
+def _embedded(runner: Runner, split: Split, params: Params) -> Iterator[tuple[Item, Any, np.ndarray | None]]:
+    """Yields each image of a split with its crop and its embedding, which is None if it cannot be read."""
+    items = itertools.islice(predict_input.record_items(split), split.count)
+    for batch in answering.batches(runner, items, params.eval_batch_size, params):
+        for (item, crop), (_, answer) in zip(batch, runner.answers(batch, embeddings=True), strict=True):
+            yield item, crop, answer.embedding if isinstance(answer, Answer) else None
+
+
+def _look_at(runner: Runner, splits: Sequence[Split], params: Params) -> tuple[findings.Images, list[int]]:
+    """Returns the readable images with their features, and each one's index in its split."""
+    count = sum(split.count for split in splits)
+    rows: list[_Row] = []
+    unreadable = []
+    thumbnails = np.empty((count, copies.SIDE, copies.SIDE), np.uint8)
+    features = None
     with console.Progress("Looking at the images", count, "images") as progress:
         for split in splits:
-            items, places = itertools.islice(predict_input.record_items(split), split.count), itertools.count()
-            for batch in answering.batches(runner, items, params.eval_batch_size, params):
-                for (item, crop), (_, answer), at in zip(batch, runner.answers(batch, True), places, strict=False):
-                    if not isinstance(answer, Answer) or answer.embedding is None or item.classes is None:
-                        unread.append(item.name)
-                        continue
-                    if narrow is None:
-                        narrow = _Narrowing(len(answer.embedding))
-                        features = np.empty((count, narrow.width), np.float32)
-                    features[len(rows)], thumbnails[len(rows)] = narrow(answer.embedding), copies.thumbnail(crop)
-                    digest, size = identical.digest(encoded := item.read()), len(encoded)
-                    rows.append((item.name, split.name, tuple(sorted(item.classes)), digest, size, at))
-                progress.advance(len(batch))
-    if unread:
-        console.warning(f"{len(unread):,} records have no image or label that can be read: {some(unread)}.")
-    if len({row[3] for row in rows}) < 2:
+            for index, (item, crop, embedding) in enumerate(_embedded(runner, split, params)):
+                progress.advance(1)
+                if embedding is None or item.classes is None:
+                    unreadable.append(item.name)
+                    continue
+                features = features or _FeatureTable(count, len(embedding))
+                features.set(len(rows), embedding)
+                thumbnails[len(rows)] = copies.thumbnail(crop)
+                encoded = item.read()
+                classes = tuple(sorted(item.classes))
+                rows.append(_Row(item.name, split.name, classes, identical.digest(encoded), len(encoded), index))
+    if unreadable:
+        console.warning(f"{len(unreadable):,} records have no image or label that can be read: {some(unreadable)}.")
+    if features is None or len({row.digest for row in rows}) < 2:
         raise UserError("An audit needs two different images at least.")
-    names, of_splits, classes, digests, sizes, found_at = zip(*rows, strict=True)
-    arrays = features[: len(rows)], thumbnails[: len(rows)]
-    return findings.Images(names, of_splits, classes, digests, sizes, *arrays), list(found_at)
+    images = findings.Images(
+        names=[row.name for row in rows],
+        splits=[row.split for row in rows],
+        classes=[row.classes for row in rows],
+        digests=[row.digest for row in rows],
+        sizes=[row.size for row in rows],
+        features=features.array[: len(rows)],
+        thumbnails=thumbnails[: len(rows)],
+    )
+    return images, [row.index_in_split for row in rows]
 
 
-def run(params: Params, data: DataSet, origin: Origin, engine: Engine) -> None:
-    splits = [split for split in data.splits.values() if split.keys.label]
-    if params.has_fake_data:
+def _labelled_splits(context: Context) -> list[Split]:
+    """Returns the splits to audit. It refuses data that cannot be audited."""
+    if context.params.has_fake_data:
         raise UserError("Fake data has nothing to audit. Give your images as --data_dir.")
-    if data.folds:
+    if context.params.num_folds:
         raise UserError("An audit holds out each image by itself, and needs no folds. Drop --num_folds.")
-    if (count := sum(split.count for split in splits)) > MOST_IMAGES:
+    splits = []
+    for name, split in context.data.splits.items():
+        if split.keys.label:
+            splits.append(split)
+        else:
+            console.notice(f"The {name} split has no labels, so it is not audited.")
+    count = sum(split.count for split in splits)
+    if count > MOST_IMAGES:
         raise UserError(f"An audit compares every pair of images, so it takes {MOST_IMAGES:,} at most, not {count:,}.")
-    for name in data.splits.keys() - {split.name for split in splits}:
-        console.notice(f"The {name} split has no labels, so it is not audited.")
-    with runtime.on_this_cpu():
-        classifier = Classifier(params)
-    runner = answering.ModelRunner(classifier, estimator_for(classifier, origin, engine, None))
-    images, places = _seen(runner, splits, params)
-    audit_page.write(params, data, images, places, findings.audit(images, params.task, params.num_label_classes))
+    return splits
+
+
+def run(context: Context) -> Outcome:
+    params = context.params
+    splits = _labelled_splits(context)
+    model = opening.uncalibrated(context.origin, params, uses_averages=True)
+    images, indices = _look_at(model.runner(context.engine), splits, params)
+    audit = findings.audit(images, params.task, params.num_label_classes)
+    audit_page.write(params, context.data, images, indices, audit)
+    return Outcome()

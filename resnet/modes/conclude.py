@@ -1,67 +1,113 @@
-"""After a run's last step: the checkpoint that later commands will use is scored, calibrated, judged and exported."""
+"""After a run's last step: the checkpoint that later commands will use is calibrated, scored, judged and exported."""
 
 import dataclasses
 
-from resnet.common.storage.checkpoints import CheckpointFolder
-from resnet.evaluation import answering
-from resnet.evaluation.confidence import Confidence
+from resnet.common.estimator.training import Training
+from resnet.evaluation import fitting
 from resnet.evaluation.scoring import Scorer
 from resnet.export import writing
+from resnet.modes import trained_model
 from resnet.report.reporter import Reporter
+from resnet.report.results import Results
 from resnet.run.inputs import Inputs
-from resnet.settings.params import FROM_PYTHON
-from resnet.settings.resolution import Settings
-from resnet.startup.job import Job, Outcome
+from resnet.startup.context import Context, HeldOut, Outcome
 from resnet.tasks.scored import Scored
+from resnet.trained import confidence_store, opening
+from resnet.trained import origin as origins
+from resnet.trained.model import TrainedModel
 from resnet.trained.origin import Origin
-
-
-def _in_mode(settings: Settings, mode: str) -> Settings:
-    return dataclasses.replace(settings, params=dataclasses.replace(settings.params, mode=mode))
+from resnet.trained.runner import ModelRunner
 
 
 @dataclasses.dataclass(frozen=True)
 class Conclusion:
-    """`latest` is this command's last evaluation, and `phase` the one that training ended in."""
+    """`latest_scores` are of this command's last evaluation, if it made one."""
 
-    settings: Settings
+    context: Context
     inputs: Inputs
+    scorer: Scorer
     reporter: Reporter
-    job: Job
-    latest: Scored | None
-    phase: int
+    results: Results
+    latest_scores: Scored | None
+    training: Training
 
-    def _scores(self, settings: Settings, origin: Origin) -> Scored:
-        """Leaves those weights in the model."""
-        origin.load_into(self.inputs.estimator, settings.params)
-        if self.latest is not None and self.latest.step == origin.step and settings.params.learnt.temperature == 1:
-            return self.latest
-        input_fn = self.inputs.evaluation(self.job.features is not None, self.phase)
-        scorer = Scorer(settings.params, self.inputs.estimator, self.job.metrics)
-        return scorer.evaluate(origin.step, input_fn, self.inputs.eval_count)[0]
+    def _open(self, origin: Origin, uses_averages: bool) -> TrainedModel:
+        return opening.open_model(origin, self.context.params, self.context.settings.given, uses_averages)
 
-    def run(self, has_trained: bool) -> Outcome:
-        params, inputs, engine, data = self.settings.params, self.inputs, self.inputs.estimator.engine, self.inputs.data
-        engine.barrier()  # The chief has then saved what all are about to read.
-        chosen = Origin(CheckpointFolder(params.model_dir).load_named(params.checkpoint))
-        confidence, as_eval, scored = Confidence(engine, self.job, data, inputs), _in_mode(self.settings, "eval"), None
-        headline = self.reporter.headline
-        is_outdated = self.latest is not None or bool(engine.largest(bool(headline and headline.step != chosen.step)))
-        if params.evaluates and is_outdated:
-            runner = answering.on_one_host(inputs.classifier, inputs.estimator)
-            self.reporter.add_evaluation(scored := self._scores(as_eval, chosen), runner, is_latest=False)
-        if params.data_dir != FROM_PYTHON or "validation" in data.splits:
-            as_eval, tempered = confidence.applied(as_eval, chosen)
-            if self.job.wants_scores and (scored is None or as_eval.params.learnt.temperature != 1):
-                scored = self._scores(as_eval, tempered)
+    def _fitted(self, origin: Origin, uses_averages: bool) -> TrainedModel:
+        """Returns the model with what its options ask for. A command that names them fits again on new validation."""
+        context = self.context
+        model = self._open(origin, uses_averages)
+        validation = context.data.splits.get("validation")
+        if validation is None:  # An input_fn for training alone. The first evaluation will fit it.
+            return model
+        fit = model.members[0].fit
+        is_asked_for = any(confidence_store.given_options(context.settings.given).values())
+        if is_asked_for and fit and fit.validation_identity != validation.identity:
+            return fitting.fit_confidence(model, context, self.inputs)
+        return fitting.fit_if_missing(model, context, self.inputs)
+
+    def _score(self, model: TrainedModel) -> Scored:
+        """Returns the model's scores, and leaves its weights on the devices."""
+        model.load_into(self.inputs.executor)
+        if self.latest_scores is not None and self.latest_scores.step == model.step and model.temperature == 1:
+            return self.latest_scores
+        shares_features = self.context.job.shared_features is not None
+        input_fn = self.inputs.evaluation(shares_features, self.training.phase)
+        evaluated = self.scorer.run(input_fn, self.inputs.eval_count)
+        fits_thresholds = self.context.params.eval_split == "validation" and not model.task.thresholds
+        scored = self.scorer.score(model.step, model.task, evaluated, fits_thresholds)
+        if fits_thresholds:
+            fitting.store_thresholds(self.context, scored, model.temperature)
+        return scored
+
+    def _report_is_outdated(self, model: TrainedModel) -> bool:
+        if self.latest_scores is not None or model.temperature != 1:
+            return True
+        headline = self.reporter.headline  # Only the chief has it.
+        return bool(self.context.engine.largest(bool(headline and headline.step != model.step)))
+
+    def _report(self, model: TrainedModel, scored: Scored) -> None:
+        """The last step's calibrated scores also take the place of its uncalibrated ones in eval_results.json."""
+        is_latest = model.temperature != 1 and model.step == self.training.step
+        if is_latest:
+            self.results.show_and_save(scored.step, scored.metrics)
+        runner = None
+        if self.context.engine.devices.is_one_process:  # Else the other hosts would have to join in each call.
+            runner = ModelRunner(self.inputs.classifier, self.inputs.executor, scored.task)
+        self.reporter.add_evaluation(scored, runner, is_latest=is_latest)
+
+    def _score_if_needed(self, model: TrainedModel) -> Scored | None:
+        if not self.context.params.evaluates:
+            return None
+        if self._report_is_outdated(model):
+            scored = self._score(model)
+            self._report(model, scored)
+            return scored
+        return self._score(model) if self.context.job.returns_scores else None
+
+    def _export(self, origin: Origin) -> str:
+        context = self.context
+        model = self._open(origin, context.params.export_moving_average)  # With the thresholds that scoring stored.
+        trained_model.notice_unfitted_thresholds(model)
+        model = fitting.fit_if_missing(model, context)
+        has_trained = self.training.step > context.origin.step
+        return writing.export(model, context.settings.given, context.data, skips_repeat=not has_trained)
+
+    def run(self) -> Outcome:
+        context = self.context
+        params = context.params
+        context.engine.barrier()  # The chief has then saved what all are about to read.
+        origin = origins.in_model_folder(params.model_dir, params.checkpoint)
+        has_averages = params.moving_average_decay > 0
+        if has_averages and not params.export_moving_average:
+            self._fitted(origin, uses_averages=False)  # For an export, which may come when the data is gone.
+        model = self._fitted(origin, uses_averages=has_averages)
+        scored = self._score_if_needed(model)
+        self.reporter.add_model(model)
         self.reporter.write_page()
         self.reporter.judge()
-        path = ""
-        if params.exports and engine.devices.is_chief:
-            settings, exported = confidence.applied(_in_mode(chosen.applied_to(self.settings), "export"), chosen)
-            path = writing.export(settings, data, exported.arrays, exported.step, unless_there=not has_trained)
-        if scored is None or not self.job.wants_scores:
-            return Outcome(export_path=path)
-        return Outcome(
-            scored.as_result(params.eval_split), path, (self.settings, data.split(params.eval_split), scored)
-        )
+        export_path = self._export(origin) if params.exports and context.is_chief else ""
+        if scored is None or not context.job.returns_scores:
+            return Outcome(export_path=export_path)
+        return Outcome(scored.as_result(params.eval_split), export_path, HeldOut(params, context.data, scored))

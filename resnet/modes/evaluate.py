@@ -1,78 +1,127 @@
 """--mode=eval: once, or following a running job."""
 
 from resnet.common.base import console
-from resnet.common.base.stopwatch import Stopwatch
-from resnet.common.estimator.engine import Engine
 from resnet.common.storage.checkpoints import CheckpointFolder
-from resnet.datasets.discovery import DataSet
-from resnet.evaluation import answering, scoring
+from resnet.evaluation import answering, fitting, scoring
 from resnet.evaluation.scoring import Scorer
 from resnet.inference import runners
 from resnet.inference.exports import Export
+from resnet.modes import trained_model
 from resnet.report.reporter import Reporter, write_per_class
 from resnet.report.results import Results
-from resnet.report.stored import Measured
 from resnet.run.inputs import Inputs
-from resnet.settings.params import Params
-from resnet.settings.resolution import Settings
-from resnet.startup.job import Job
+from resnet.startup.context import Context, Outcome
 from resnet.startup.provenance import Provenance
 from resnet.tasks.scored import Scored
-from resnet.trained.origin import Origin, estimator_for
-from resnet.training.model_fn import Classifier
+from resnet.trained import opening
+from resnet.trained.model import TrainedModel
+from resnet.trained.origin import Origin
 
 
-def _of_export(params: Params, data: DataSet, export: Export, results: Results) -> Scored:
+def _evaluate_export(context: Context, export: Export) -> Scored:
+    params = context.params
     runner = runners.load(export)
-    evaluated = answering.evaluate(runner, data.split(params.eval_split), params)
-    scored = scoring.scored(runner.description.global_step, evaluated, runner.description.task)
-    results.show_and_save(scored.step, scored.metrics, export=export.path)
+    evaluated = answering.evaluate(runner, context.data.split(params.eval_split), params)
+    scored = scoring.score_outputs(runner.description.global_step, runner.task, evaluated)
+    Results(params, context.is_chief).show_and_save(scored.step, scored.metrics, export=export.path)
     console.info(evaluated.pace.describe())
     if params.model_dir:
         write_per_class(params, scored)
     return scored
 
 
-def _takes_the_place_of(headline: Measured | None, scored: Scored, settings: Settings) -> bool:
-    """The page begins with the checkpoint that commands use by default, on the split that it was first scored on."""
-    if headline is None:
-        return True
-    count = scored.metrics["num_examples"]
-    is_like = headline.split == settings.params.eval_split and headline.metrics.get("num_examples", count) == count
-    return is_like and (headline.step == scored.step or "checkpoint" not in settings.given)
+class _Evaluator:
+    """Evaluates checkpoints of one network on the devices. An evaluation of other data stays out of the run's logs."""
 
+    def __init__(self, context: Context, model: TrainedModel, provenance: Provenance) -> None:
+        params = context.params
+        self._context = context
+        self._params = params
+        self._provenance = provenance
+        self.runner = model.on_devices(context.engine, context.job.model_fn)
+        inputs = Inputs(context.settings, context.data, self.runner.classifier, self.runner.executor, context.stopwatch)
+        self._input_fn = inputs.evaluation(repeated=params.follows_training)
+        self._count = inputs.eval_count
+        self._scorer = Scorer(params, self.runner.executor, context.job.metrics)
+        self._results = Results(params, context.is_chief)
+        self._reporter = Reporter(params, context.data, context.is_chief, context.stopwatch)
 
-def run(
-    settings: Settings, data: DataSet, origin: Origin, engine: Engine, job: Job, stopwatch: Stopwatch, known: Provenance
-) -> Scored:
-    """Returns the last evaluation. One of other data stays out of the run's logs."""
-    params, results = settings.params, Results(settings.params, engine.devices.is_chief)
-    if origin.export:
-        return _of_export(params, data, origin.export, results)
-    estimator = estimator_for(classifier := Classifier(params), origin, engine, job.model_fn)
-    inputs, scorer = Inputs(settings, data, classifier, estimator, stopwatch), Scorer(params, estimator, job.metrics)
-    reporter = Reporter(params, data, engine.devices.is_chief, stopwatch)
-    folder, timeout = CheckpointFolder(params.model_dir), params.eval_timeout
-    input_fn = inputs.evaluation(repeated=timeout is not None)
-    while True:
-        scored, evaluated = scorer.evaluate(step := origin.step, input_fn, inputs.eval_count)
-        if is_own := known.is_own(params.eval_split):
-            results.add_evaluation(step, scored.metrics)
+    def _replaces_headline(self, scored: Scored) -> bool:
+        """The page begins with the checkpoint that commands use by default, on the split that first scored it."""
+        headline = self._reporter.headline
+        if headline is None:
+            return True
+        count = scored.metrics["num_examples"]
+        has_same_count = headline.metrics.get("num_examples", count) == count
+        is_default_checkpoint = headline.step == scored.step or "checkpoint" not in self._context.settings.given
+        return headline.split == self._params.eval_split and has_same_count and is_default_checkpoint
+
+    def _report(self, model: TrainedModel, scored: Scored, is_own_split: bool) -> None:
+        is_headline = is_own_split and self._replaces_headline(scored)
+        is_alone = self._context.engine.devices.is_one_process  # Else the other hosts would have to join in each call.
+        self._reporter.add_evaluation(scored, self.runner if is_alone else None, is_headline)
+        if is_headline:
+            self._reporter.add_model(model)
+        self._reporter.write_page()
+        if is_headline and not self._params.follows_training:
+            self._reporter.judge()
+
+    def evaluate(self, model: TrainedModel) -> Scored:
+        """Returns the scores of a model whose weights are loaded. One without thresholds gets them on validation."""
+        split = self._params.eval_split
+        fits_thresholds = split == "validation" and not model.task.thresholds and self._provenance.validates_the_model
+        if not fits_thresholds:
+            trained_model.notice_unfitted_thresholds(model)
+        evaluated = self._scorer.run(self._input_fn, self._count)
+        scored = self._scorer.score(model.step, model.task, evaluated, fits_thresholds)
+        if fits_thresholds:
+            fitting.store_thresholds(self._context, scored, model.temperature)
+        is_own_split = self._provenance.is_own(split)
+        if is_own_split:
+            self._results.add_evaluation(scored.step, scored.metrics)
         else:
-            results.show_and_save(step, scored.metrics, data=data.location)
+            self._results.show_and_save(scored.step, scored.metrics, data=self._context.data.location)
         console.info(evaluated.pace.describe())
-        is_headline = is_own and _takes_the_place_of(reporter.headline, scored, settings)
-        reporter.add_evaluation(scored, answering.on_one_host(classifier, estimator), is_headline)
-        reporter.write_page()
-        if is_headline and timeout is None:
-            reporter.judge()
-        if timeout is None or origin.checkpoint is None:
-            return scored
-        if origin.checkpoint.final and max(folder.steps(), default=step) == step:
-            return scored
-        if not folder.wait_for_step_after(step, timeout):
-            console.info(f"No new checkpoint came in {timeout:g} s. The last one evaluated is step {step:,}.")
-            return scored
-        if (origin := Origin(folder.load_newest())).step <= step:
-            return scored
-        origin.load_into(estimator, params)
+        self._report(model, scored, is_own_split)
+        return scored
+
+
+def _next_checkpoint(context: Context, origin: Origin) -> Origin | None:
+    """Returns the running job's newest checkpoint once it has one after `origin`; None if it has ended or is silent."""
+    folder = CheckpointFolder(context.params.model_dir)
+    timeout = context.params.eval_timeout or 0
+    if origin.checkpoint is None:
+        return None
+    if origin.checkpoint.final and max(folder.steps(), default=0) <= origin.step:
+        return None
+    if not folder.wait_for_step_after(origin.step, timeout):
+        console.info(f"No new checkpoint came in {timeout:g} s. The last one evaluated is step {origin.step:,}.")
+        return None
+    newest = folder.load_newest()
+    return Origin({folder.path: newest}) if newest and newest.step > origin.step else None
+
+
+def _evaluate_and_follow(context: Context, model: TrainedModel, provenance: Provenance) -> Scored:
+    """Returns the last evaluation."""
+    evaluator = _Evaluator(context, model, provenance)
+    scored = evaluator.evaluate(model)
+    origin = _next_checkpoint(context, context.origin) if context.params.follows_training else None
+    while origin is not None:
+        model = opening.uncalibrated(origin, context.params, model.uses_averages)
+        model.load_into(evaluator.runner.executor)
+        scored = evaluator.evaluate(model)
+        origin = _next_checkpoint(context, origin)
+    return scored
+
+
+def run(context: Context) -> Outcome:
+    split = context.params.eval_split
+    provenance = Provenance(context.settings, context.data, context.origin)
+    provenance.refuse_moved_classes()
+    provenance.warn_of_seen_images(split)
+    model = trained_model.for_evaluation(context)
+    if model.export:
+        scored = _evaluate_export(context, model.export)
+    else:
+        scored = _evaluate_and_follow(context, model, provenance)
+    return Outcome(scored.as_result(split))

@@ -7,26 +7,18 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from resnet.common.base import console, runtime
+from resnet.common.base import console
 from resnet.common.base.errors import UserError
-from resnet.common.base.stopwatch import Stopwatch
-from resnet.common.estimator.engine import Engine
 from resnet.common.estimator.specs import EstimatorSpec
 from resnet.common.estimator.training import DivergedError, LoopHook, LoopResult, Training
 from resnet.common.storage import files, text_files
-from resnet.datasets import class_weights
-from resnet.datasets.discovery import DataSet
 from resnet.report import charts, rendering
 from resnet.report.charts import Series
 from resnet.report.runs import Run
-from resnet.run.inputs import Inputs
+from resnet.run import setup
 from resnet.settings import phases
 from resnet.settings.params import Params
-from resnet.settings.resolution import Settings
-from resnet.startup import teacher
-from resnet.startup.job import Job
-from resnet.trained.origin import Origin, estimator_for
-from resnet.training.model_fn import Classifier
+from resnet.startup.context import Context, Outcome
 
 FORMAT_VERSION = 1
 _LOWEST_RATE, _DECADES = 1e-6, 7
@@ -86,28 +78,29 @@ def _report(params: Params, ramp: _Ramp) -> None:
     console.info(f"{advice}\nThe plot is {path}. No weights were saved.")
 
 
-def run(settings: Settings, data: DataSet, origin: Origin, engine: Engine, job: Job, stopwatch: Stopwatch) -> None:
+def run(context: Context) -> Outcome:
     """It starts where training would go on, with a fresh optimizer."""
-    params, steps = settings.params, settings.params.find_lr_steps
-    phase = max(index for index, one in enumerate(phases.of(params)) if one.first_step <= origin.step)
+    params = context.params
+    steps = params.find_lr_steps
+    users_model_fn = context.job.model_fn
+    phase = max(index for index, one in enumerate(phases.of(params)) if one.first_step <= context.origin.step)
 
-    def ramped(spec: EstimatorSpec) -> EstimatorSpec:
-        spec = job.model_fn(spec) if job.model_fn else spec
-        return dataclasses.replace(
-            spec,
-            passes=[dataclasses.replace(spec.passes[phase], first_step=0)],
-            learning_rate=lambda step: _LOWEST_RATE * 10.0 ** (tf.cast(step, tf.float32) * (_DECADES / (steps - 1))),
-        )
+    def rate(step: tf.Tensor) -> tf.Tensor:
+        return _LOWEST_RATE * 10.0 ** (tf.cast(step, tf.float32) * (_DECADES / (steps - 1)))
 
-    with runtime.on_this_cpu():
-        classifier = Classifier(params, class_weights.resolve(params, data.split("train")))
-    estimator = estimator_for(classifier, origin, engine, teacher.joined_to(ramped, params, data, 0))
-    inputs = Inputs(settings, data, classifier, estimator, stopwatch)
-    if data.split("train").count < steps * params.train_batch_size:  # Else caching costs more than the ramp.
+    def with_ramp(spec: EstimatorSpec) -> EstimatorSpec:
+        spec = users_model_fn(spec) if users_model_fn else spec
+        only_pass = dataclasses.replace(spec.passes[phase], first_step=0)
+        return dataclasses.replace(spec, passes=[only_pass], learning_rate=rate)
+
+    setup.check_data(context)
+    inputs = setup.build(context, with_ramp, first_step=0)
+    if context.data.split("train").count < steps * params.train_batch_size:  # Else caching costs more than the ramp.
         inputs.prepare_training(phase, lambda: None)
     with console.Progress("Raising the rate", steps, "steps") as progress, contextlib.suppress(DivergedError):
         ramp = _Ramp(progress)
-        estimator.train(lambda context: inputs.training(dataclasses.replace(context, phase=phase)), steps, [ramp])
+        inputs.executor.train(lambda place: inputs.training(dataclasses.replace(place, phase=phase)), steps, [ramp])
     if not ramp.rates:
         raise UserError("The loss is NaN or infinite at the very first step, so no rate is at fault.")
     _report(params, ramp)
+    return Outcome()

@@ -1,46 +1,38 @@
 """--mode=predict: writes predictions.csv, and gives the accuracy where labels are known."""
 
 import contextlib
+import dataclasses
 import itertools
 from collections.abc import Iterator
-from typing import IO
-
-import numpy as np
 
 from resnet.common.base import console
 from resnet.common.base.errors import UserError
 from resnet.common.base.stopwatch import Pace
-from resnet.common.estimator.engine import Engine
-from resnet.common.storage import files, text_files
-from resnet.datasets.discovery import DataSet
-from resnet.evaluation import answering
+from resnet.common.storage import files
+from resnet.evaluation import answering, embeddings_file
 from resnet.evaluation.heat_maps import HeatMaps
 from resnet.evaluation.prediction_table import PredictionTable
-from resnet.inference import runners
 from resnet.inference.answers import Answer, Runner
+from resnet.modes import trained_model
 from resnet.pipeline import predict_input
 from resnet.pipeline.predict_input import Item
 from resnet.settings.params import Params
-from resnet.settings.resolution import Settings
-from resnet.trained.origin import ModelFn, Origin, estimator_for
-from resnet.training.model_fn import Classifier
+from resnet.startup.context import Context, Outcome
+from resnet.startup.provenance import Provenance
 
 _ROWS_SHOWN = 10
 
 
-def runner_for(params: Params, origin: Origin, engine: Engine, model_fn: ModelFn | None) -> Runner:
-    if origin.export:
-        return runners.load(origin.export)
-    return answering.ModelRunner(one := Classifier(params), estimator_for(one, origin, engine, model_fn))
-
-
-class Answers:
-    """It reports each unreadable image and goes on."""
+class AnswerStream:
+    """Answers for items, in batches. It reports each unreadable image and goes on."""
 
     def __init__(self, runner: Runner, params: Params) -> None:
-        self._runner, self._params, self.skipped, self.pace = runner, params, 0, Pace()
+        self._runner = runner
+        self._params = params
+        self.skipped = 0
+        self.pace = Pace()
 
-    def of(self, items: Iterator[Item]) -> Iterator[tuple[Item, Answer]]:
+    def answers(self, items: Iterator[Item]) -> Iterator[tuple[Item, Answer]]:
         params = self._params
         for batch in self.pace.watch(answering.batches(self._runner, items, params.predict_batch_size, params)):
             for item, answer in self._runner.answers(batch, params.predict_embeddings):
@@ -52,85 +44,97 @@ class Answers:
                     self.skipped += 1
 
 
-class GrowingArray:
-    """A .npy file, written row by row. NumPy pads a header so that the count of rows can grow in place."""
+@dataclasses.dataclass
+class _Counts:
+    predicted: int = 0
+    labelled: int = 0
+    right: int = 0
+    unknown: int = 0
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._shape = file, (0, 0)
-        self._write_header()
-
-    def _write_header(self) -> None:
-        np.lib.format.write_array_header_1_0(self._file, {"descr": "<f4", "fortran_order": False, "shape": self._shape})
-
-    def add(self, row: np.ndarray) -> None:
-        self._file.write(row.astype("<f4").tobytes())
-        self._shape = self._shape[0] + 1, row.size
-
-    def finish(self) -> None:
-        self._file.seek(0)
-        self._write_header()
+    def add(self, item: Item, answer: Answer) -> None:
+        self.predicted += 1
+        if answer.known is False:
+            self.unknown += 1
+        if item.classes is not None:
+            self.labelled += 1
+            self.right += sorted(item.classes) == answer.classes
 
 
-@contextlib.contextmanager
-def _embeddings_file(params: Params) -> Iterator[GrowingArray | None]:
-    path = files.join(params.model_dir, "embeddings.npy")
-    if not params.predict_embeddings:
-        yield None
-        if params.model_dir and files.exists(path):
-            console.notice(f"{path} is of an earlier command, and does not match these predictions.")
-        return
-    with files.replacing(path) as file:
-        yield (array := GrowingArray(file))
-        array.finish()
+def _in_words(answer: Answer, params: Params) -> str:
+    probabilities = answer.probabilities
+    names = [f"{params.class_names[index]} ({probabilities[index]:.1%})" for index in answer.classes]
+    text = ", ".join(names) or "no tag"
+    return f"none of these; the nearest is {text}" if answer.known is False else text
 
 
-def run(settings: Settings, data: DataSet | None, origin: Origin, engine: Engine, model_fn: ModelFn | None) -> None:
-    params, source = settings.params, predict_input.find(settings, data)
-    answers = Answers(runner := runner_for(params, origin, engine, model_fn), params)
+def _extra_columns(runner: Runner, params: Params) -> list[str]:
+    columns = ["known", "familiarity"] if runner.detects_ood else []
+    if params.predict_heat_maps:
+        columns.append("heat_map")
+    return columns
+
+
+def _extra_cells(item: Item, answer: Answer, heat_maps: HeatMaps | None) -> list[object]:
+    cells: list[object] = []
+    if answer.familiarity is not None:
+        cells += [str(answer.known).lower(), round(answer.familiarity, 6)]
+    if heat_maps:
+        cells.append(heat_maps.add(item, int(answer.logits.argmax())))
+    return cells
+
+
+def _show_totals(counts: _Counts, stream: AnswerStream, runner: Runner, path: str) -> None:
+    console.info(stream.pace.describe())
+    images = "image" if counts.predicted == 1 else "images"
+    skipped = f", and skipped {stream.skipped:,} unreadable" if stream.skipped else ""
+    where = f"The results are in {path}." if path else "With --model_dir they are saved as predictions.csv."
+    console.info(f"Predicted {counts.predicted:,} {images}{skipped}. {where}")
+    if runner.detects_ood:
+        verb = "is" if counts.unknown == 1 else "are"
+        console.info(f"{counts.unknown:,} of them {verb} unlike the training images (known is false).")
+    if counts.labelled:
+        tally = f"{counts.right:,} of {counts.labelled:,} labelled images"
+        console.info(f"{runner.task.exact_match_title}: {counts.right / counts.labelled:.2%} ({tally}).")
+
+
+def _check_provenance(context: Context) -> None:
+    provenance = Provenance(context.settings, context.data, context.origin)
+    provenance.refuse_moved_classes()
+    provenance.warn_of_seen_images(context.data.split_to_predict)
+
+
+def run(context: Context) -> Outcome:
+    params = context.params
+    model = trained_model.for_predictions(context)
+    if context.data_if_read:
+        _check_provenance(context)
+    images = predict_input.find(context.settings, context.data_if_read)
+    runner = model.runner(context.engine, context.job.model_fn)
+    stream = AnswerStream(runner, params)
     heat_maps = HeatMaps(runner, params) if params.predict_heat_maps else None
-    more = [*["known", "familiarity"] * runner.rejects, *["heat_map"] * params.predict_heat_maps]
-    table = PredictionTable(params, source.labelled, more)
-    total = min(source.count, params.num_test_images or source.count)
+    table = PredictionTable(params, runner.task, images.labelled, _extra_columns(runner, params))
     path = files.join(params.model_dir, "predictions.csv") if params.model_dir else ""
-    done = known = right = strangers = 0
+    total = min(images.count, params.num_test_images or images.count)
+    counts = _Counts()
     with (
         files.replacing(path) if path else contextlib.nullcontext() as file,
-        _embeddings_file(params) as embeddings,
+        embeddings_file.writing(params) as embeddings,
         console.Progress("Predicting", total, "images") as progress,
     ):
         if file:
-            file.write(text_files.csv_line(table.header).encode())
-        for item, answer in answers.of(itertools.islice(source.items, params.num_test_images)):
-            chosen = answer.task.chosen(probabilities := answer.probabilities)
+            file.write(table.header())
+        for item, answer in stream.answers(itertools.islice(images.items, params.num_test_images)):
             if embeddings is not None and answer.embedding is not None:
                 embeddings.add(answer.embedding)
             if file:
-                added = [] if answer.familiarity is None else [str(answer.known).lower(), round(answer.familiarity, 6)]
-                added += [heat_maps.add(item, int(answer.logits.argmax()))] if heat_maps else []
-                cells = table.row(item, probabilities, answer.task, *added)
-                file.write(text_files.csv_line(cells).encode(errors="backslashreplace"))
-            if done < _ROWS_SHOWN or not file:
-                shown = (f"{params.class_names[index]} ({probabilities[index]:.1%})" for index in chosen)
-                text = ", ".join(shown) or "no tag"
-                console.info(
-                    f"{item.name}: {f'none of these; the nearest is {text}' if answer.known is False else text}"
-                )
-            if item.classes is not None:
-                known, right = known + 1, right + (sorted(item.classes) == chosen)
-            done, strangers = done + 1, strangers + (answer.known is False)
+                file.write(table.row(item, answer.probabilities, _extra_cells(item, answer, heat_maps)))
+            if counts.predicted < _ROWS_SHOWN or not file:
+                console.info(f"{item.name}: {_in_words(answer, params)}")
+            counts.add(item, answer)
             progress.advance(1)
-        if not done:
+        if not counts.predicted:
             raise UserError("None of the images could be read.")
         if heat_maps:
             heat_maps.flush()
-    skipped = f", and skipped {answers.skipped:,} unreadable" if answers.skipped else ""
-    where = f"The results are in {path}." if path else "With --model_dir they are saved as predictions.csv."
-    console.info(answers.pace.describe())
-    console.info(f"Predicted {done:,} image{'s' * (done != 1)}{skipped}. {where}")
-    if runner.rejects:
-        console.info(
-            f"{strangers:,} of them {'is' if strangers == 1 else 'are'} unlike the training images (known is false)."
-        )
-    if known:
-        title = "All tags right" if params.multi_label else "Accuracy"
-        console.info(f"{title}: {right / known:.2%} ({right:,} of {known:,} labelled images).")
+    _show_totals(counts, stream, runner, path)
+    return Outcome()

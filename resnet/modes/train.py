@@ -2,268 +2,243 @@
 
 import time
 
-from resnet.common.base import console, runtime
-from resnet.common.base.errors import UserError, some
-from resnet.common.base.stopwatch import Stopwatch
+from resnet.common.base import console
+from resnet.common.base.errors import UserError
 from resnet.common.base.waiting import StopRequest
-from resnet.common.estimator.engine import Engine
-from resnet.common.estimator.executor import Executor
 from resnet.common.estimator.training import DivergedError, LoopHook, Training
-from resnet.common.hooks.periodic import EarlyStopping, EvaluationHook, LoggingHook
+from resnet.common.hooks.periodic import EvaluationHook, LoggingHook
 from resnet.common.hooks.saving import CheckpointHook
 from resnet.common.optim.schedules import Schedule
 from resnet.common.storage import files
-from resnet.common.storage.checkpoints import Best, Checkpoint, CheckpointFolder
-from resnet.datasets import class_weights
-from resnet.datasets.discovery import DataSet
-from resnet.evaluation import confidence
+from resnet.common.storage.checkpoints import Checkpoint, CheckpointFolder
+from resnet.evaluation import fitting
 from resnet.evaluation.scoring import Scorer
 from resnet.export import writing
 from resnet.modes.conclude import Conclusion
 from resnet.report import page
-from resnet.report.reporter import Reporter, preview
+from resnet.report.reporter import Reporter
 from resnet.report.results import Results
 from resnet.report.verdict import Verdict
+from resnet.run import best_checkpoint, changes, setup
+from resnet.run.best_checkpoint import BestCheckpoint
 from resnet.run.callers_hooks import CallersHook
 from resnet.run.inputs import Inputs
 from resnet.run.measuring import Measuring
 from resnet.settings import model_folder
-from resnet.settings.resolution import Settings
-from resnet.startup import provenance, summary, teacher
-from resnet.startup.job import Job, Outcome
+from resnet.settings.params import Params
+from resnet.startup import summary
+from resnet.startup.context import Context, Outcome
 from resnet.startup.provenance import Provenance
-from resnet.tasks import kinds
 from resnet.tasks.scored import Scored
-from resnet.trained.origin import Origin, estimator_for
 from resnet.training.compression import CompressionHook
-from resnet.training.model_fn import Classifier
-
-_COMPRESSION = ("target_sparsity", "prune_2_of_4", "weight_clusters", "quantization_aware")
 
 
-class _Run(LoopHook):
+def _last_step(context: Context) -> int:
+    return context.job.last_step(context.origin.step) or context.params.train_steps
+
+
+class _TrainingRun(LoopHook):
     """Joins a run's input, hooks and files. Only the chief writes."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        data: DataSet,
-        estimator: Executor,
-        inputs: Inputs,
-        watch: Stopwatch,
-        known: Provenance,
-        job: Job,
-    ) -> None:
-        self._job, self._callers_hooks = job, list(map(CallersHook, job.hooks))
-        self._scorer = Scorer(settings.params, estimator, job.metrics)
-        self._latest: Scored | None = None
-        self._last_step = 0
-        self._known, self._scores_after, self._has_begun = known, known.scores_after, False
-        self._settings, self._estimator, self._inputs, self._stopwatch = settings, estimator, inputs, watch
-        self._params = params = settings.params
-        self._folder, self._is_chief = CheckpointFolder(params.model_dir), estimator.engine.devices.is_chief
-        self._results, self._reporter = Results(params, self._is_chief), Reporter(params, data, self._is_chief, watch)
-        self._measuring, self._compression = Measuring(params, estimator.engine, watch), CompressionHook(params)
-        self._eval_every = params.steps_per_eval if params.mode == "train_and_eval" else None
-        if params.evaluates:
-            self._scorer.require(params.early_stopping_metric)
-        self._stop = StopRequest()
+    def __init__(self, context: Context, inputs: Inputs, provenance: Provenance) -> None:
+        params = context.params
+        self._context = context
+        self._params = params
+        self._inputs = inputs
+        self._provenance = provenance
+        self._folder = CheckpointFolder(params.model_dir)
+        self._results = Results(params, context.is_chief)
+        self._reporter = Reporter(params, context.data, context.is_chief, context.stopwatch)
+        self._scorer = Scorer(params, inputs.executor, context.job.metrics)
+        self._best = BestCheckpoint(params, self._results, context.engine, provenance.scores_after)
+        self._measuring = Measuring(params, context.engine, context.stopwatch)
+        self._compression = CompressionHook(params)
+        self._callers_hooks = [CallersHook(hook) for hook in context.job.hooks]
+        self._stop_request = StopRequest()
         self._saver = CheckpointHook(
-            self._write,
-            [every for every in (self._eval_every, params.save_checkpoints_steps) if every],
+            self._write_checkpoint,
+            best_checkpoint.save_periods(params),
             params.save_checkpoints_secs,
-            self._stop,
+            self._stop_request,
             params.use_async_checkpointing,
             before_save=self._results.flush,
-            stopwatch=watch,
+            stopwatch=context.stopwatch,
         )
+        self._eval_period = params.steps_per_eval if params.mode_spec.evaluates_periodically else None
+        self._latest_scores: Scored | None = None
+        self._has_begun = False
+        if params.evaluates:
+            self._scorer.require(params.early_stopping_metric)
 
-    def _write(self, checkpoint: Checkpoint) -> None:
-        if self._is_chief:
+    def _write_checkpoint(self, checkpoint: Checkpoint) -> None:
+        if self._context.is_chief:
             self._folder.save(checkpoint, self._params.keep_checkpoint_max)
 
     def begin(self, training: Training) -> None:
-        self._stopwatch.seconds["start-up"] += self._stopwatch.unaccounted
+        stopwatch = self._context.stopwatch
+        stopwatch.seconds["start-up"] += stopwatch.unaccounted
         self._stop_early_if_due(training)
 
     def before_phase(self, training: Training) -> None:
-        if self._is_chief and not self._has_begun:  # Not before: these tell what the weights were trained with.
-            if self._scores_after >= training.step > 0:
+        # Not before the first step is certain: these files tell what the weights were trained with.
+        if self._context.is_chief and not self._has_begun:
+            if self._best.scores_after >= training.step > 0:
                 self._folder.forget_best()
-            self._known.write(self._scores_after)
-            model_folder.write(self._params.model_dir, self._settings.as_saved())
+            self._provenance.write(self._best.scores_after)
+            model_folder.write(self._params.model_dir, self._context.settings.as_saved())
         self._has_begun = True
         self._inputs.prepare_training(training.phase, lambda: self._saver.stop_if_asked(training))
 
-    def _evaluate(self, training: Training) -> None:
+    def _score(self, training: Training) -> Scored:
+        """Returns the scores of the weights as they are now. On validation, their thresholds are fitted too."""
+
         def stop_if_asked() -> None:
             self._saver.stop_if_asked(training)
 
-        repeated = self._eval_every is not None and self._eval_every < self._params.train_steps
-        with self._stopwatch.timing("evaluation"):
-            input_fn = self._inputs.evaluation(repeated, training.phase, stop_if_asked)
+        is_repeated = self._eval_period is not None and self._eval_period < self._params.train_steps
+        fits_thresholds = self._params.eval_split == "validation"
+        with self._context.stopwatch.timing("evaluation"):
+            input_fn = self._inputs.evaluation(is_repeated, training.phase, stop_if_asked)
             with training.with_averaged_weights():
-                scored, _ = self._scorer.evaluate(training.step, input_fn, self._inputs.eval_count, True, stop_if_asked)
-        self._saver.wait()
-        is_comparable = self._has_begun or not self._known.scores_other_data
-        if self._is_chief and is_comparable and training.step >= self._compression.last_pruning:
-            self._offer_best(scored)
+                evaluated = self._scorer.run(input_fn, self._inputs.eval_count, stop_if_asked)
+            scored = self._scorer.score(training.step, self._params.task, evaluated, fits_thresholds)
+        self._saver.wait()  # What is stored of this evaluation refers to its checkpoint.
+        if fits_thresholds:
+            fitting.store_thresholds(self._context, scored)
+        return scored
+
+    def _evaluate(self, training: Training) -> None:
+        scored = self._score(training)
+        is_comparable = self._has_begun or not self._provenance.scores_other_data
+        is_fully_pruned = training.step >= self._compression.last_pruning
+        if self._context.is_chief and is_comparable and is_fully_pruned:
+            self._best.offer(scored)
         self._results.add_evaluation(training.step, scored.metrics)
         self._reporter.add_evaluation(scored)
-        self._latest = scored
+        self._latest_scores = scored
         self._stop_early_if_due(training)
-        wishes = [hook.stops_after_evaluation(training, scored.metrics) for hook in self._callers_hooks]
-        if any(wishes) and not training.finished:
-            training.end_here()
-            self._saver.save(training)
+        stop_requests = [hook.stops_after_evaluation(training, scored.metrics) for hook in self._callers_hooks]
+        if any(stop_requests) and not training.finished:
+            self._end_here(training)
         if not training.finished:
             self._report(training)
 
-    def _offer_best(self, scored: Scored) -> None:
-        metric, best = self._params.early_stopping_metric, self._folder.best()
-        if metric not in scored.metrics:
-            return console.warning(f"{metric} is not defined for this evaluation, which therefore cannot be the best.")
-        if best and best.metric != metric and best.step in (before := self._results.history(metric)):
-            self._folder.set_best(Best(best.step, before[best.step], metric))
-        return self._folder.offer_best(scored.step, scored.metrics[metric], metric, kinds.is_better_lower(metric))
+    def _end_here(self, training: Training) -> None:
+        training.end_here()
+        self._saver.save(training)  # Again, marked as final.
+
+    def _stop_early_if_due(self, training: Training) -> None:
+        if training.finished or not self._best.has_stopped_improving():
+            return
+        patience = self._params.early_stopping_patience
+        evaluations = "evaluation" if patience == 1 else "evaluations"
+        console.info(
+            f"Stopping early at step {training.step:,}: {self._params.early_stopping_metric} gained nothing in "
+            f"{patience} {evaluations}. Eval, predict and export use the best checkpoint. "
+            "To go on, raise --early_stopping_patience."
+        )
+        self._end_here(training)
 
     def _report(self, training: Training) -> Verdict | None:
-        """A command that had nothing to train leaves the verdict and the images of the one that did."""
-        if self._measuring.has_trained or not self._settings.changes:
+        """Updates the page, and returns the verdict on speed; None if nothing was trained, which leaves the old one."""
+        has_trained = self._measuring.has_trained
+        if has_trained or not self._context.settings.changes:
             self._reporter.add_training_images(training.phase)
-        verdict = self._measuring.verdict(training.step, self._saver.saves) if self._measuring.has_trained else None
-        is_early = training.finished and training.step < min(self._params.train_steps, self._last_step)
+        verdict = self._measuring.verdict(training.step, self._saver.saves) if has_trained else None
+        planned_end = min(self._params.train_steps, _last_step(self._context))
+        ending = "stopped early" if training.finished and training.step < planned_end else ""
         best = self._folder.best() if self._params.checkpoint == "best" else None
-        self._reporter.add_ending(training.step, "stopped early" * is_early, best.step if best else None)
+        self._reporter.add_ending(training.step, ending, best.step if best else None)
         self._reporter.write_page(verdict)
         return verdict
 
-    def _has_stopped_gaining(self) -> bool:
-        """Goes by the log, so that a resumed run counts the evaluations before it."""
-        params, metric = self._params, self._params.early_stopping_metric
-        if not (params.early_stopping_patience and self._eval_every):
+    def _rewind(self, step: int) -> bool:
+        """Drops what a killed run left after `step`. Returns whether that step was evaluated, on this data."""
+        if self._context.is_chief:
+            self._folder.clear_after(step)
+        evaluated_steps = self._results.rewind(step if self._context.origin.checkpoint else -1)
+        if self._provenance.scores_other_data and step >= self._params.train_steps:
             return False
-        rule = EarlyStopping(
-            params.early_stopping_patience, params.early_stopping_min_delta, kinds.is_better_lower(metric)
-        )
-        scores = {step: score for step, score in self._results.history(metric).items() if step > self._scores_after}
-        return bool(self._estimator.engine.largest(rule.is_due(scores)))
+        return step in evaluated_steps
 
-    def _stop_early_if_due(self, training: Training) -> None:
-        if not training.finished and self._has_stopped_gaining():
-            patience = self._params.early_stopping_patience
-            console.info(
-                f"Stopping early at step {training.step:,}: {self._params.early_stopping_metric} gained nothing in "
-                f"{patience} evaluation{'s' * (patience != 1)}. Eval, predict and export use the best checkpoint. "
-                "To go on, raise --early_stopping_patience."
-            )
-            training.end_here()
-            self._saver.save(training)  # Again, marked as final.
-
-    def _announce(self, step: int, goes_on: bool) -> None:
-        if goes_on:
-            console.titled(summary.of_training(self._params, self._estimator.spec))
+    def _announce(self, step: int, will_train: bool) -> None:
+        if will_train:
+            console.titled(summary.training_lines(self._params, self._inputs.executor.spec))
         elif step >= self._params.train_steps:
             console.info(f"Nothing to train: the run is at step {step:,}. Raise --train_epochs or --train_steps.")
-        if self._settings.changes:
-            fate = "apply from here on" if goes_on else "have no effect on its weights, and are not saved"
-            title = f"These settings differ from the folder's, and {fate}:"
-            console.notice("\n  ".join([title, *self._settings.changes]))
+        changes.announce(self._context.settings, will_train)
 
-    def _heed_changes(self, step: int) -> None:
-        """Earlier scores stop counting when they are of other images, or of weights that were not compressed so."""
-        params, changed = self._params, self._known.changes("train")
-        compression = [text for text in self._settings.changes if text.partition(":")[0] in _COMPRESSION]
-        if (changed or compression) and step >= params.train_steps:
-            what = f"The data has changed since {params.model_dir} was trained ({changed})"
-            raise UserError(
-                f"{what if changed else f'The weights are not compressed so ({some(compression)})'}, and the run has "
-                f"ended, at step {step:,}. Nothing was trained or exported. To go on from these weights, raise "
-                f"--train_epochs or --train_steps. To train again with the same recipe, run:\n"
-                f"  {provenance.command_for_a_new_run(self._settings)}"
-            )
-        if found := self._known.changes("train", "validation", "test"):
-            console.warning(f"The data has changed since step {step:,} of {params.model_dir}: {found}.")
-        if step < params.train_steps and (self._known.scores_other_data or compression or changed):
-            if self._known.scores_other_data or compression or self._has_stopped_gaining():
-                self._scores_after = step
-            if self._scores_after == step and self._folder.best():
-                console.notice(
-                    f"Scores up to step {step:,} no longer count for the best checkpoint or for stopping early."
-                )
-
-    def train(self, checkpoint: Checkpoint | None) -> Outcome:
-        params, step = self._params, checkpoint.step if checkpoint else 0
-        last = self._last_step = self._job.last_step(step) or params.train_steps
-        if self._is_chief:
-            self._folder.clear_after(step)
-        evaluated = self._results.rewind(step if checkpoint else -1)
-        self._heed_changes(step)
-        evaluated = [] if self._known.scores_other_data and step >= params.train_steps else evaluated
-        self._announce(step, goes_on := step < last and not self._has_stopped_gaining())
-        # The order matters: rows reach the disk before the checkpoint that follows them, and it before its evaluation.
-        hooks = [
-            self,
-            *self._callers_hooks,
-            *self._measuring.hooks(),
-            *[self._compression] * (params.compresses and goes_on),
-        ]
-        hooks += [LoggingHook(params.log_step_count_steps, self._results.add_training_row), self._saver]
+    def _hooks(self, will_train: bool, start_is_evaluated: bool) -> list[LoopHook]:
+        """The order matters: rows reach the disk before the checkpoint that follows them, and it before its scores."""
+        params = self._params
+        hooks: list[LoopHook] = [self, *self._callers_hooks, *self._measuring.hooks()]
+        if params.compresses and will_train:
+            hooks.append(self._compression)
+        hooks.append(LoggingHook(params.log_step_count_steps, self._results.add_training_row))
+        hooks.append(self._saver)
         if params.evaluates:
-            hooks.append(EvaluationHook(self._eval_every, self._evaluate, self._is_chief and step not in evaluated))
+            evaluates_start = self._context.is_chief and not start_is_evaluated
+            hooks.append(EvaluationHook(self._eval_period, self._evaluate, evaluates_start))
+        return hooks
+
+    def _run_loop(self, hooks: list[LoopHook]) -> Training:
+        context = self._context
+        try:
+            training = self._inputs.executor.train(
+                self._inputs.training, _last_step(context), hooks, context.origin.checkpoint
+            )
+        except DivergedError as error:
+            self._reporter.add_ending(error.step, "diverged")
+            self._reporter.write_page()
+            self._reporter.judge()
+            raise
+        verdict = self._report(training)
+        if verdict is not None:
+            verdict.show()
+        return training
+
+    def train(self) -> Outcome:
+        context = self._context
+        model_dir = self._params.model_dir
+        first_step = context.origin.step
+        start_is_evaluated = self._rewind(first_step)
+        changes.refuse_if_too_late(context.settings, self._provenance, first_step)
+        changes.discount_earlier_scores(context.settings, self._provenance, self._best, first_step)
+        will_train = first_step < _last_step(context) and not self._best.has_stopped_improving()
+        self._announce(first_step, will_train)
         started = time.monotonic()
-        with self._stop:
-            try:
-                training = self._estimator.train(self._inputs.training, last, hooks, checkpoint)
-            except DivergedError as error:
-                self._reporter.add_ending(error.step, "diverged")
-                self._reporter.write_page()
-                self._reporter.judge()
-                raise
-            if (verdict := self._report(training)) is not None:
-                verdict.show()
+        with self._stop_request:
+            training = self._run_loop(self._hooks(will_train, start_is_evaluated))
         console.info(
-            f"Training ended after {console.duration(time.monotonic() - started)}. The model is in {params.model_dir}, "
-            f"and its report is {files.join(params.model_dir, page.FILE_NAME)}."
+            f"Training ended after {console.duration(time.monotonic() - started)}. The model is in {model_dir}, "
+            f"and its report is {files.join(model_dir, page.FILE_NAME)}."
         )
-        conclusion = Conclusion(self._settings, self._inputs, self._reporter, self._job, self._latest, training.phase)
-        return conclusion.run(has_trained=training.step > step)
+        conclusion = Conclusion(
+            context, self._inputs, self._scorer, self._reporter, self._results, self._latest_scores, training
+        )
+        return conclusion.run()
 
 
-def _lower_rate(settings: Settings, schedule: object) -> str:
-    if not isinstance(schedule, Schedule):
-        return "lower learning_rate in the model_fn"
-    name = settings.params.rule.rate_setting
-    return f"{name} below {getattr(settings.params, name) or schedule.peak:g}"
+def _explain_divergence(error: DivergedError, params: Params, schedule: object) -> UserError:
+    steps = CheckpointFolder(params.model_dir).steps()
+    kept = f"The checkpoint of step {steps[-1]} is intact" if steps else "No checkpoint was written"
+    if isinstance(schedule, Schedule):
+        name = params.rule.rate_setting
+        lower_rate = f"{name} below {getattr(params, name) or schedule.peak:g}"
+    else:
+        lower_rate = "lower learning_rate in the model_fn"
+    return UserError(f"{error} {kept}. Try a {lower_rate}.")
 
 
-def run(
-    settings: Settings,
-    data: DataSet,
-    origin: Origin,
-    engine: Engine,
-    job: Job,
-    stopwatch: Stopwatch,
-    known: Provenance,
-) -> Outcome:
-    params, folder = settings.params, CheckpointFolder(settings.params.model_dir)
-    if engine.largest(origin.step) != -engine.largest(-origin.step):
-        raise UserError("The workers see different checkpoints. They must share --model_dir, as a bucket or a mount.")
+def run(context: Context) -> Outcome:
+    params = context.params
+    provenance = setup.check_data(context)
+    best_checkpoint.require_chosen_checkpoint(params, context.origin.step, _last_step(context))
     if params.exports:
         writing.precheck(params)
-    with runtime.on_this_cpu():
-        classifier = Classifier(params, class_weights.resolve(params, data.split("train")))
-    estimator = estimator_for(classifier, origin, engine, teacher.joined_to(job.model_fn, params, data, origin.step))
-    if params.preview:
-        console.titled(lines := summary.of_training(params, estimator.spec))
-        lines = summary.of_model(params, engine.devices, data, origin) + lines
-        preview(settings, data.split("train"), lines, summary.rates(params, estimator.spec))
-        return Outcome()
-    confidence.before_training(settings, data, engine.devices.is_chief)
-    inputs = Inputs(settings, data, classifier, estimator, stopwatch, job.features)
+    inputs = setup.build(context, context.job.model_fn, context.origin.step)
+    fitting.before_training(context)
     try:
-        return _Run(settings, data, estimator, inputs, stopwatch, known, job).train(origin.checkpoint)
+        return _TrainingRun(context, inputs, provenance).train()
     except DivergedError as error:
-        steps = folder.steps()
-        kept = f"The checkpoint of step {steps[-1]} is intact" if steps else "No checkpoint was written"
-        raise UserError(f"{error} {kept}. Try a {_lower_rate(settings, estimator.spec.learning_rate)}.") from None
+        raise _explain_divergence(error, params, inputs.executor.spec.learning_rate) from None

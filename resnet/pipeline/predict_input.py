@@ -60,7 +60,7 @@ def _from_splits(splits: Sequence[Split]) -> PredictInput:
 
 def _from_record_files(settings: Settings, location: str, paths: Sequence[str]) -> PredictInput:
     with runtime.on_this_cpu():
-        data = discovery.from_record_files(location, paths, settings, hold_out=False)
+        data = discovery.from_record_files(location, paths, settings.draft, hold_out=False)
     found = manifest.read(files.dirname(paths[0]))  # It also names the classes that these shards happen to lack.
     try:
         known = {"class_names": found.class_names, "tag_sets": found.tag_sets} if found else {}

@@ -26,15 +26,6 @@ GRID = 24
 _MOST_CLASSES, _OF_A_CLASS, _MOST_RECORDS = 40, 4, 20_000
 
 
-def _caption(label: np.ndarray, params: Params) -> str:
-    names = params.class_names
-    if label.ndim == 0:
-        return names[int(label)]
-    if params.multi_label:
-        return ", ".join(f"{share:.0%} " * bool(share < 1) + names[index] for index, share in enumerate(label) if share)
-    return " + ".join(f"{label[index]:.0%} {names[index]}" for index in np.argsort(-label)[:2] if label[index] >= 0.005)
-
-
 def training_batch(split: Split, params: Params, phase: Phase) -> stored.Batch:
     """From a pipeline of its own, so that training loses no batch. Several small batches show several mixings."""
     pipeline = ImageNetInput(split, dataclasses.replace(params, num_parallel_calls=1))
@@ -46,7 +37,7 @@ def training_batch(split: Split, params: Params, phase: Phase) -> stored.Batch:
             features, labels = next(batches)
             for pixels, label in zip(features[IMAGES].numpy(), labels.numpy(), strict=True):
                 shown = stored.thumbnail(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)))
-                images.append((shown, _caption(label, params)))
+                images.append((shown, params.task.caption(label, params.class_names)))
     return stored.Batch(phase.image_size if isinstance(phase.image_size, int) else sizes.text(phase.image_size), images)
 
 

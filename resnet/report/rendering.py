@@ -29,7 +29,7 @@ def _reliability(run: Run, measured: stored.Measured) -> Chart | None:
     for colour, (name, bins) in enumerate(curves.items()):
         label = f"{name}{': ' * bool(name)}calibration error {calibration.error(bins):.1%}"
         least = sum(one.count for one in bins) / 100  # A point of a few images would be mostly noise.
-        points = [(one.sureness, one.accuracy) for one in bins if one.count >= least]
+        points = [(one.confidence, one.accuracy) for one in bins if one.count >= least]
         series.append(Series(label, points, colour, "dotted"))
     return charts.line_chart("Reliability: the share that is right", series, charts.percent, "the model's probability")
 

@@ -26,14 +26,15 @@ from resnet.report.verdict import Verdict
 from resnet.settings import phases
 from resnet.settings.params import Params
 from resnet.settings.resolution import Settings
-from resnet.tasks.kinds import Tags
+from resnet.tasks.multi_label import MultiLabel
 from resnet.tasks.scored import Scored
+from resnet.trained.model import TrainedModel
 
 T = TypeVar("T", Classified, Tagged)
 
 
 def _per_class(params: Params, scored: Scored) -> Confusion | list[TagFigures]:
-    if isinstance(scored.task, Tags) and scored.probabilities is not None:
+    if isinstance(scored.task, MultiLabel) and scored.probabilities is not None:
         return tag_figures.of(params.class_names, scored.task, scored.labels, scored.probabilities)
     return Confusion.of(params.class_names, *scored.examples[:, :2].T.astype(int))
 
@@ -102,9 +103,9 @@ class Reporter:
         )
 
     def _of_tags(self, scored: Scored, figures: list[TagFigures], runner: Runner | None) -> Tagging:
-        assert isinstance(scored.task, Tags) and scored.probabilities is not None
+        assert isinstance(scored.task, MultiLabel) and scored.probabilities is not None
         names, true = np.array(self._params.class_names), scored.labels > 0
-        given = scored.task.given(scored.probabilities)
+        given = scored.task.is_given(scored.probabilities)
 
         def describe(at: int, picture: str, file: str) -> Tagged:
             kinds = true[at] & given[at], given[at] & ~true[at], true[at] & ~given[at]
@@ -140,6 +141,9 @@ class Reporter:
                     else self._of_tags(scored, found, runner)
                 )
                 stored.write(self._folder, shown) if is_headline else stored.add_other(self._folder, shown)
+
+    def add_model(self, model: TrainedModel) -> None:
+        """Notes what was fitted for the model that the page begins with."""
 
     def add_ending(self, step: int, how: str = "", best: int | None = None) -> None:
         if self.writes:

@@ -7,7 +7,7 @@ import numpy as np
 from resnet.common.storage import text_files
 from resnet.report.confusion import ClassFigures
 from resnet.tasks import metrics
-from resnet.tasks.kinds import Tags
+from resnet.tasks.multi_label import MultiLabel
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,11 +16,15 @@ class TagFigures(ClassFigures):
     average_precision: float | None
 
 
-def of(names: tuple[str, ...], task: Tags, labels: np.ndarray, probabilities: np.ndarray) -> list[TagFigures]:
-    true, given = labels > 0, task.given(probabilities)
+def of(names: tuple[str, ...], task: MultiLabel, labels: np.ndarray, probabilities: np.ndarray) -> list[TagFigures]:
+    true, given = labels > 0, task.is_given(probabilities)
     counts = (one.sum(0).tolist() for one in (true, given, true & given))
     rows = zip(
-        names, *counts, task.cutoffs(len(names)), map(metrics.average_precision, true.T, probabilities.T), strict=True
+        names,
+        *counts,
+        task.thresholds_in_force(len(names)),
+        map(metrics.average_precision, true.T, probabilities.T),
+        strict=True,
     )
     return [TagFigures(index, *row) for index, row in enumerate(rows)]
 
@@ -34,6 +38,6 @@ def as_csv(figures: list[TagFigures]) -> str:
     return "".join(map(text_files.csv_line, lines))
 
 
-def wrongness(task: Tags, labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+def wrongness(task: MultiLabel, labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     """For each image and tag, how far it is from the truth; 0 where it is given rightly."""
-    return np.asarray(np.abs(labels - probabilities) * (task.given(probabilities) != (labels > 0)))
+    return np.asarray(np.abs(labels - probabilities) * (task.is_given(probabilities) != (labels > 0)))

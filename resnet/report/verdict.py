@@ -87,7 +87,7 @@ def _fewer_saves(params: Params, saves: int) -> str:
     if saves < 2:
         return ""
     periods = {"save_checkpoints_steps": params.save_checkpoints_steps or params.train_steps}
-    periods["steps_per_eval"] = params.steps_per_eval if params.mode == "train_and_eval" else params.train_steps
+    periods["steps_per_eval"] = params.steps_per_eval if params.mode_spec.evaluates_periodically else params.train_steps
     name = min(periods, key=lambda name: periods[name])
     explains_most = periods[name] < params.train_steps and 2 * params.train_steps / periods[name] > saves
     return f"--{name}" if explains_most else "--save_checkpoints_secs"
@@ -95,7 +95,7 @@ def _fewer_saves(params: Params, saves: int) -> str:
 
 def _overheads(figures: Figures, params: Params, saves: int) -> dict[str, str]:
     """What to say of each, where a setting would shorten it in this run."""
-    is_periodic = params.mode == "train_and_eval" and params.steps_per_eval < params.train_steps
+    is_periodic = params.mode_spec.evaluates_periodically and params.steps_per_eval < params.train_steps
     rarer = _fewer_saves(params, saves)
     # On a CPU the writing would only take its time from the steps.
     can_overlap = not params.use_async_checkpointing and (figures.device != "CPU" or files.is_remote(params.model_dir))

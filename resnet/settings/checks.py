@@ -9,10 +9,10 @@ from resnet.common.config.schema import Values
 from resnet.common.devices import tpu_detection
 from resnet.common.storage import files
 from resnet.inference.formats import WRITTEN
-from resnet.settings.params import BUILT_IN_DATA, FROM_PYTHON, Params
+from resnet.settings.params import BUILT_IN_DATA, Given, SettingValues
 
 
-def refuse_unsupported(params: Params) -> None:
+def refuse_unsupported(params: SettingValues) -> None:
     """Refuses values that cannot work whatever the other settings are."""
     if not params.export_formats:
         raise UserError("export_formats is empty. Name one at least.")
@@ -28,8 +28,7 @@ def refuse_unsupported(params: Params) -> None:
         raise UserError("color_jitter needs one value, or three: brightness, contrast and saturation.")
 
 
-def refuse_conflicts(params: Params, given: Values) -> None:
-    """Refuses settings that do not go together, once the model folder and the start weights have had their say."""
+def refuse_impossible_network(params: SettingValues) -> None:
     shortest = min(min(sizes.sides(size)) for size in (params.image_size, *params.training_sizes))
     if params.is_resnet:
         if params.use_eca and params.se_ratio:
@@ -42,6 +41,11 @@ def refuse_conflicts(params: Params, given: Values) -> None:
         _refuse_what_a_transformer_lacks(params)
     if params.head_pooling == "flatten" and set(params.training_sizes) - {params.image_size}:
         raise UserError("head_pooling=flatten ties the network to one size, so it cannot go with train_image_sizes.")
+
+
+def refuse_conflicts(params: SettingValues, given: Values) -> None:
+    """Refuses settings that do not go together, once the model folder and the pretrained weights have had their say."""
+    refuse_impossible_network(params)
     if params.num_folds and (params.fold or 0) > params.num_folds:
         raise UserError(f"fold is {params.fold}, but there are only {params.num_folds} folds.")
     if params.enable_lars and given.get("optimizer", "lars") != "lars":
@@ -56,7 +60,7 @@ def refuse_conflicts(params: Params, given: Values) -> None:
         _refuse_impossible_compression(params, given)
 
 
-def _refuse_what_a_transformer_lacks(params: Params) -> None:
+def _refuse_what_a_transformer_lacks(params: SettingValues) -> None:
     for side in (side for size in (params.image_size, *params.training_sizes) for side in sizes.sides(size)):
         if side % transformer.PATCH:
             nearest = round(side / transformer.PATCH) * transformer.PATCH
@@ -65,7 +69,7 @@ def _refuse_what_a_transformer_lacks(params: Params) -> None:
         raise UserError(f"vit_heads {params.vit_heads} does not divide vit_width {params.vit_width}.")
 
 
-def _refuse_impossible_compression(params: Params, given: Values) -> None:
+def _refuse_impossible_compression(params: SettingValues, given: Values) -> None:
     if importlib.util.find_spec("tensorflow_model_optimization") is None:
         raise UserError('Compression needs tensorflow-model-optimization. Run: pip install ".[compression]"')
     shares_weights = params.prunes or params.weight_clusters
@@ -94,27 +98,28 @@ def _refuse_impossible_compression(params: Params, given: Values) -> None:
             raise UserError(message)
 
 
-def check_command(params: Params) -> None:
-    """The checks that need neither TensorFlow nor the model folder."""
-    refuse_unsupported(params)
-    if params.trains and not params.model_dir:
-        work = "An audit" if params.mode == "audit" else "Training"
-        raise UserError(f"{work} needs --model_dir, a folder for its results.")
-    if not (params.model_dir or params.resnet_checkpoint):
-        raise UserError(f"--mode={params.mode} needs --model_dir, or --resnet_checkpoint to use weights as they are.")
-    for name in params.export_formats if params.exports else ():
-        WRITTEN[name].require_packages(to_write=True)
+def check_command(given: Given, reads_data: bool = True) -> None:
+    """Makes the checks that need neither TensorFlow nor the model folder."""
+    mode = given.mode_spec
+    refuse_unsupported(given)
+    if mode.needs_folder_as and not given.model_dir:
+        raise UserError(f"{mode.needs_folder_as} needs --model_dir, a folder for its results.")
+    if not (given.model_dir or given.resnet_checkpoint):
+        raise UserError(f"--mode={given.mode} needs --model_dir, or --resnet_checkpoint to use weights as they are.")
+    if given.exports:
+        for name in given.export_formats:
+            WRITTEN[name].require_packages(to_write=True)
     for name, result in (("predict_embeddings", "embeddings.npy"), ("predict_heat_maps", "heat_maps/")):
-        if params.mode == "predict" and getattr(params, name) and not params.model_dir:
+        if mode.predicts and getattr(given, name) and not given.model_dir:
             raise UserError(f"{name} needs --model_dir, a folder for {result}.")
-    if params.mode == "export" and not params.export_dir:
-        raise UserError("--mode=export needs --export_dir.")
-    if params.checkpoint not in ("latest", "best") and not params.checkpoint.isdecimal():
-        raise UserError(f"checkpoint must be latest, best or a step number, not {params.checkpoint!r}.")
-    if params.mode == "predict" and params.predict_input not in ("", FROM_PYTHON):
-        require_path("predict_input", params.predict_input)
-    elif params.needs_data and params.data_dir and not files.is_remote(params.data_dir):
-        check_data_dir(params)
+    if given.exports and not given.export_dir:
+        raise UserError(f"--mode={given.mode} needs --export_dir.")
+    if given.checkpoint not in ("latest", "best") and not given.checkpoint.isdecimal():
+        raise UserError(f"checkpoint must be latest, best or a step number, not {given.checkpoint!r}.")
+    if mode.predicts and given.predict_input:
+        require_path("predict_input", given.predict_input)
+    elif reads_data and given.needs_data and given.data_dir and not files.is_remote(given.data_dir):
+        check_data_dir(given)
 
 
 def require_path(setting: str, path: str, also_known: Sequence[str] = ()) -> None:
@@ -123,11 +128,11 @@ def require_path(setting: str, path: str, also_known: Sequence[str] = ()) -> Non
         raise UserError(f"{setting} {path} {'matches no file' if files.is_pattern(path) else 'does not exist'}.{hint}")
 
 
-def check_data_dir(params: Params) -> None:
-    if params.exports_int8 and (params.has_fake_data or not (params.data_dir or params.trains)):
+def check_data_dir(params: SettingValues) -> None:
+    if params.exports_int8 and (params.has_fake_data or not (params.data_dir or params.learns_classes)):
         raise UserError("litert_int8 is calibrated on real images. Give some as --data_dir.")
     if not params.data_dir:
-        needed = "--predict_input or --data_dir" if params.mode == "predict" else "--data_dir"
+        needed = "--predict_input or --data_dir" if params.mode_spec.predicts else "--data_dir"
         raise UserError(f"--mode={params.mode} needs {needed}. To try the trainer out, pass --data_dir=demo.")
     if any("\ud800" <= letter <= "\udfff" for letter in params.data_dir):
         raise UserError(

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from resnet.catalog import backbones, sizes
 from resnet.common.base.errors import UserError
-from resnet.settings.draft import Caution, Draft, Rules
-from resnet.settings.params import Params
+from resnet.settings.draft import Draft, RuleSet
+from resnet.settings.notices import Notice
+from resnet.settings.params import SettingValues
 
-RULES = Rules(lambda s: s.facts.devices)
-TRAINING_RULES = Rules(lambda s: s.facts.devices and s.facts.data and s.trains and s.mode != "audit")
+RULES = RuleSet(lambda s: s.facts.devices)
+TRAINING_RULES = RuleSet(lambda s: s.facts.devices and s.facts.data and s.trains)
 _LARGEST_BATCH = {"CPU": 32, "GPU": 128, "TPU": 128}  # Per replica. Beyond this there is little speed to gain.
 _USABLE_SHARE = {"CPU": 0.5, "GPU": 0.75, "TPU": 0.75}
 # Training bytes per convolution output in float32. XLA's figure is from compiling ResNet-50 for a TPU v2.
@@ -18,7 +19,7 @@ _INFERENCE_FITS_MORE = 4
 _FOR_OUR_KERNELS = ("tensorflow", "CPU", "float32", "channels_last")
 
 
-def activations(params: Params) -> int:
+def activations(params: SettingValues) -> int:
     """For one image. A backbone that a script registers has none listed."""
     size = sizes.square_side(params.largest_size)
     if params.own_shape:
@@ -107,17 +108,21 @@ TRAINING_RULES.defaults["grad_accum_steps"] = _fewest_parts
 TRAINING_RULES.limits |= {"train_batch_size": _divisible_batch, "grad_accum_steps": _equal_parts}
 
 
-def notices(s: Draft) -> Iterator[str]:
+def notices(s: Draft) -> Iterator[Notice]:
     moved = [name for name in RULES.limits if name in s.given and name in s.derived]
     own_reasons = {"tuned_cpu_kernels": "except on a CPU, in float32 and channels_last"}
     if s.devices.engine == "jax":
         own_reasons = dict.fromkeys(("jit_compile", "tuned_cpu_kernels"), "under JAX, which always compiles with XLA")
     own_reasons |= {} if s.is_resnet else {"data_format": f"with backbone={s.backbone}"}
-    yield from (f"{name} has no effect {own_reasons[name]}." for name in moved if name in own_reasons)
+    yield from (Notice(f"{name} has no effect {own_reasons[name]}.") for name in moved if name in own_reasons)
     if rest := [f"{name}={s.given[name]}" for name in moved if name not in own_reasons]:
-        yield f"{', '.join(rest)} give{'s' * (len(rest) == 1)} way to the hardware here ({s.devices.describe()})."
-    if s.devices.kind == "CPU" and s.precision != "float32" and s.mode != "export":
-        yield f"precision={s.precision} is slower than float32 on most CPUs."
+        yield Notice(
+            f"{', '.join(rest)} give{'s' * (len(rest) == 1)} way to the hardware here ({s.devices.describe()})."
+        )
+    if s.devices.kind == "CPU" and s.precision != "float32" and s.mode_spec.uses_devices:
+        yield Notice(f"precision={s.precision} is slower than float32 on most CPUs.")
     at_once = s.train_batch_size // s.num_cores // s.grad_accum_steps
     if TRAINING_RULES.applies(s) and at_once > _capacity(s):
-        yield Caution(f"{at_once} images at once may not fit; --grad_accum_steps={_fewest_parts(s)} would.")
+        yield Notice(
+            f"{at_once} images at once may not fit; --grad_accum_steps={_fewest_parts(s)} would.", is_warning=True
+        )

@@ -8,7 +8,7 @@ from resnet.catalog.pretrained import PretrainedWeights
 from resnet.common.config.schema import Values
 from resnet.common.devices.facts import Devices
 from resnet.settings.model_folder import Saved
-from resnet.settings.params import SCHEMA, Params
+from resnet.settings.params import SCHEMA, SettingValues
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Facts:
     saved: Saved | None = None
     has_checkpoint: bool = False
     has_best: bool = False
-    folds: int = 0  # Of a folder that holds a model for each.
+    is_ensemble: bool = False  # The model is the average of folds, which together have seen all but the test split.
     step: int = 0
     examples_seen: int = 0
     weights: PretrainedWeights | None = None
@@ -39,15 +39,11 @@ class Facts:
     devices: Devices | None = None
 
 
-class Caution(str):
-    """A notice that deserves to be shown as a warning."""
-
-
 @dataclasses.dataclass
-class Rules:
+class RuleSet:
     """Rules by setting, which count when `applies` says so.
 
-    A default gives the value of a setting that has no other source, or None. A resumed run asks it again, unless
+    A default returns the value of a setting that has no other source, or None. A resumed run asks it again, unless
     `lasts` says that the folder's value stays. A limit has the last word: from a value to the one that can be had.
     """
 
@@ -57,13 +53,19 @@ class Rules:
     limits: dict[str, Callable[["Draft", Any], Any]] = dataclasses.field(default_factory=dict)
 
 
-class Draft(Params):
-    """A value comes from the first that has one: `given`, `kept` from the folder, `offered`, a rule, the default."""
+class Draft(SettingValues):
+    """The settings as far as `facts` decide them. It is enough to find the weights and the data, but not to run.
 
-    def __init__(self, given: Values, kept: Values, facts: Facts, rules: list[Rules]) -> None:
-        self.given, self.kept, self.facts, self._rules = given, kept, facts, rules
+    A value comes from the first that has one: `given`, `kept` from the folder, `offered`, a rule, the default.
+    """
+
+    def __init__(self, given: Values, kept: Values, facts: Facts, rule_sets: list[RuleSet]) -> None:
+        self.given = given
+        self.kept = kept
+        self.facts = facts
         self.offered: Values = {}
         self.derived: Values = {}
+        self._rule_sets = rule_sets
         self._values: Values = {}
 
     def __getattribute__(self, name: str) -> Any:
@@ -78,16 +80,26 @@ class Draft(Params):
         assert self.facts.devices is not None, "a rule that reads the devices applies only when they are known"
         return self.facts.devices
 
+    def _before_limits(self, name: str) -> Any:
+        """Returns the value from the first source that has one, or None."""
+        if name in self.given:
+            return self.given[name]
+        rules = next((rules for rules in self._rule_sets if name in rules.defaults and rules.applies(self)), None)
+        folders_value_lasts = rules is None or (name in rules.lasts and rules.lasts[name](self))
+        if name in self.kept and folders_value_lasts:
+            return self.kept[name]
+        if self.offered.get(name) is not None:
+            return self.offered[name]
+        return rules.defaults[name](self) if rules else None
+
     def _work_out(self, name: str) -> Any:
-        rules = [one for one in self._rules if (name in one.defaults or name in one.limits) and one.applies(self)]
-        default = next((one for one in rules if name in one.defaults), None)
-        lasts = default is None or (name in default.lasts and default.lasts[name](self))
-        value = self.given.get(name, self.kept.get(name) if lasts else None)
-        value = self.offered.get(name) if value is None else value
-        value = default.defaults[name](self) if value is None and default else value
-        chosen = SCHEMA.fields[name].default if value is None else value
-        for limit in (one.limits[name] for one in rules if name in one.limits):
-            value = chosen = limit(self, chosen)
-        if value is not None and value != self.given.get(name):
+        value = self._before_limits(name)
+        default = SCHEMA.fields[name].default
+        for rules in self._rule_sets:
+            if name in rules.limits and rules.applies(self):
+                value = rules.limits[name](self, default if value is None else value)
+        if value is None:
+            return default
+        if value != self.given.get(name):
             self.derived[name] = value
-        return chosen
+        return value

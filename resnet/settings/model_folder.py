@@ -4,17 +4,20 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError
 from resnet.common.config import yaml_text
 from resnet.common.config.schema import Scope, Values
 from resnet.common.storage import files, text_files
+from resnet.common.storage.checkpoints import CheckpointFolder
+from resnet.settings.notices import Change
 from resnet.settings.params import SCHEMA, Params
+from resnet.settings.traits import Trait
 
 FORMAT_VERSION = 1
 FILE_NAME = "params.yaml"
 LASTING = (Scope.DATA, Scope.MODEL, Scope.RECIPE)
 _SECTIONS = ("given", "derived", "defaults")
-_RECOUNTED = ("num_train_images", "num_eval_images", "train_steps")
+_OLD_MARK_OF_AN_INPUT_FN = "<input_fn>"  # Some folders have it as their data_dir, where today's have none.
 _HEADER = (
     "# The settings in force: those given, those worked out, and the defaults of the release that wrote this.\n"
     "# Later runs in this folder start from them, and --config_file accepts this file.\n"
@@ -34,7 +37,7 @@ class Saved:
     def lasting_derived(self) -> Values:
         """What was not given and may pass to a later run: everything but the device's settings and the counts."""
         values = SCHEMA.within(self.defaults | self.derived, *LASTING)
-        return {name: value for name, value in values.items() if name not in _RECOUNTED}
+        return {name: value for name, value in values.items() if name not in SCHEMA.having(Trait.COUNTED)}
 
     def as_config(self) -> Values:
         """The file as a recipe for another run, which finds the classes in its own data."""
@@ -46,17 +49,20 @@ class Saved:
         }
         return chosen | self.given
 
-    def differences(self, params: Params) -> tuple[str, ...]:
-        """How a later run's recipe and data differ from these."""
+    def without(self, *names: str) -> "Saved":
+        def kept(section: Values) -> Values:
+            return {name: value for name, value in section.items() if name not in names}
 
-        def shown(value: object) -> str:
-            return some(value) if isinstance(value, tuple) else "unset" if value is None else str(value)
+        return Saved(kept(self.given), kept(self.derived), kept(self.defaults))
 
-        return tuple(
-            f"{name}: {shown(before)} -> {shown(getattr(params, name))}"
-            for name, before in SCHEMA.within(self.in_force, *LASTING).items()
-            if before != getattr(params, name) and name != "num_eval_images"
-        )
+    def differences(self, params: Params) -> tuple[Change, ...]:
+        """Returns how a later run's recipe and data differ from these."""
+        changes = []
+        for name, before in SCHEMA.within(self.in_force, *LASTING).items():
+            after = getattr(params, name)
+            if before != after and name != "num_eval_images":
+                changes.append(Change(name, before, after))
+        return tuple(changes)
 
 
 def is_saved_settings(document: Mapping[str, Any]) -> bool:
@@ -70,17 +76,28 @@ def parse(document: Mapping[str, Any], path: str) -> Saved:
     sections = [document.get(name) or {} for name in _SECTIONS]
     if not all(isinstance(section, dict) for section in sections):
         raise UserError(f"{path} is damaged: given, derived and defaults must each hold `name: value` lines.")
-    return Saved(*(SCHEMA.parse(section, path) for section in sections))
-
-
-def folds_in(saved: Saved | None) -> int:
-    """0 for the folder of one model, though that be a fold's."""
-    return 0 if saved is None or saved.in_force.get("fold") else saved.in_force.get("num_folds") or 0
+    given, derived, defaults = (SCHEMA.parse(section, path) for section in sections)
+    if given.get("data_dir") == _OLD_MARK_OF_AN_INPUT_FN:
+        del given["data_dir"]
+    return Saved(given, derived, defaults)
 
 
 def fold_folders(model_dir: str, count: int) -> list[str]:
-    """Each is an ordinary model folder."""
+    """Returns the path of each fold's own model folder."""
     return [files.join(model_dir, f"fold-{number + 1}") for number in range(count)]
+
+
+def folds_in(saved: Saved | None) -> int:
+    """Returns the number of folds that a folder holds: 0 for the folder of one model, though that be a fold's."""
+    if saved is None or saved.in_force.get("fold"):
+        return 0
+    return saved.in_force.get("num_folds") or 0
+
+
+def has_best_checkpoint(model_dir: str, folds: int) -> bool:
+    """Returns whether the folder, or each of its folds, has a best checkpoint."""
+    folders = fold_folders(model_dir, folds) or [model_dir]
+    return all(CheckpointFolder(folder).best() for folder in folders)
 
 
 def holds_tf1_checkpoint(model_dir: str) -> bool:

@@ -1,18 +1,28 @@
 """What a setting may need to have an effect. Each declaration lists its own, and a run says which are not met."""
 
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
 from resnet.catalog import transformer
 from resnet.common.config.schema import Need
+from resnet.settings.modes import When
 
-OTHER_MODE = "with --mode="
-_MODE, _TRAINING = OTHER_MODE + "{mode}", ("train", "train_and_eval", "find_lr")
+
+@dataclasses.dataclass(frozen=True)
+class ModeNeed(Need):
+    """A need that another mode would meet. An Estimator has the settings of every mode, so it is not told these."""
+
+    otherwise: str = "with --mode={mode}"
 
 
 def on(name: str) -> Need:
     return Need(lambda p: getattr(p, name), f"without {name}")
 
 
-def mode(*modes: str) -> Need:
-    return Need(lambda p: p.mode in modes, _MODE)
+def mode(*names: str) -> Need:
+    """Returns the need of a setting that belongs to particular modes."""
+    return ModeNeed(lambda p: p.mode in names)
 
 
 def schedule(*kinds: str) -> Need:
@@ -27,16 +37,29 @@ def _trains_more_than(*frozen: str) -> Need:
     return Need(lambda p: p.freeze not in frozen or p.unfreeze_epoch is not None, "with freeze={freeze}")
 
 
-TRAINING, PERIODIC, PREDICTION = mode(*_TRAINING), mode("train_and_eval"), mode("predict")
-BATCHES, DEVICES = mode(*_TRAINING, "eval"), mode(*_TRAINING, "eval", "predict", "audit")
-PREDICTION_ROWS = Need(lambda p: p.mode == "predict" or (p.trains and p.num_folds), _MODE)
-FITTING = mode("train", "train_and_eval", "eval", "predict", "export")
-ONCE = Need(lambda p: p.eval_timeout is None, "with eval_timeout")
-ONE_CLASS = Need(lambda p: not p.multi_label, "with multi_label")
-DATA = Need(lambda p: p.needs_data, _MODE)
-EVALUATION = Need(lambda p: p.evaluates, _MODE)
-EXPORTING = Need(lambda p: p.exports, _MODE)
-EXPORT_DIR = Need(lambda p: p.exports or p.mode not in ("train", "train_and_eval"), "without export_dir")
+def _or_to_fit_confidence(holds: Callable[[Any], object]) -> Need:
+    """Any mode may read the data to fit a temperature or out-of-distribution centres."""
+    return ModeNeed(lambda p: holds(p) or p.calibrate or p.reject_unknown)
+
+
+TRAINING = ModeNeed(lambda p: p.trains)
+PERIODIC = ModeNeed(lambda p: p.mode_spec.evaluates_periodically)
+PREDICTION = ModeNeed(lambda p: p.mode_spec.predicts)
+EVALUATION = ModeNeed(lambda p: p.evaluates)
+EXPORTING = ModeNeed(lambda p: p.exports)
+BATCHES = ModeNeed(lambda p: p.trains or p.evaluates)
+DEVICES = ModeNeed(lambda p: p.mode_spec.uses_devices)
+PREDICTION_ROWS = ModeNeed(lambda p: p.mode_spec.predicts or (p.trains and p.num_folds))
+TRAINED_MODEL = ModeNeed(lambda p: p.mode_spec.saves_checkpoints or not p.learns_classes)
+DATA = _or_to_fit_confidence(lambda p: p.needs_data)
+SHUFFLING = _or_to_fit_confidence(lambda p: p.trains or p.exports_int8)
+EARLY_STOPPING = ModeNeed(lambda p: p.mode_spec.evaluates_periodically or not p.learns_classes)
+CHOICE_OF_CHECKPOINT = ModeNeed(lambda p: p.mode_spec.saves_checkpoints or not p.trains)
+USE_OF_CHECKPOINT = Need(lambda p: p.uses_chosen_checkpoint, "without export_dir or an evaluation")
+EXPORT_DIR = Need(lambda p: p.exports or p.mode_spec.exports is not When.ON_REQUEST, "without export_dir")
+
+ONCE = Need(lambda p: not p.follows_training, "with eval_timeout")
+SINGLE_LABEL = Need(lambda p: not p.task.setting, "with {task.setting}")
 SAVED_MODEL = Need(lambda p: "saved_model" in p.export_formats, "without saved_model in export_formats")
 INT8 = Need(lambda p: p.exports_int8, "without litert_int8 in export_formats")
 PROFILING = Need(lambda p: p.profiles, "without profile_every_n_steps or profile_every_n_secs")
@@ -53,7 +76,8 @@ EPOCHS = Need(lambda p: p.train_epochs is not None, "with train_steps")
 BINARY_LOSS = Need(lambda p: p.loss == "binary_cross_entropy", "without loss=binary_cross_entropy")
 RANDAUGMENT = Need(lambda p: p.augment_name not in (None, "autoaugment"), "without augment_name=randaugment")
 FREEZING = Need(lambda p: p.freeze != "none", "with freeze=none")
-BACKBONE_TRAINS, STAGES_TRAIN = _trains_more_than("backbone"), _trains_more_than("stage3", "backbone")
+BACKBONE_TRAINS = _trains_more_than("backbone")
+STAGES_TRAIN = _trains_more_than("stage3", "backbone")
 AUGMENTING = Need(
     lambda p: p.freeze == "none" or p.augment_while_frozen or p.unfreeze_epoch is not None,
     "while layers are frozen, unless --augment_while_frozen",

@@ -14,6 +14,7 @@ from resnet.common.config.schema import Values
 from resnet.common.storage import files, text_files
 from resnet.settings import model_folder
 from resnet.settings.params import BUILT_IN_DATA, SCHEMA
+from resnet.settings.traits import Trait
 from resnet.tasks import kinds
 
 _LENGTHS = {"train_steps": "train_epochs", "train_epochs": "train_steps"}
@@ -52,14 +53,14 @@ def given_values(config_files: Sequence[str], override_texts: Sequence[str], fla
     values |= _layer(flags, "")
     if values.get("class_names"):
         values["class_names"] = _class_names(values["class_names"])
-    if (metric := (values.get("early_stopping_metric") or "").strip().lower()) in kinds.METRICS:
+    if (metric := (values.get("early_stopping_metric") or "").strip().lower()) in kinds.metric_names():
         values["early_stopping_metric"] = metric
     if values.get("backbone"):
         values["backbone"] = backbones.canonical(values["backbone"])
-    for name in ("data_dir", "model_dir", "export_dir", "teacher", "unlabeled_dir", "corrections"):
+    for name in SCHEMA.having(Trait.PATH):
         if values.get(name) and not (name == "data_dir" and values[name] in BUILT_IN_DATA):
             values[name] = files.absolute(values[name])
-    for name in ("labels_csv", "label_list"):  # One that is in data_dir stays relative to it, and so can move with it.
+    for name in SCHEMA.having(Trait.LABEL_FILE):
         if values.get(name) and files.exists(path := files.absolute(values[name])):
             values[name] = path.removeprefix(files.join(values.get("data_dir") or "\0", ""))
     if values.get("predict_input"):  # It stays relative, since predictions.csv shows it.

@@ -9,15 +9,15 @@ from resnet.common.base.errors import UserError
 from resnet.common.config.schema import Values
 from resnet.common.optim.rules import Trained
 from resnet.settings import device_rules
-from resnet.settings.draft import Caution, Draft, Rules
+from resnet.settings.draft import Draft, RuleSet
+from resnet.settings.notices import Notice
 from resnet.settings.params import AUGMENTATIONS, SCHEMA
 
-FOLDER_RULES = Rules(lambda s: True)
-DATA_RULES = Rules(lambda s: s.facts.devices)
-TRAINING_RULES = Rules(device_rules.TRAINING_RULES.applies)
+FOLDER_RULES = RuleSet(lambda s: True)
+DATA_RULES = RuleSet(lambda s: s.facts.devices)
+TRAINING_RULES = RuleSet(device_rules.TRAINING_RULES.applies)
 _FINE_TUNING_EPOCHS, _HEAD_EPOCHS, _FINE_TUNING_LEAST_STEPS = 4, 20, 60
 _SCRATCH_EPOCHS, _SCRATCH_LEAST_STEPS = 30, 200
-_AUDIT_WEIGHTS, _AUDIT_VIEW = "facebook/dinov2-small", {"image_size": 168, "eval_crop_fraction": 0.95}
 
 
 def _from_start_weights(s: Draft) -> Values:
@@ -25,10 +25,10 @@ def _from_start_weights(s: Draft) -> Values:
         return {}
     network = {"backbone": weights.backbone} | (vars(weights.architecture) if weights.architecture else {})
     head = vars(weights.head) if weights.offers_head else {}
-    for name, value in (network if s.trains else network | head).items():  # Training can start another head.
+    for name, value in (network if s.learns_classes else network | head).items():  # Training can start another head.
         if name not in weights.guessed and (s.given.get(name, value) or None) != (value or None):
             raise UserError(f"{weights.source} has {name}={value}, but {s.given[name]} was asked for. Drop one.")
-    return network | head | weights.preprocessing | ({} if s.trains else {"multi_label": weights.multi_label or None})
+    return network | head | weights.preprocessing | ({} if s.learns_classes else weights.task.as_settings())
 
 
 def _from_demo(s: Draft, entry: backbones.Entry | None) -> Values:
@@ -52,14 +52,21 @@ def offered(s: Draft) -> Values:
     name = (weights | s.kept | s.given).get("backbone", backbones.RESNET)
     entry = None if name == backbones.RESNET else backbones.find(name)
     own = entry.preprocessing | dataclasses.asdict(entry.default_head) if entry else {}
-    view = _AUDIT_VIEW if s.mode == "audit" and s.resnet_checkpoint == _AUDIT_WEIGHTS else {}
+    view = dict(s.mode_spec.default_view) if s.resnet_checkpoint == s.mode_spec.default_weights else {}
     return own | weights | view | _from_demo(s, entry)
 
 
 def _checkpoint(s: Draft) -> str | None:
-    if not (s.early_stopping_patience and s.eval_timeout is None and s.model_dir):
+    if not (s.early_stopping_patience and not s.follows_training and s.model_dir):
         return None
-    return "best" if s.mode == "train_and_eval" or s.facts.has_best else "latest"
+    return "best" if s.mode_spec.evaluates_periodically or s.facts.has_best else "latest"
+
+
+def _checkpoint_if_used(s: Draft, wanted: str) -> str:
+    """A run that neither evaluates nor exports says that the choice has no effect, so it must have none."""
+    if s.uses_chosen_checkpoint:
+        return wanted
+    return _checkpoint(s) or "latest"
 
 
 def _first_weights(s: Draft, wanted: str) -> str:
@@ -71,9 +78,10 @@ def _first_weights(s: Draft, wanted: str) -> str:
 FOLDER_RULES.defaults["checkpoint"] = _checkpoint
 # A model folder or an export that does not say is of version 1.
 FOLDER_RULES.defaults["split_version"] = lambda s: s.facts.saved and s.facts.saved.in_force.get("split_version", 1)
-FOLDER_RULES.defaults["eval_split"] = lambda s: "test" if s.facts.folds else None
-FOLDER_RULES.defaults["early_stopping_metric"] = lambda s: "mean_average_precision" if s.multi_label else None
-FOLDER_RULES.defaults["resnet_checkpoint"] = lambda s: _AUDIT_WEIGHTS if s.mode == "audit" else None
+FOLDER_RULES.defaults["eval_split"] = lambda s: "test" if s.facts.is_ensemble else None
+FOLDER_RULES.defaults["early_stopping_metric"] = lambda s: s.task.main_metric if s.task.setting else None
+FOLDER_RULES.defaults["resnet_checkpoint"] = lambda s: s.mode_spec.default_weights or None
+FOLDER_RULES.limits["checkpoint"] = _checkpoint_if_used
 FOLDER_RULES.limits["resnet_checkpoint"] = _first_weights
 
 
@@ -82,7 +90,7 @@ def _adds_background(s: Draft) -> bool:
     data, chosen = s.facts.data, s.kept | s.given
     is_asked = chosen.get("num_label_classes") == class_names.CLASSES_WITH_BACKGROUND and "class_names" not in chosen
     return bool(
-        is_asked and s.trains and data and data.starts_at_one and data.num_classes < chosen["num_label_classes"]
+        is_asked and s.learns_classes and data and data.starts_at_one and data.num_classes < chosen["num_label_classes"]
     )
 
 
@@ -90,7 +98,7 @@ def _classes_found(s: Draft) -> tuple[tuple[str, ...], int]:
     """The names and the count, where known: the data's when training, else those of the weights."""
     data, weights, chosen = s.facts.data, s.facts.weights, s.kept | s.given
     names, count = (weights.class_names, weights.num_classes) if weights else ((), 0)
-    if s.trains and data:
+    if s.learns_classes and data:
         # Records without names are taken to be of the classes that weights with as many have, or of ImageNet's.
         size = data.num_classes or chosen.get("num_label_classes", 1000) - _adds_background(s)
         alike = next((known for known in (names, class_names.imagenet()) if len(known) == size), ())
@@ -182,7 +190,7 @@ def _steps_per_eval(s: Draft) -> int:
 def _bn_refresh_batches(s: Draft) -> int:
     if s.quantization_aware:  # The ranges of the last batch alone would be a matter of luck.
         return 8
-    between = min(s.steps_per_eval, s.train_steps) if s.mode == "train_and_eval" else s.train_steps
+    between = min(s.steps_per_eval, s.train_steps) if s.mode_spec.evaluates_periodically else s.train_steps
     images = min(max(between * s.train_batch_size // 4, 64), 256)
     return 0 if _is_imagenet(s) else min(max(images // s.train_batch_size, 2), 32)
 
@@ -205,7 +213,7 @@ TRAINING_RULES.defaults |= {
     "lr_schedule": lambda s: s.rule.default_schedule or ("step" if _is_imagenet(s) else "cosine"),
     "weight_decay": lambda s: s.rule.default_weight_decay,
     "clip_gradient_norm": lambda s: s.rule.default_clip_norm,
-    "label_smoothing": lambda s: 0.1 if _fine_tunes(s) and not s.multi_label else 0.0,
+    "label_smoothing": lambda s: s.task.fine_tuning_label_smoothing if _fine_tunes(s) else 0.0,
     "bn_refresh_batches": _bn_refresh_batches,
     "random_crop": lambda s: s.resize_mode == "crop",
     "min_crop_area": lambda s: 0.08 if _is_imagenet(s) else 0.35,
@@ -216,16 +224,23 @@ TRAINING_RULES.lasts |= dict.fromkeys(("train_batch_size", "eval_resize"), lambd
 TRAINING_RULES.lasts |= {"freeze": lambda s: not s.compresses, "optimizer": _keeps_optimizer}
 
 
-def notices(s: Draft) -> Iterator[str]:
+def notices(s: Draft) -> Iterator[Notice]:
     if "resnet_checkpoint" in s.given and "resnet_checkpoint" in s.derived:
-        yield f"resnet_checkpoint has no effect: {s.model_dir} has checkpoints of its own."
+        yield Notice(f"resnet_checkpoint has no effect: {s.model_dir} has checkpoints of its own.")
     if _adds_background(s):
-        yield "With 1,001 classes, class 0 is the background and label 1 is class 1, as in tensorflow/tpu."
+        yield Notice("With 1,001 classes, class 0 is the background and label 1 is class 1, as in tensorflow/tpu.")
     elif 0 < (count := _classes_found(s)[1]) < s.num_label_classes and "class_names" not in s.kept | s.given:
-        yield f"num_label_classes is {s.num_label_classes}, though the data has {count} classes."
+        yield Notice(f"num_label_classes is {s.num_label_classes}, though the data has {count} classes.")
     if s.trains and (images := _count(s, "train")) not in (None, given := s.num_train_images):
-        yield f"The schedule takes {given:,} images for an epoch (num_train_images), but the data has {images:,}."
+        yield Notice(
+            f"The schedule takes {given:,} images for an epoch (num_train_images), but the data has {images:,}."
+        )
     if s.evaluates and (images := _count(s, s.eval_split)) and images != (given := s.num_eval_images):
-        yield f"Evaluating {min(given, images):,} of {images:,} {s.eval_split} images: num_eval_images is {given:,}."
+        yield Notice(
+            f"Evaluating {min(given, images):,} of {images:,} {s.eval_split} images: num_eval_images is {given:,}."
+        )
     if s.trains and s.train_batch_size < s.rule.least_batch and (rate := s.rule.rate_setting) not in s.given:
-        yield Caution(f"The usual rates of {s.optimizer} are for larger batches. At {s.train_batch_size}, set {rate}.")
+        yield Notice(
+            f"The usual rates of {s.optimizer} are for larger batches. At {s.train_batch_size}, set {rate}.",
+            is_warning=True,
+        )

@@ -13,15 +13,15 @@ from resnet.common.devices.cloud_tpu import CloudTpu
 from resnet.common.devices.cluster import Cluster
 from resnet.common.engines import choice
 from resnet.common.storage import files
-from resnet.settings.params import FAKE_DATA, Params
+from resnet.settings.params import FAKE_DATA, SettingValues
 
 if TYPE_CHECKING:
     from resnet.common.estimator.engine import Engine
 
 
-def _memory_advice(params: Params) -> str:
+def _memory_advice(params: SettingValues) -> str:
     advice = f"Lower --eval_batch_size or --predict_batch_size (now {params.eval_batch_size})"
-    if params.trains and params.mode != "audit":
+    if params.trains:
         advice = (
             f"Raise --grad_accum_steps (now {params.grad_accum_steps}), which keeps the recipe, or lower "
             f"--train_batch_size (now {params.train_batch_size}), --eval_batch_size (now {params.eval_batch_size})"
@@ -32,11 +32,10 @@ def _memory_advice(params: Params) -> str:
 class Hardware:
     """Making one settles which devices are meant, with no network and no TensorFlow."""
 
-    def __init__(self, params: Params) -> None:
+    def __init__(self, params: SettingValues) -> None:
         self._params, self._configured = params, cluster.from_environment()
-        follows = params.mode == "eval" and params.eval_timeout is not None
-        self._is_for_one_host = params.mode in ("predict", "export") or follows or params.is_dry_run
-        self.tpu = None if params.mode == "export" else tpu_detection.find(params.tpu, search=params.use_tpu)
+        self._is_for_one_host = params.mode_spec.runs_on_chief_only or params.follows_training or params.is_dry_run
+        self.tpu = tpu_detection.find(params.tpu, search=params.use_tpu) if params.mode_spec.uses_devices else None
         self._cloud_tpu: CloudTpu | None = None
         if self.tpu and self._configured.has_peers and not self._is_for_one_host:
             raise UserError("A TPU pod finds its own hosts. Unset TF_CONFIG, or pass --nouse_tpu and no --tpu.")
@@ -92,7 +91,7 @@ class Hardware:
             console.notice(f"--tpu={params.tpu} is taken to name this machine, whose own chips are used.")
         elif target and not target.is_named and (params.tpu_zone or params.gcp_project):
             console.notice("tpu_zone and gcp_project have no effect unless the TPU is given by name.")
-        runs_steps = params.mode != "export"
+        runs_steps = params.mode_spec.uses_devices
         chosen = self._for_tpu or choice.for_this_host(params.engine if runs_steps else choice.TENSORFLOW)
         _ = self.cluster  # Under JAX this takes the TPU, before TensorFlow loads.
         runtime.tensorflow()
@@ -122,7 +121,7 @@ class Hardware:
         return faults.ConnectionLostError(f"Lost the connection to the TPU ({cause}).")
 
     @contextlib.contextmanager
-    def faults_explained(self, params: Callable[[], Params]) -> Iterator[None]:
+    def faults_explained(self, params: Callable[[], SettingValues]) -> Iterator[None]:
         """`params` gives the settings as far as they are known."""
         is_networked = self.cluster.has_peers or (self.tpu is not None and not self.tpu.is_local)
         with faults.explained(lambda: _memory_advice(params()), self._lost if is_networked else None):

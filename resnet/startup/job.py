@@ -1,4 +1,4 @@
-"""What a caller in Python brings to a command beside its settings, and what it gets back."""
+"""What a caller in Python brings to a command beside its settings."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -26,7 +26,7 @@ class Hook:
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """`input_fns` is by split. `engines` and `features` outlast one command: the later ones use what is in them."""
+    """`input_fns` is by split. `engines` and `shared_features` outlast one command: later ones use what is in them."""
 
     model_fn: Callable[[Any], Any] | None = None
     input_fns: Mapping[str, Callable[[dict[str, Any]], Any]] = dataclasses.field(default_factory=dict)
@@ -34,20 +34,13 @@ class Job:
     metrics: Mapping[str, Callable[..., float]] = dataclasses.field(default_factory=dict)
     steps: int | None = None
     max_steps: int | None = None
-    wants_scores: bool = False  # Of the checkpoint that later commands will use.
-    spares_same_export: bool = False
+    returns_scores: bool = False  # Of the checkpoint that later commands will use.
+    skips_repeated_export: bool = False
+    brings_images: bool = False  # To predict, so the command reads no data of its own.
     has_settings_for_every_mode: bool = False
     engines: dict[object, Any] = dataclasses.field(default_factory=dict)
-    features: dict[str, Any] | None = None
+    shared_features: dict[str, Any] | None = None
 
     def last_step(self, first: int) -> int | None:
+        """Returns the step at which this call stops, or None if it trains to the end of the recipe."""
         return self.max_steps if self.steps is None else first + self.steps
-
-
-@dataclasses.dataclass(frozen=True)
-class Outcome:
-    """`held_out` is what cross-validation needs of a fold's run."""
-
-    metrics: dict[str, Any] = dataclasses.field(default_factory=dict)
-    export_path: str = ""
-    held_out: Any = None

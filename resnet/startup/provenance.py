@@ -1,178 +1,173 @@
-"""data.json: what a model folder was trained and scored on, and what follows when the data is no longer that."""
+"""Compares a command's data with what its weights were trained and scored on."""
 
-import dataclasses
+import itertools
 import shlex
 import sys
 
 import numpy as np
-import safetensors.numpy
 
 from resnet.catalog import class_names
 from resnet.common.base import console
 from resnet.common.base.errors import UserError, some
 from resnet.common.config.schema import Scope
-from resnet.common.storage import files, text_files
+from resnet.common.storage import files
 from resnet.datasets.discovery import DataSet
 from resnet.settings import model_folder
 from resnet.settings.params import SCHEMA
 from resnet.settings.resolution import Settings
-
-FORMAT_VERSION = 1
-FILE_NAME, _TRAINED_ON = "data.json", "trained_on.safetensors"
-
-
-@dataclasses.dataclass(frozen=True)
-class SplitRecord:
-    """`trained_on` counts the images of a held-out split that the weights have seen."""
-
-    identity: str
-    count: int
-    trained_on: int = 0
+from resnet.trained import data_record
+from resnet.trained.data_record import DataRecord, SplitRecord
+from resnet.trained.origin import Origin
 
 
-@dataclasses.dataclass(frozen=True)
-class Record:
-    """Evaluations after the step `scores_after` were all of `scored`, and so can be compared."""
-
-    class_names: tuple[str, ...]
-    splits: dict[str, SplitRecord]
-    scored: str = ""
-    scores_after: int = -1
-
-
-def _read(folder: str) -> Record | None:
-    return text_files.read_json_if_there(files.join(folder, FILE_NAME), FORMAT_VERSION, Record)
-
-
-def _trained_on(folder: str) -> np.ndarray:
-    path = files.join(folder, _TRAINED_ON)
-    try:
-        return (
-            safetensors.numpy.load(files.read_bytes(path))["digests"] if files.exists(path) else np.empty(0, np.uint64)
-        )
-    except safetensors.SafetensorError:
-        raise UserError(
-            f"{path} is damaged. Restore it, or delete it to go on without knowing what was seen."
-        ) from None
-
-
-def seen_by(folder: str, data: DataSet, split: str) -> int:
-    """How many of a split's images a model folder was trained on."""
-    return int(np.isin(data.digests(split), _trained_on(folder)).sum())
+def _are_comparable(first: str, second: str) -> bool:
+    """An identity is KIND:HASH. Those of different kinds, as of images and of shards, tell nothing."""
+    return first.partition(":")[0] == second.partition(":")[0]
 
 
 def _differ(first: str, second: str) -> bool:
-    """Identities of different kinds, as of images and of shards, tell nothing."""
-    return first != second and first.partition(":")[0] == second.partition(":")[0]
+    return first != second and _are_comparable(first, second)
+
+
+def _unused_folder_beside(folder: str) -> str:
+    candidates = (f"{folder}-{number}" for number in itertools.count(2))
+    return next(path for path in candidates if not files.exists(path))
 
 
 def command_for_a_new_run(settings: Settings) -> str:
-    """It keeps the folder's recipe, and what this command changes in it."""
-    params, folder = settings.params, settings.params.model_dir
-    new = next(path for number in range(2, 10**6) if not files.exists(path := f"{folder}-{number}"))
-    values = {"config_file": files.join(folder, model_folder.FILE_NAME), "data_dir": params.data_dir, "model_dir": new}
-    values |= {name: "null" for name in ("class_names", "num_label_classes") if name in settings.given}
-    changed = {text.partition(":")[0] for text in settings.changes}
-    own = {n: v for n, v in settings.given.items() if n in changed or SCHEMA.fields[n].group.scope is Scope.COMMAND}
-    for name, value in own.items() if params.trains else ():
-        values.setdefault(name, ",".join(map(str, value)) if isinstance(value, tuple) else str(value))
+    """Returns a shell command that trains anew with the folder's recipe, and with what this command changes in it."""
+    params = settings.params
+    flags = {
+        "config_file": files.join(params.model_dir, model_folder.FILE_NAME),
+        "data_dir": params.data_dir,
+        "model_dir": _unused_folder_beside(params.model_dir),
+    }
+    for name in ("class_names", "num_label_classes"):
+        if name in settings.given:
+            flags[name] = "null"
+    if params.trains:
+        changed = {change.name for change in settings.changes}
+        for name, value in settings.given.items():
+            if name in changed or SCHEMA.fields[name].group.scope is Scope.COMMAND:
+                flags.setdefault(name, ",".join(map(str, value)) if isinstance(value, tuple) else str(value))
     program = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]
-    return shlex.join([*program, *(f"--{name}={value}" for name, value in values.items())])
+    return shlex.join([*program, *(f"--{name}={value}" for name, value in flags.items())])
 
 
 class Provenance:
-    """Of the weights that a command starts from: the model folder's, or else those of another folder."""
+    """Of the weights that a command starts from: its model folder's own, or those that another folder trained."""
 
-    def __init__(self, settings: Settings, data: DataSet, has_checkpoint: bool) -> None:
-        self._settings, self._params, self._data, self._is_own = settings, settings.params, data, has_checkpoint
-        start = files.absolute(self._params.resnet_checkpoint) if self._params.resnet_checkpoint else ""
-        start = files.dirname(start) if files.basename(start).startswith("model.ckpt-") else start
-        self._folder = self._params.model_dir if has_checkpoint else start if start and files.is_dir(start) else ""
-        is_ours = self._folder and files.exists(files.join(self._folder, model_folder.FILE_NAME))
-        self._record = _read(self._folder) if is_ours else None
+    def __init__(self, settings: Settings, data: DataSet, origin: Origin) -> None:
+        self._settings = settings
+        self._params = settings.params
+        self._data = data
+        self._folders = origin.folders
+        self._records = [record for record in map(data_record.read, self._folders) if record]
+        self._has_own_weights = bool(origin.checkpoints)
 
-    def changes(self, *splits: str) -> str:
-        """Describes those of the splits that are not what the model folder recorded."""
-        known = self._record.splits if self._record and self._is_own else {}
-        found = [
-            f"{name} had {before.count:,} images, and has {now.count:,}"
-            if before.count != now.count
-            else f"{name} has other images or labels"
-            for name in splits
-            if (before := known.get(name)) and (now := self._data.splits.get(name))
-            if _differ(before.identity, now.identity)
-        ]
-        return "; ".join(found)
+    @property
+    def _own_record(self) -> DataRecord | None:
+        """None for pretrained weights, whose folder's splits say nothing about this one's."""
+        return self._records[0] if self._records and self._has_own_weights else None
+
+    def _recorded_split(self, name: str) -> SplitRecord | None:
+        return self._own_record.splits.get(name) if self._own_record else None
+
+    def changes(self, *split_names: str) -> str:
+        """Returns a description of those splits that are not what the model folder recorded, or an empty text."""
+        descriptions = []
+        for name in split_names:
+            before = self._recorded_split(name)
+            now = self._data.splits.get(name)
+            if before is None or now is None or not _differ(before.identity, now.identity):
+                continue
+            if before.count == now.count:
+                descriptions.append(f"{name} has other images or labels")
+            else:
+                descriptions.append(f"{name} had {before.count:,} images, and has {now.count:,}")
+        return "; ".join(descriptions)
+
+    def _has_saved_data_dir(self) -> bool:
+        saved = model_folder.read(self._params.model_dir) if self._has_own_weights else None
+        return saved is None or saved.in_force.get("data_dir", "") == self._params.data_dir
 
     def is_own(self, split: str) -> bool:
-        """Whether the split is the one that the model folder was trained beside, wherever it lies now."""
-        before, now = (
-            self._record.splits.get(split) if self._record and self._is_own else None,
-            self._data.splits[split],
-        )
-        if before and before.identity and before.identity.partition(":")[0] == now.identity.partition(":")[0]:
+        """Returns whether the split is the one that the model folder was trained beside, wherever it lies now."""
+        before = self._recorded_split(split)
+        now = self._data.splits[split]
+        if before and before.identity and _are_comparable(before.identity, now.identity):
             return before.identity == now.identity
-        saved = model_folder.read(self._params.model_dir) if self._is_own else None
-        return saved is None or saved.in_force.get("data_dir") == self._params.data_dir
+        return self._has_saved_data_dir()
+
+    @property
+    def validates_the_model(self) -> bool:
+        """Whether what is fitted on this validation split belongs to the model. Scoring other data must not change it.
+
+        That is so for the model's own split, also after it was edited in place, and for a model that had none.
+        """
+        if self._own_record and "validation" not in self._own_record.splits:
+            return True
+        is_in_same_place = bool(self._params.data_dir) and self._has_saved_data_dir()
+        return is_in_same_place or self.is_own("validation")
 
     def refuse_moved_classes(self) -> None:
         """Classes that are matched by their place must be the ones that were matched so before."""
-        names, before = self._data.class_names, self._record.class_names if self._record and self._is_own else ()
-        if (
-            names
-            and before
-            and names != before
-            and class_names.ids_by_name(self._params.class_names).keys().isdisjoint(names)
-        ):
+        names = self._data.class_names
+        before = self._own_record.class_names if self._own_record else ()
+        if not (names and before) or names == before:
+            return
+        is_matched_by_place = class_names.ids_by_name(self._params.class_names).keys().isdisjoint(names)
+        if is_matched_by_place:
             raise UserError(
                 f"The model's classes stand for {some(before)}, in that order, but the data now has {some(names)}. "
                 f"Restore the names, or train anew with the same recipe:\n  {command_for_a_new_run(self._settings)}"
             )
 
     def seen(self, split: str) -> int:
-        """How many of a held-out split's images the weights were trained on."""
-        if self._record is None or split not in self._data.splits:
+        """Returns how many of a held-out split's images the weights were trained on."""
+        if not self._records or split not in self._data.splits:
             return 0
-        known = {one.identity: one for name, one in self._record.splits.items() if name != "train"}
-        if (identity := self._data.splits[split].identity) in known:
-            return known[identity].trained_on
-        return seen_by(self._folder, self._data, split)
+        recorded = [record.held_out_split(self._data.splits[split].identity) for record in self._records]
+        if all(recorded):  # This spares reading the digests, whose number grows with the data.
+            return max(held_out.trained_on for held_out in recorded if held_out)
+        return int(np.isin(self._data.digests(split), data_record.read_digests(self._folders)).sum())
 
     def warn_of_seen_images(self, split: str) -> None:
-        if count := self.seen(split):
+        count = self.seen(split)
+        if count:
+            folder = self._params.model_dir if self._has_own_weights else self._folders[0]
             console.warning(
-                f"The weights of {self._folder} were trained on {count:,} of these {self._data.splits[split].count:,} "
+                f"The weights of {folder} were trained on {count:,} of these {self._data.splits[split].count:,} "
                 f"{split} images, so the {split} score is too high. Renaming or moving files changes our split."
             )
 
     @property
-    def _scored(self) -> str:
-        params = self._params
-        split = self._data.splits.get(params.eval_split)
-        return f"{split.identity}/{min(params.num_eval_images, split.count)}" if split else ""
+    def _scored_identity(self) -> str:
+        split = self._data.splits.get(self._params.eval_split)
+        return f"{split.identity}/{min(self._params.num_eval_images, split.count)}" if split else ""
 
     @property
     def scores_other_data(self) -> bool:
         """Whether the folder's evaluations so far were of other images or labels than this command's."""
-        return self._record is not None and self._is_own and _differ(self._record.scored, self._scored)
+        return self._own_record is not None and _differ(self._own_record.scored, self._scored_identity)
 
     @property
     def scores_after(self) -> int:
-        return self._record.scores_after if self._record and self._is_own else -1
+        """The step after which the folder's evaluations can be compared."""
+        return self._own_record.scores_after if self._own_record else -1
 
     def write(self, scores_after: int) -> None:
-        """Before the first step. For data that is as it was, it reads and writes nothing that grows with it."""
-        data, folder = self._data, self._params.model_dir
-        splits = {
-            name: SplitRecord(split.identity, split.count, 0 if name == "train" else self.seen(name))
-            for name, split in data.splits.items()
-        }
-        if not (self._record and self._is_own) or self._record.splits["train"] != splits["train"]:
-            digests = np.union1d(
-                data.digests("train"), _trained_on(self._folder) if self._record else np.empty(0, np.uint64)
-            )
-            with files.replacing(files.join(folder, _TRAINED_ON)) as file:
-                file.write(safetensors.numpy.save({"digests": digests}))
-        record = Record(data.class_names, splits, self._scored, scores_after)
-        text_files.write_json(files.join(folder, FILE_NAME), FORMAT_VERSION, record)
-        self._record, self._folder, self._is_own = record, folder, True
+        """Records the data, before the first step. For unchanged data, it reads and writes nothing large."""
+        model_dir = self._params.model_dir
+        splits = {}
+        for name, split in self._data.splits.items():
+            trained_on = 0 if name == "train" else self.seen(name)
+            splits[name] = SplitRecord(split.identity, split.count, trained_on)
+        if self._recorded_split("train") != splits["train"]:
+            earlier = data_record.read_digests(self._folders)
+            data_record.write_digests(model_dir, np.union1d(self._data.digests("train"), earlier))
+        record = DataRecord(self._data.class_names, splits, self._scored_identity, scores_after)
+        data_record.write(model_dir, record)
+        self._folders = [model_dir]
+        self._records = [record]
+        self._has_own_weights = True

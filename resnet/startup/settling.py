@@ -1,79 +1,96 @@
-"""Gathers the facts that the settings follow from: the weights first, then the data."""
+"""Gathers the facts that the settings follow from, the weights first and then the data, and resolves the settings."""
 
 import dataclasses
 
 from resnet.catalog import backbones, class_names
 from resnet.common.base import runtime
 from resnet.common.base.errors import UserError
-from resnet.common.config.schema import Values
 from resnet.common.devices.facts import Devices
 from resnet.common.storage import files
 from resnet.datasets import discovery, streams, unlabeled
 from resnet.datasets.discovery import DataSet
 from resnet.inference.exports import Export
 from resnet.models import keras_backbone
-from resnet.settings import checks, precedence
-from resnet.settings.draft import Facts
-from resnet.settings.params import FROM_PYTHON
-from resnet.settings.resolution import Settings, resolve
+from resnet.settings import checks, precedence, resolution
+from resnet.settings.draft import Draft, Facts
+from resnet.settings.params import Given
+from resnet.settings.resolution import Settings
 from resnet.startup import provenance
 from resnet.startup.job import Job
 from resnet.trained import origin as origins
 from resnet.trained.origin import Origin
 
 
-def data_of(settings: Settings, job: Job) -> DataSet:
-    if job.input_fns:
-        return streams.discover(job.input_fns, settings)
-    if settings.params.data_dir == FROM_PYTHON:
-        raise UserError(f"{settings.params.model_dir} was trained from an input_fn. Give one again, or a data_dir.")
-    return discovery.discover(settings)
+def find_data(draft: Draft, job: Job) -> DataSet:
+    """Returns the data of the job's input_fns, or else that of data_dir."""
+    data = streams.discover(job.input_fns, draft) if job.input_fns else discovery.discover(draft)
+    if draft.trains and draft.teacher and draft.unlabeled_dir:
+        return unlabeled.added_to(data, draft)
+    return data
 
 
-def _checked(data: DataSet, settings: Settings, devices: Devices, is_trained: bool) -> DataSet:
+def _with_weights(facts: Facts, origin: Origin) -> Facts:
+    return dataclasses.replace(
+        facts,
+        step=origin.step,
+        examples_seen=origin.checkpoint.state["examples_seen"] if origin.checkpoint else 0,
+        weights=origin.pretrained,
+        demo_recipe=precedence.given_values([precedence.recipe_path("demo")], [], {}),
+    )
+
+
+def _activations_if_registered(draft: Draft) -> int:
+    """A backbone that a script registers must be built to tell how much memory it needs."""
+    if not backbones.is_registered(draft.backbone):
+        return 0
+    return keras_backbone.activations(keras_backbone.stock_model(draft.backbone, draft.largest_size))
+
+
+def _resolved_for_job(given: Given, facts: Facts, job: Job) -> Settings:
+    """A call that stops short of a given length, or of a run that has begun, keeps that schedule. Else it sets one."""
+    settings = resolution.resolve(given, facts)
+    last_step = job.last_step(facts.step)
+    has_length = settings.given.keys() & {"train_steps", "train_epochs"} or facts.has_checkpoint
+    if not last_step or (has_length and last_step <= settings.params.train_steps):
+        return settings
+    return resolution.resolve(given.updated(train_steps=last_step, train_epochs=None), facts)
+
+
+def _matched_to_model(data: DataSet, settings: Settings, facts: Facts, devices: Devices) -> DataSet:
+    """Returns the data with the model's class for each label. It refuses data that the command cannot use."""
     params = settings.params
     is_local = data.unlabeled or not all(files.is_remote(shard.path) for shard in data.shards)
-    if devices.is_remote_tpu and params.mode != "predict" and is_local:
+    if devices.is_remote_tpu and params.mode_spec.always_reads_data and is_local:
         raise UserError("A remote TPU needs TFRecords. Convert the images with tools/datasets/imagenet_to_gcs.py.")
     try:
         data = data.for_model(settings)
     except class_names.OtherClassesError as error:
-        if not is_trained:
+        if not facts.has_checkpoint:
             raise
         command = provenance.command_for_a_new_run(settings)
         raise UserError(f"{error} To learn the data's classes with the same recipe, run:\n  {command}") from None
-    for name in [*["train"] * params.trains, *[params.eval_split] * params.evaluates]:
-        data.split(name)
+    if params.learns_classes:
+        data.split("train")
+    if params.evaluates:
+        data.split(params.eval_split)
     return data
 
 
 def settle(
-    command: Values, facts: Facts, devices: Devices, export: Export | None = None, job: Job | None = None
+    given: Given, facts: Facts, devices: Devices, export: Export | None = None, job: Job | None = None
 ) -> tuple[Settings, DataSet | None, Origin]:
-    """`facts` are those of the model folder. There is data for every mode that reads it."""
+    """Returns the settings, the data if the command reads any, and the weights. `facts` are the model folder's."""
     job = job or Job()
-    origin = Origin(export=export) if export else origins.find(resolve(command, facts), facts)
-    seen = origin.checkpoint.state["examples_seen"] if origin.checkpoint else 0
-    demo = precedence.given_values([precedence.recipe_path("demo")], [], {})
-    facts = dataclasses.replace(facts, step=origin.step, examples_seen=seen, weights=origin.start, demo_recipe=demo)
-    settings = resolve(command, facts)
-    checks.refuse_conflicts(params := settings.params, settings.given)
+    origin = Origin(export=export) if export else origins.find(resolution.make_draft(given, facts))
+    facts = _with_weights(facts, origin)
+    draft = resolution.make_draft(given, facts)
+    checks.refuse_conflicts(draft, draft.given)
     with runtime.on_this_cpu():
-        data = data_of(settings, job) if params.needs_data else None
-        if data and params.unlabeled_dir and params.teacher and params.trains:
-            data = unlabeled.added_to(data, params)
-        if backbones.is_registered(params.backbone):
-            model = keras_backbone.stock_model(params.backbone, params.largest_size)
-            facts = dataclasses.replace(facts, own_activations=keras_backbone.activations(model))
-    facts = dataclasses.replace(facts, data=data.facts if data else None, devices=devices)
-    settings = resolve(command, facts)
-    # A call that stops short of a length that was given, or of a run that has begun, keeps that schedule.
-    has_length = settings.given.keys() & {"train_steps", "train_epochs"} or facts.has_checkpoint
-    if (last := job.last_step(origin.step)) and not (has_length and last <= settings.params.train_steps):
-        settings = resolve(command | {"train_steps": last, "train_epochs": None}, facts)
-    if data and params.mode != "export":  # Any images can calibrate an export.
-        data = _checked(data, settings, devices, facts.has_checkpoint)
-    if not params.trains:
-        origin.notice_missing_average([n for n in ("moving_average_decay", "export_moving_average") if command.get(n)])
-        settings = origin.applied_to(settings)
+        data = find_data(draft, job) if draft.needs_data and not job.brings_images else None
+        activations = _activations_if_registered(draft)
+    facts = dataclasses.replace(facts, data=data.facts if data else None, devices=devices, own_activations=activations)
+    settings = _resolved_for_job(given, facts, job)
+    reads_labels = draft.mode_spec.always_reads_data or draft.mode_spec.predicts  # Any images can calibrate int8.
+    if data and reads_labels:
+        data = _matched_to_model(data, settings, facts, devices)
     return settings, data, origin

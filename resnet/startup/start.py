@@ -1,108 +1,86 @@
 """The one place that starts a run. All that can be refused without TensorFlow is refused before it is imported."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
 
 from resnet.catalog import backbones
-from resnet.common.base import console, runtime
+from resnet.common.base import runtime
 from resnet.common.base.errors import UserError
-from resnet.common.config.schema import Values
+from resnet.common.base.stopwatch import Stopwatch
 from resnet.common.storage import claim, files
-from resnet.common.storage.checkpoints import CheckpointFolder
-from resnet.settings import checks, model_folder, need
-from resnet.settings.draft import Caution, Facts
-from resnet.settings.params import SCHEMA, Params
-from resnet.settings.resolution import Settings, resolve
-from resnet.startup import export_settings
+from resnet.settings import checks, resolution
+from resnet.settings.draft import Draft
+from resnet.settings.need import ModeNeed
+from resnet.settings.params import Given
+from resnet.settings.resolution import Settings
+from resnet.startup import exports, saved_settings
+from resnet.startup.context import Context
 from resnet.startup.hardware import Hardware
 from resnet.startup.job import Job
-from resnet.trained import folds
-
-if TYPE_CHECKING:
-    from resnet.common.estimator.engine import Engine
-    from resnet.datasets.discovery import DataSet
-    from resnet.trained.origin import Origin
 
 
-class Started(NamedTuple):
-    settings: Settings
-    data: "DataSet | None"
-    origin: "Origin"
-    engine: "Engine"
+def _check_data_dir(given: Given, draft: Draft, hardware: Hardware) -> None:
+    if draft.facts.has_checkpoint and not draft.data_dir and "data_dir" not in given.values:
+        raise UserError(f"{draft.model_dir} was trained from an input_fn. Give one again, or a data_dir.")
+    checks.check_data_dir(draft)
+    if draft.mode_spec.always_reads_data:
+        hardware.check_data_is_reachable(draft.data_dir)
 
 
-def folder_facts(params: Params) -> Facts:
-    if not params.model_dir or params.mode == "audit":
-        return Facts()
-    folder = CheckpointFolder(params.model_dir)
-    if not params.trains and (count := model_folder.folds_in(saved := model_folder.read(params.model_dir))):
-        has_best = all(one.best() for one in folds.checkpoint_folders(params.model_dir, count))
-        return Facts(saved, has_checkpoint=True, has_best=has_best, folds=count)
-    if params.mode == "eval" and params.eval_timeout is not None and not params.resnet_checkpoint:
-        folder.wait_for_step_after(-1, params.eval_timeout)
-    if folder.steps():
-        saved = model_folder.read(params.model_dir)
-        if saved is None:
-            raise UserError(
-                f"{params.model_dir} has checkpoints but no {model_folder.FILE_NAME}. Copy the whole folder."
-            )
-        return Facts(saved, has_checkpoint=True, has_best=folder.best() is not None)
-    if model_folder.holds_tf1_checkpoint(params.model_dir):
-        raise UserError(
-            f"{params.model_dir} holds a TF1 checkpoint. Give it as --resnet_checkpoint, with another --model_dir."
-        )
-    if not (params.trains or params.resnet_checkpoint):
-        raise UserError(
-            f"{params.model_dir} has no checkpoint to {params.mode}. Train first, or give --resnet_checkpoint."
-        )
-    # A run that never reached a checkpoint binds nothing, unless the command relies on it to name the data.
-    saved = model_folder.read(params.model_dir)
-    return Facts(saved if params.trains and not params.data_dir else None)
+def _check_paths(given: Given, draft: Draft, hardware: Hardware, job: Job) -> None:
+    backbones.canonical(draft.backbone)  # The folder may be of a backbone that a script registers.
+    if draft.needs_data and not (given.has_input_fn or job.brings_images):
+        _check_data_dir(given, draft, hardware)
+    if not hardware.cluster.is_chief:
+        return
+    if draft.exports and not draft.is_dry_run:
+        files.require_writable(draft.export_dir, "export_dir")
+    if draft.model_dir and draft.mode_spec.writes_to_model_dir and not draft.learns_classes:
+        files.require_writable(draft.model_dir, "model_dir")
 
 
-def _check_paths(params: Params, hardware: Hardware) -> None:
-    backbones.canonical(params.backbone)  # The folder may be of a backbone that a script registers.
-    if params.needs_data:
-        checks.check_data_dir(params)
-        if params.mode not in ("predict", "export"):
-            hardware.check_data_is_reachable(params.data_dir)
-    if params.exports and hardware.cluster.is_chief and not params.preview:
-        files.require_writable(params.export_dir, "export_dir")
-    if params.model_dir and params.mode in ("eval", "predict") and hardware.cluster.is_chief:
-        files.require_writable(params.model_dir, "model_dir")
+def _show_notices(settings: Settings, job: Job) -> None:
+    for notice in settings.notices:
+        is_for_another_mode = isinstance(notice.unmet_need, ModeNeed)
+        if not (is_for_another_mode and job.has_settings_for_every_mode):
+            notice.show()
 
 
 @contextlib.contextmanager
-def started(command: Values, job: Job | None = None) -> Iterator[Started]:
-    """Within it the model folder is claimed, and the faults of devices and shards are explained."""
-    params, job = SCHEMA.build(command), job or Job()
-    with runtime.as_a_command(params.verbose), contextlib.ExitStack() as stack:
-        hardware = Hardware(params)  # First: a look at a bucket imports TensorFlow, and some TPUs need setting up.
-        checks.check_command(params)
-        export = export_settings.named_by(params)
-        if params.trains and hardware.cluster.is_chief:
-            files.require_writable(params.model_dir, "model_dir")
-            if not params.is_dry_run:
-                stack.enter_context(claim.claimed(params.model_dir))
+def started(given: Given, job: Job | None = None) -> Iterator[Context]:
+    """Yields the started command. Within it the model folder is claimed, and faults of devices and shards explained."""
+    job = job or Job()
+    stopwatch = Stopwatch()
+    with runtime.as_a_command(given.verbose), contextlib.ExitStack() as stack:
+        hardware = Hardware(given)  # First: a look at a bucket imports TensorFlow, and some TPUs need setting up.
+        checks.check_command(given, reads_data=not job.brings_images)
+        export = exports.named_by(given)
+        if given.learns_classes and hardware.cluster.is_chief:
+            files.require_writable(given.model_dir, "model_dir")
+            if not given.is_dry_run:
+                stack.enter_context(claim.claimed(given.model_dir))
         if export:
-            command, saved = export_settings.for_export(command, export)
-            facts, hardware = Facts(saved), Hardware(SCHEMA.build(command))
+            given, facts = exports.settings_of(export, given)
+            hardware = Hardware(given)
         else:
-            facts = folder_facts(params)
-        _check_paths(params := resolve(command, facts).params, hardware)
-        if params.trains and params.train_batch_size == 1:
+            facts = saved_settings.folder_facts(given)
+        if facts.saved:
+            facts = dataclasses.replace(facts, saved=saved_settings.for_this_data(facts.saved, given))
+        draft = resolution.make_draft(given, facts)
+        _check_paths(given, draft, hardware, job)
+        if draft.trains and draft.train_batch_size == 1:
             runtime.avoid_onednn()
-        stack.enter_context(hardware.faults_explained(lambda: params))
+
+        settings: Settings | None = None
+        stack.enter_context(hardware.faults_explained(lambda: settings.params if settings else draft))
         engine = hardware.engine_among(job.engines)
-        from resnet.datasets.tfrecords import record_scan
+        from resnet.datasets.tfrecords import record_scan  # These import TensorFlow, which had to wait for the engine.
         from resnet.startup import settling
 
-        settings, data, origin = settling.settle(command, facts, engine.devices, export, job)
-        for text in settings.notices:
-            if not (job.has_settings_for_every_mode and need.OTHER_MODE in text):
-                (console.warning if isinstance(text, Caution) else console.notice)(text)
-        params, splits = settings.params, data.splits.values() if data else ()
+        settings, data, origin = settling.settle(given, facts, engine.devices, export, job)
+        _show_notices(settings, job)
+        splits = data.splits.values() if data else ()
         with record_scan.naming_bad_shards([split for split in splits if split.keys.label and split.classes]):
-            yield Started(settings, data, origin, engine)
+            yield Context(settings, data, origin, engine, job, stopwatch)
         engine.barrier()  # A worker that left before the chief has exported would abort it.

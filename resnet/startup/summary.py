@@ -4,13 +4,14 @@ import numpy as np
 
 from resnet.catalog import backbones, transformer
 from resnet.catalog.head import Head
+from resnet.catalog.pretrained import PretrainedWeights
 from resnet.common.base import console
 from resnet.common.base.errors import some
-from resnet.common.devices.facts import Devices
 from resnet.common.estimator.specs import EstimatorSpec
 from resnet.common.optim.schedules import Schedule
-from resnet.datasets.discovery import DataSet
 from resnet.settings.params import SCHEMA, Params
+from resnet.startup.context import Context
+from resnet.trained import origin as origins
 from resnet.trained.origin import Origin
 
 Lines = list[tuple[str, str]]
@@ -18,70 +19,93 @@ _SCHEDULE_POINTS = 400
 _GOOD_WEIGHTS = {backbones.RESNET: "timm/resnet18.a1_in1k", transformer.NAME: "facebook/dinov2-small"}
 
 
-def _weights(params: Params, origin: Origin) -> str:
-    if origin.folds:
-        return f"the mean of the {origin.folds} folds of {params.model_dir}"
-    if origin.checkpoint:
-        return f"{'resuming' if params.trains else 'from'} step {origin.step} of {params.model_dir}"
-    if (start := origin.start) is None:
-        if backbones.is_registered(params.backbone):
-            return f"as {params.backbone} builds them"
-        better = _GOOD_WEIGHTS.get(params.backbone, "imagenet")
-        return f"random (on a small data set, --resnet_checkpoint={better} does far better)"
-    if origin.keeps_head(params) or not start.num_classes:
-        return start.source
-    skipped = [name for name in start.arrays if origin.starts_anew(params, name)]
+def _describe_pretrained(weights: PretrainedWeights, params: Params) -> str:
+    if origins.keeps_head(weights, params) or not weights.num_classes:
+        return weights.source
+    skipped = [name for name in weights.arrays if origins.starts_anew(weights, params, name)]
     skipped_text = " and ".join(sorted(skipped, reverse=True)) if len(skipped) == 2 else some(skipped)
-    return f"{start.source}, with a new head; skipped {skipped_text} (for {start.num_classes:,} classes)"
+    return f"{weights.source}, with a new head; skipped {skipped_text} (for {weights.num_classes:,} classes)"
 
 
-def of_model(params: Params, devices: Devices, data: DataSet | None, origin: Origin) -> Lines:
-    lines = [] if origin.export else [("Device", f"{devices.describe()}, {params.precision}")]
-    if not origin.export and params.mode != "export":
-        lines.append(("Engine", devices.describe_engine()))
+def _describe_weights(origin: Origin, params: Params) -> str:
+    if len(origin.checkpoints) > 1:
+        return f"the mean of the {len(origin.checkpoints)} folds of {params.model_dir}"
+    if origin.checkpoints:
+        return f"{'resuming' if params.trains else 'from'} step {origin.step} of {params.model_dir}"
+    if origin.pretrained:
+        return _describe_pretrained(origin.pretrained, params)
+    if backbones.is_registered(params.backbone):
+        return f"as {params.backbone} builds them"
+    better = _GOOD_WEIGHTS.get(params.backbone, "imagenet")
+    return f"random (on a small data set, --resnet_checkpoint={better} does far better)"
+
+
+def model_lines(context: Context) -> Lines:
+    """Returns the lines on the devices, the data, the network and its weights."""
+    params = context.params
+    devices = context.engine.devices
+    export = context.origin.export
+    data = context.data_if_read
+    lines = []
+    if not export:
+        lines.append(("Device", f"{devices.describe()}, {params.precision}"))
+        if params.mode_spec.uses_devices:
+            lines.append(("Engine", devices.describe_engine()))
     if data is not None:
         counts = ", ".join(f"{split.count:,} {name}" for name, split in data.splits.items())
         lines.append(("Data", f"{data.location}: {counts} images"))
         lines += data.lines
     lines.append(("Classes", f"{params.num_label_classes:,}: {some(params.class_names)}"))
-    if origin.export:
-        return [*lines, ("Export", f"{origin.export.path}, at {params.pixels}")]
+    if export:
+        return [*lines, ("Export", f"{export.path}, at {params.pixels}")]
     lines.append(("Network", f"{params.describe_network()} at {params.pixels}"))
     if params.head != Head():
         lines.append(("Head", params.head.describe()))
-    return [*lines, ("Weights", _weights(params, origin))]
+    lines.append(("Weights", _describe_weights(context.origin, params)))
+    return lines
 
 
-def rates(params: Params, spec: EstimatorSpec) -> list[tuple[int, float]]:
-    """The rate that training will use, at steps spread over the run."""
+def learning_rates(params: Params, spec: EstimatorSpec) -> list[tuple[int, float]]:
+    """Returns the rate that training will use, at steps spread over the run."""
     steps = np.unique(np.linspace(0, params.train_steps - 1, _SCHEDULE_POINTS).astype(int))
     return [(step, spec.rate_at(step)) for step in steps.tolist()]
 
 
-def _rate(params: Params, spec: EstimatorSpec) -> str:
-    if not isinstance(schedule := spec.learning_rate, Schedule):
-        return f"peak rate {max(rate for _, rate in rates(params, spec)):.3g}, from the model_fn's learning_rate"
-    is_scaled = params.rule.rate_setting == "base_learning_rate"
-    base = f" (base_learning_rate {params.base_learning_rate:g})" * is_scaled
-    return f"peak rate {schedule.peak:.3g}{base}, {schedule.kind} decay"
+def _describe_schedule(params: Params, spec: EstimatorSpec) -> str:
+    schedule = spec.learning_rate
+    if not isinstance(schedule, Schedule):
+        peak = max(rate for _, rate in learning_rates(params, spec))
+        return f"peak rate {peak:.3g}, from the model_fn's learning_rate"
+    text = f"peak rate {schedule.peak:.3g}"
+    if params.rule.rate_setting == "base_learning_rate":
+        text += f" (base_learning_rate {params.base_learning_rate:g})"
+    return f"{text}, {schedule.kind} decay"
 
 
-def of_training(params: Params, spec: EstimatorSpec) -> Lines:
+def _methods_in_use(params: Params) -> list[str]:
+    methods = []
+    for name, field in SCHEMA.fields.items():
+        value = getattr(params, name)
+        if field.rules.method and value != field.default:
+            shown = some(value).replace(" ", "") if field.is_list else value
+            methods.append(f"{name}={shown}")
+    return methods
+
+
+def training_lines(params: Params, spec: EstimatorSpec) -> Lines:
+    """Returns the lines on the schedule, the optimizer and what is frozen."""
     epochs = (params.train_steps + params.schedule_offset) / params.steps_per_epoch
     lines = [
         ("Training", f"{params.train_steps:,} steps ({epochs:.3g} epochs) at batch {params.train_batch_size:,}"),
-        ("Optimizer", f"{params.optimizer}, {_rate(params, spec)}, weight decay {params.weight_decay:g}"),
+        ("Optimizer", f"{params.optimizer}, {_describe_schedule(params, spec)}, weight decay {params.weight_decay:g}"),
     ]
-    methods = [
-        f"{name}={some(value).replace(' ', '') if field.is_list else value}"
-        for name, field in SCHEMA.fields.items()
-        if field.rules.method and (value := getattr(params, name)) != field.default
-    ]
+    methods = _methods_in_use(params)
     if methods:
         lines.append(("Methods", ", ".join(methods)))
     if params.grad_accum_steps > 1:
-        at_once = params.train_batch_size // params.grad_accum_steps // params.num_cores
-        lines.append(("Memory", f"each step accumulates {params.grad_accum_steps} parts of {at_once} images a replica"))
+        count = params.grad_accum_steps
+        size = params.train_batch_size // count // params.num_cores
+        lines.append(("Memory", f"each step accumulates {count} micro-batches of {size} images a replica"))
     if params.freeze != "none":
         until = "" if params.unfreeze_epoch is None else f" until epoch {params.unfreeze_epoch:g}"
         crops = "random crops" if params.augment_while_frozen else "centre crops"
@@ -89,9 +113,11 @@ def of_training(params: Params, spec: EstimatorSpec) -> Lines:
     return lines
 
 
-def show(params: Params, devices: Devices, data: DataSet | None, origin: Origin) -> None:
-    console.titled(of_model(params, devices, data, origin))
-    if data is not None and params.has_fake_data:
+def show(context: Context) -> None:
+    params = context.params
+    console.titled(model_lines(context))
+    if context.data_if_read is not None and params.has_fake_data:
         console.notice("The data is fake: constant tensors, good for timing only.")
-    if params.trains and params.freeze != "none" and not (origin.arrays or backbones.is_registered(params.backbone)):
+    has_weights = context.origin.checkpoints or context.origin.pretrained or backbones.is_registered(params.backbone)
+    if params.trains and params.freeze != "none" and not has_weights:
         console.warning("The frozen layers will keep their random weights. Did you mean to give --resnet_checkpoint?")

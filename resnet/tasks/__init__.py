@@ -1,1 +1,1 @@
-"""What a model is asked: one class for an image, or several tags. It needs no TensorFlow."""
+"""What a model is asked, and how its answers are scored. Importing it does not load TensorFlow."""

@@ -1,4 +1,7 @@
-"""How like the training images an image is: the cosine of its features to the nearest of theirs (Sun et al., 2022)."""
+"""Out-of-distribution detection by the cosine to the nearest centre of the training features (Sun et al., 2022).
+
+The outputs call that cosine `familiarity`, and an image that reaches the threshold `known`.
+"""
 
 import dataclasses
 import math
@@ -6,43 +9,58 @@ from collections.abc import Sequence
 
 import numpy as np
 
-_PROTOTYPES, _OF_A_CLASS, _ROUNDS = 128, 2, 8
+_FEWEST_PROTOTYPES = 128
+_PROTOTYPES_PER_CLASS = 2
+_KMEANS_ROUNDS = 8
 
 
-def unit(rows: np.ndarray) -> np.ndarray:
+def unit_length(rows: np.ndarray) -> np.ndarray:
     return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class OodDetector:
-    """`mask` is 1 for the features that count, and `prototypes`, of unit length, stand for the training images'.
+    """`mask` is 1 for the features that count, and `prototypes` are the centres, of unit length.
 
-    From `threshold` on, an image is known. Features are not centred: that would make strangers like the vaguest images.
+    Features are not centred: that would make out-of-distribution images resemble the vaguest training images.
     """
 
     mask: np.ndarray
     prototypes: np.ndarray
     threshold: float = -1.0
 
-    def of(self, embeddings: np.ndarray) -> np.ndarray:
-        return np.asarray((unit(embeddings * self.mask) @ self.prototypes.T).max(-1))
+    def score(self, embeddings: np.ndarray) -> np.ndarray:
+        """Returns each image's familiarity."""
+        cosines = unit_length(embeddings * self.mask) @ self.prototypes.T
+        return np.asarray(cosines.max(-1))
 
 
-def _clustered(rows: np.ndarray, count: int) -> np.ndarray:
-    """Spherical k-means, which keeps an export small however many images there are."""
-    means = rows[np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)]
-    for _ in range(_ROUNDS * (count < len(rows))):
-        np.add.at(sums := 1e-6 * means, (rows @ means.T).argmax(1), rows)
-        means = unit(sums)
-    return means
+def _spherical_kmeans(rows: np.ndarray, count: int) -> np.ndarray:
+    """Returns at most `count` centres, which keeps an export small however many images there are."""
+    if count >= len(rows):
+        return rows
+    centres = rows[np.linspace(0, len(rows) - 1, count).astype(int)]
+    for _ in range(_KMEANS_ROUNDS):
+        nearest = (rows @ centres.T).argmax(1)
+        sums = 1e-6 * centres  # A centre without rows stays where it is.
+        np.add.at(sums, nearest, rows)
+        centres = unit_length(sums)
+    return centres
 
 
-def fitted(embeddings: np.ndarray, classes: int, counted: slice) -> OodDetector:
-    (mask := np.zeros(embeddings.shape[1], np.float32))[counted] = 1
-    return OodDetector(mask, _clustered(unit(embeddings * mask), max(_PROTOTYPES, _OF_A_CLASS * classes)))
+def fit(embeddings: np.ndarray, num_classes: int, counted_features: slice) -> OodDetector:
+    """Returns a detector of these training images, without a threshold."""
+    mask = np.zeros(embeddings.shape[1], np.float32)
+    mask[counted_features] = 1
+    count = max(_FEWEST_PROTOTYPES, _PROTOTYPES_PER_CLASS * num_classes)
+    return OodDetector(mask, _spherical_kmeans(unit_length(embeddings * mask), count))
 
 
-def threshold(scores: Sequence[float], share: float) -> float:
-    """Keeps that share of the scores at least. It lies between two of them, where rounding moves none across."""
-    ranked, dropped = sorted(scores), math.floor((1 - share) * len(scores) + 1e-9)
-    return min((ranked[dropped - 1] + ranked[dropped]) / 2, ranked[dropped] - 1e-5) if dropped else ranked[0] - 1e-3
+def threshold(scores: Sequence[float], kept_share: float) -> float:
+    """Returns a threshold that keeps at least that share. It lies between two scores, so rounding moves none across."""
+    ranked = sorted(scores)
+    dropped = math.floor((1 - kept_share) * len(scores) + 1e-9)
+    if not dropped:
+        return ranked[0] - 1e-3
+    halfway = (ranked[dropped - 1] + ranked[dropped]) / 2
+    return min(halfway, ranked[dropped] - 1e-5)

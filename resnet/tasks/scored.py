@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 
 from resnet.tasks.calibration import Bin
-from resnet.tasks.kinds import Task
+from resnet.tasks.task import Task
 
 
 @dataclasses.dataclass(frozen=True)
 class Scored:
-    """`examples` has a row for each, in the split's order: its class, the predicted class and its probability."""
+    """`examples` has a row for each, in the split's order: its class, the predicted class and its probability.
+
+    `probabilities` is None for a set that is too large to keep them.
+    """
 
     step: int
     task: Task
@@ -23,4 +26,5 @@ class Scored:
     reliability: Sequence[Bin] = ()
 
     def as_result(self, split: str) -> dict[str, Any]:
+        """Returns the content of eval_results.json."""
         return {**self.metrics, "global_step": self.step, "split": split}

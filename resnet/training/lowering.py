@@ -33,7 +33,7 @@ class Steps:
         params = self._params
         count = params.train_batch_size // params.grad_accum_steps // self._replicas
         images = self._images(count, max(phase.image_size for phase in phases.of(params)))
-        has_shares = params.mixup_alpha or params.cutmix_alpha or params.multi_label
+        has_shares = params.mixup_alpha or params.cutmix_alpha or params.task.has_label_rows
         labels = tf.TensorSpec((count, params.num_label_classes)) if has_shares else tf.TensorSpec((count,), tf.int32)
         return images | {POSITION: tf.TensorSpec((), tf.int64)}, labels
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -11,6 +11,8 @@ import tf_keras
 
 from resnet import resnet_model
 from resnet.catalog.transformer import Transformer
+from resnet.common.estimator.engine import Engine
+from resnet.common.estimator.executor import Executor
 from resnet.common.estimator.specs import EstimatorSpec, Features, RunConfig, TrainingPass
 from resnet.models import (
     dinov2,
@@ -30,7 +32,10 @@ from resnet.models.network import Network
 from resnet.pipeline.features import ASKED, CACHED, IMAGES, POSITION, TRANSPOSED_IMAGES
 from resnet.settings import phases
 from resnet.settings.params import Params
-from resnet.training import compression, losses, optimization
+from resnet.tasks.task import LossOptions
+from resnet.training import compression, optimization
+
+ModelFn = Callable[[EstimatorSpec], EstimatorSpec]  # The user's: from our spec to the one to use.
 
 
 @winograd.forward_only()
@@ -78,17 +83,14 @@ class Classifier:
     """The forward passes of one network."""
 
     def __init__(self, params: Params, class_weights: Sequence[float] = ()) -> None:
-        self.params = dataclasses.replace(params, freeze="none") if params.learnt.folds else params
+        self.params = params
         self._class_weights = class_weights
 
     @functools.cached_property
     def network(self) -> Network:
-        if not (learnt := self.params.learnt).folds:
-            return self._one_network()
-        members = [self._one_network() for _ in range(learnt.folds)]
-        return ensemble.averaged(members, learnt.differing, self.params.multi_label)
+        return self._build_network()
 
-    def _one_network(self) -> Network:
+    def _build_network(self) -> Network:
         params, layers = self.params, self.params.as_a(Layers)
         if params.is_resnet:
             regularizers = params.as_a(resnet_model.Regularizers)
@@ -161,9 +163,9 @@ class Classifier:
         return as_rows([tf.cast(x, tf.float32) for x in both])
 
     @functools.cached_property
-    def evidence(self) -> Callable[[Features], tf.Tensor]:
+    def grad_cam(self) -> Callable[[Features], tf.Tensor]:
         """For each place in each image, what it adds to the logit of the class under ASKED."""
-        explain = grad_cam.explainer(self.network, self.params.multi_label, self.params.data_format)
+        explain = grad_cam.explainer(self.network, self.params.task, self.params.data_format)
         return lambda features: explain(self.normalized(features), features[ASKED])
 
     def _frozen_pass(self, features: Features) -> tf.Tensor:
@@ -203,9 +205,9 @@ class Classifier:
             variables=variables,
             infer=self.infer,
             passes=list(map(self._training_pass, phases.of(params))),
-            loss=losses.for_training(params, self._class_weights),
-            train_metric=losses.eval_metrics(params)["top_1_accuracy"],
-            eval_metrics=losses.eval_metrics(params),
+            loss=params.task.training_loss(params.as_a(LossOptions), self._class_weights),
+            train_metric=params.task.eval_metrics()["top_1_accuracy"],
+            eval_metrics=params.task.eval_metrics(),
             rule=params.rule(params.momentum, params.weight_decay),
             decayed=optimization.decayed(params, variables),
             learning_rate=optimization.schedule(params),
@@ -218,5 +220,28 @@ class Classifier:
             average_decay=params.moving_average_decay,
             constraints=constraints,
             unsaved=unsaved,
-            describe=losses.answer,
+            describe=params.task.summarize_examples,
         )
+
+
+class EnsembleClassifier(Classifier):
+    """The mean of `size` networks' probabilities, for inference. Only their `differing` variables are not shared."""
+
+    def __init__(self, params: Params, size: int, differing: Collection[str]) -> None:
+        super().__init__(dataclasses.replace(params, freeze="none"))
+        self._size = size
+        self._differing = differing
+
+    def _build_network(self) -> Network:
+        build_member = super()._build_network
+        members = [build_member() for _ in range(self._size)]
+        return ensemble.averaged(members, self._differing, self.params.task)
+
+
+def build_executor(classifier: Classifier, engine: Engine, model_fn: ModelFn | None = None) -> Executor:
+    """Returns the classifier on the engine's devices, with its initial weights."""
+
+    def spec() -> EstimatorSpec:
+        return model_fn(classifier.model_fn()) if model_fn else classifier.model_fn()
+
+    return Executor(spec, run_config(classifier.params, engine.devices.kind), engine)

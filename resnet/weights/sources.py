@@ -13,14 +13,15 @@ from resnet.common.config.schema import Values
 from resnet.common.storage import checkpoints, files
 from resnet.common.storage.checkpoints import CheckpointFolder
 from resnet.settings import model_folder
-from resnet.settings.params import SCHEMA, Params
+from resnet.settings.params import SCHEMA, Given
+from resnet.settings.traits import Trait
 from resnet.tasks import thresholds
 from resnet.weights import keras, tf1, torch
 
 _HUB_NAME = re.compile(r"(?:hf[-_]hub:)?(\w[\w.-]*/\w[\w.-]*)")
 _OUR_CHECKPOINT = re.compile(r"model\.ckpt-(\d+)(\.safetensors|\.json)?")
 _HUB_FILES = ("model.safetensors", "config.json", "preprocessor_config.json")
-_PREPROCESSING = ("image_size", "resize_mode", "eval_resize", "eval_crop_fraction", "mean_rgb", "stddev_rgb")
+_PREPROCESSING = SCHEMA.having(Trait.PREPROCESSING)
 
 
 def _from_model_folder(folder: str, name: str) -> PretrainedWeights:
@@ -42,13 +43,12 @@ def _from_model_folder(folder: str, name: str) -> PretrainedWeights:
         backbones.canonical(params.backbone),
         params.head,
         is_average=checkpoints.has_averages(checkpoint.arrays),
-        multi_label=params.multi_label,
-        thresholds=thresholds.read(folder, checkpoint.step) if params.multi_label else (),
+        task=params.task.with_thresholds(thresholds.read(folder, checkpoint.step)),
         folder=folder,
     )
 
 
-def _from_keras(name: str, params: Params, image_size: Size | None) -> PretrainedWeights:
+def _from_keras(name: str, params: Given, image_size: Size | None) -> PretrainedWeights:
     if params.own_shape or backbones.is_registered(params.backbone):
         raise UserError(
             f"resnet_checkpoint {name} means Keras's weights, so --backbone must name their model, as in "
@@ -56,7 +56,7 @@ def _from_keras(name: str, params: Params, image_size: Size | None) -> Pretraine
         )
     if name != keras.DOWNLOAD and not files.exists(files.absolute(name)):
         raise UserError(f"resnet_checkpoint {name} does not exist.")
-    return keras.read(name, params.backbone, image_size, params.trains)
+    return keras.read(name, params.backbone, image_size, params.learns_classes)
 
 
 def _download(name: str) -> str:
@@ -87,7 +87,7 @@ def _download(name: str) -> str:
 def load(name: str, checkpoint: str = "latest", given: Values | None = None) -> PretrainedWeights:
     """`checkpoint` chooses among those of one of our model folders. Keras's files need the `given` settings."""
     path, given = files.absolute(name), given or {}
-    params = SCHEMA.build(given)
+    params = Given(given)
     # A folder of that name may be the data, so it counts only where Keras's download cannot be meant.
     is_download = name == keras.DOWNLOAD and (not params.is_resnet or not files.exists(path))
     if is_download or name.lower().endswith(keras.EXTENSIONS):

@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 from sklearn.linear_model import Ridge
 
 from resnet.audit import copies, findings, labels, neighbours
-from resnet.tasks.kinds import OneClass
+from resnet.tasks.single_label import SingleLabel
 from tests import helpers
 
 
@@ -23,7 +23,7 @@ def audited(features, classes, task=None, splits=None, digests=None):
     count = len(features)
     pictures = np.random.default_rng(1).integers(0, 255, (count, copies.SIDE, copies.SIDE), np.uint8)
     own = list(map(str, range(count))), splits or ["train"] * count, classes, digests or range(count), [1] * count
-    return findings.audit(findings.Images(*own, features, pictures), task or OneClass(), 4).findings
+    return findings.audit(findings.Images(*own, features, pictures), task or SingleLabel(), 4).findings
 
 
 def test_the_left_out_answers_are_those_of_a_model_fitted_without_the_image():

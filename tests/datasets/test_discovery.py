@@ -23,7 +23,7 @@ JPEG = encoded(picture((99, 99, 99)))
 
 
 def discover(data_dir, **values):
-    return discovery.discover(helpers.resolved({"data_dir": str(data_dir), **values}))
+    return discovery.discover(helpers.resolved({"data_dir": str(data_dir), **values}).draft)
 
 
 def counts(data):

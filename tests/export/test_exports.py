@@ -13,7 +13,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import prediction_log_pb2
 
 from resnet.common.base.errors import UserError
-from resnet.export import single_files, writing
+from resnet.export import single_files
 from resnet.inference import exports
 from resnet.inference.formats import FORMATS
 from resnet.models import folding, layer_graph
@@ -21,6 +21,7 @@ from resnet.pipeline.features import IMAGES
 from resnet.predictor import Predictor
 from resnet.settings.params import Params
 from resnet.tools import compare_exports
+from resnet.trained.model import TrainedModel
 from resnet.training.model_fn import Classifier
 from tests import helpers
 from tests.odd_images import odd_red_images, rotated
@@ -56,17 +57,17 @@ def test_folding_keeps_the_logits(values, norms_left, int8):
 
 def test_a_feature_that_never_fires_does_not_spoil_int8(photos, tmp_path, monkeypatch):
     """The head's batch norm multiplies it by thousands. The export's own check compares with the checkpoint."""
-    chosen = writing._chosen_weights
+    chosen = TrainedModel.weights.fget
 
-    def with_a_dead_feature(params, arrays):
-        weights = {name: array.copy() for name, array in chosen(params, arrays).items()}
+    def with_a_dead_feature(model):
+        weights = {name: array.copy() for name, array in chosen(model).items()}
         for norm in ("stage4_block1_bn2", "stage4_block1_shortcut_bn"):
             weights[f"{norm}/gamma"][0] = weights[f"{norm}/beta"][0] = 0
         weights["head1/moving_mean"][0], weights["head1/moving_variance"][0], weights["head1/gamma"][0] = 0, 0, 100
         return weights
 
     helpers.train_tiniest(photos, tmp_path, mode="train", train_steps=20, head_layers="batch_norm")
-    monkeypatch.setattr(writing, "_chosen_weights", with_a_dead_feature)
+    monkeypatch.setattr(TrainedModel, "weights", property(with_a_dead_feature))
     helpers.run(mode="export", model_dir=tmp_path, export_dir=tmp_path / "export", export_formats="litert,litert_int8")
     images = sorted(photos.glob("train/*/0.jpg"))
     exact, rounded = (

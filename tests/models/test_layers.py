@@ -10,7 +10,8 @@ from resnet.datasets import class_weights
 from resnet.models import noise
 from resnet.models.evonorm import EvoNorm
 from resnet.settings.params import Params
-from resnet.training import losses
+from resnet.tasks.single_label import SingleLabel
+from resnet.tasks.task import LossOptions
 from resnet.training.model_fn import Classifier
 from tests.reference_data import TIMM_METHODS
 
@@ -78,19 +79,21 @@ SHARES = 0.7 * tf.one_hot(IDS, 5) + 0.3 * tf.one_hot(IDS[::-1], 5)
 
 @pytest.mark.parametrize("threshold", [None, 0.2])
 def test_binary_cross_entropy_equals_timms(threshold):
-    loss = losses.for_training(Params(loss="binary_cross_entropy", label_smoothing=0.1, bce_target_threshold=threshold))
+    loss = SingleLabel().training_loss(
+        LossOptions(loss="binary_cross_entropy", label_smoothing=0.1, bce_target_threshold=threshold)
+    )
     assert np.mean(loss(SHARES, LOGITS)) == pytest.approx(TIMM_METHODS["bce"][str(threshold)], rel=1e-5)
 
 
 def test_class_weights_equal_keras_sample_weights():
     weights = (1.0, 2.0, 0.5, 9.0, 0.0)
     keras = tf_keras.losses.CategoricalCrossentropy(from_logits=True, label_smoothing=0.1)
-    ours = losses.for_training(Params(label_smoothing=0.1), weights)(IDS, LOGITS)
+    ours = SingleLabel().training_loss(LossOptions(label_smoothing=0.1), weights)(IDS, LOGITS)
     assert np.mean(ours) == pytest.approx(float(keras(tf.one_hot(IDS, 5), LOGITS, tf.gather(weights, IDS))))
 
 
 def test_class_weights_in_each_spelling():
-    assert class_weights.balanced([30, 10, 0]) == pytest.approx((40 / 60, 40 / 20, 1))
+    assert SingleLabel().balanced_weights([30, 10, 0], 40) == pytest.approx((40 / 60, 40 / 20, 1))
     assert class_weights.listed(["2", "1e-1"], ["a", "b"]) == (2, 0.1)
     assert class_weights.listed(["b:c:3"], ["a", "b:c"]) == (1, 3)
 

@@ -9,7 +9,7 @@ from resnet.common.storage.checkpoints import CheckpointFolder
 from resnet.resnet_main import read_flags
 from resnet.settings import model_folder
 from resnet.settings.params import SCHEMA
-from resnet.tasks.kinds import OneClass
+from resnet.tasks.single_label import SingleLabel
 from tests import helpers
 from tests.helpers import changed, log_rows, read_json, run, saved_params, train, weights
 
@@ -34,7 +34,7 @@ def test_the_logs_hold_the_same_rows(trained):
     for row in training:
         assert min(row["learning_rate"], row["images_per_sec"], row["train_accuracy"]) > 0
         assert 0 < row["input_wait_fraction"] < 1
-    table, newer = helpers.read_csv(trained / "training_log.csv"), {*OneClass.whole_set_metrics, "calibration_error"}
+    table, newer = helpers.read_csv(trained / "training_log.csv"), {*SingleLabel.whole_set_metrics, "calibration_error"}
     assert [{key: cell for key, cell in row.items() if cell} for row in table] == [
         {key: str(value) for key, value in row.items() if key not in newer} for row in rows
     ]
@@ -103,7 +103,7 @@ def test_a_finished_run_trains_no_more_and_records_nothing_that_it_did_not_use(v
 
 
 def test_a_finished_run_is_not_passed_off_as_pruned(model_dir, trained):
-    with pytest.raises(UserError, match="The weights are not compressed so"):
+    with pytest.raises(UserError, match="trained with other compression settings"):
         run(model_dir=model_dir, target_sparsity=0.9)
     assert (model_dir / "params.yaml").read_bytes() == (trained / "params.yaml").read_bytes()
 

@@ -146,7 +146,7 @@ def test_no_input_runs_the_autotuner_whose_sleep_would_hold_up_its_release():
 
 @pytest.mark.parametrize("kind", ["training", "evaluation"])
 def test_a_tpus_batches_are_transposed_on_two_threads_for_each_replica(kind, photos, monkeypatch):
-    data, calls, stock = discovery.discover(helpers.resolved({"data_dir": str(photos)})), [], tf.data.Dataset.map
+    data, calls, stock = discovery.discover(helpers.resolved({"data_dir": str(photos)}).draft), [], tf.data.Dataset.map
 
     def noting(dataset, function, parallel=None, **options):
         mapped = stock(dataset, function, parallel, **options)

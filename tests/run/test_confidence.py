@@ -14,7 +14,7 @@ from resnet.inference import exports, runners
 from resnet.inference.formats import FORMATS
 from resnet.predictor import Predictor
 from resnet.tasks import calibration, ood
-from resnet.tasks.kinds import OneClass
+from resnet.tasks.single_label import SingleLabel
 from resnet.tools.serving import protocol
 from tests import helpers
 
@@ -26,8 +26,8 @@ def test_the_temperature_undoes_too_much_or_too_little_sureness(excess):
     random = np.random.default_rng(0)
     logits = random.normal(0, 2, (20_000, 5))
     labels = (logits + random.gumbel(size=logits.shape)).argmax(1)  # Drawn with the logits' own probabilities.
-    assert calibration.temperature(OneClass(), labels, logits * excess) == pytest.approx(excess, rel=0.03)
-    right, wrong = (calibration.reliability(OneClass(), labels, special.softmax(logits * t, 1)) for t in (1, excess))
+    assert calibration.temperature(SingleLabel(), labels, logits * excess) == pytest.approx(excess, rel=0.03)
+    right, wrong = (calibration.reliability(SingleLabel(), labels, special.softmax(logits * t, 1)) for t in (1, excess))
     assert calibration.error(right) < 0.015 < 0.1 < calibration.error(wrong)
 
 

@@ -32,7 +32,7 @@ def test_a_finished_run_exports_its_weights_once_and_refuses_corrected_labels(tr
         (data / "train" / first / "0.jpg").rename(data / "train" / second / f"was_{first}.jpg")
     with pytest.raises(UserError, match=r"data has changed.*other images or labels.*Nothing was trained or exported"):
         run(**values)
-    with pytest.raises(UserError, match=r"not compressed so \(target_sparsity.*(?s:.*)--target_sparsity=0\.5"):
+    with pytest.raises(UserError, match=r"other compression settings \(target_sparsity.*(?s:.*)--target_sparsity=0\.5"):
         run(model_dir=folder, target_sparsity=0.5)
     assert exports.versions(str(folder / "export")) == [1]
 

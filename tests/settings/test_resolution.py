@@ -53,7 +53,7 @@ def test_either_spelling_of_lars_brings_its_schedule_on_resuming(change):
     assert (fresh().params.lr_schedule, fresh().params.optimizer) == ("cosine", "momentum")
     after = resumed(fresh(), **change)
     assert (after.params.optimizer, after.params.lr_schedule) == ("lars", "poly")
-    assert "lr_schedule: cosine -> poly" in after.changes
+    assert "lr_schedule: cosine -> poly" in map(str, after.changes)
     back = resumed(after, **dict.fromkeys(change)).params
     assert (back.optimizer, back.lr_schedule) == ("momentum", "cosine")
 
@@ -90,7 +90,7 @@ def test_what_the_first_machine_chose_stays_and_a_new_rate_keeps_the_optimizer()
     after = resumed(before, GPU)
     assert (after.params.freeze, after.params.train_batch_size, after.params.precision) == ("stage3", 32, "bfloat16")
     assert after.changes == ()
-    assert resumed(before, base_learning_rate=0.004).changes == ("base_learning_rate: 0.008 -> 0.004",)
+    assert list(map(str, resumed(before, base_learning_rate=0.004).changes)) == ["base_learning_rate: 0.008 -> 0.004"]
     assert resumed(before, target_sparsity=0.5).params.freeze == "none"
 
 
@@ -103,7 +103,9 @@ def test_resolving_prints_nothing_changes_nothing_and_repeats(capsys):
 
 
 def test_every_setting_with_a_rule_says_so():
-    assert [name for rules in resolution.RULES for name in rules.defaults if not SCHEMA.fields[name].rules.auto] == []
+    assert [
+        name for rules in resolution.RULE_SETS for name in rules.defaults if not SCHEMA.fields[name].rules.auto
+    ] == []
 
 
 def test_min_train_steps_lengthens_only_a_short_run():

@@ -49,7 +49,7 @@ def test_a_folder_passes_on_its_recipe_but_not_its_device():
 
 def test_a_setting_without_effect_says_so():
     values = read_flags(["--mode=predict", "--eval_master=x", "--train_epochs=3", "--poly_rate=0"])
-    assert helpers.resolved(values, Devices("CPU", 1, 2**34)).notices == (
+    assert tuple(notice.text for notice in helpers.resolved(values, Devices("CPU", 1, 2**34)).notices) == (
         "eval_master has no effect here, as in tensorflow/tpu.",
         "train_epochs has no effect with --mode=predict.",
     )

@@ -6,14 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as theirs
 
-from resnet.tasks import kinds, metrics
+from resnet.tasks import metrics
+from resnet.tasks.multi_label import MultiLabel
+from resnet.tasks.single_label import SingleLabel
 
 SEEDS = st.integers(0, 10**6)
 
 
 @given(SEEDS, st.integers(2, 6), st.integers(12, 40))
 def test_the_metrics_of_one_class_equal_scikit_learns(seed, classes, count):
-    random, task = np.random.default_rng(seed), kinds.of(False)
+    random, task = np.random.default_rng(seed), SingleLabel()
     labels = np.append(np.arange(classes), random.integers(0, classes, count))
     shares = task.probabilities(random.integers(0, 3, (len(labels), classes)) + np.eye(classes)[labels])  # With ties.
     predicted = shares.argmax(1)
@@ -41,7 +43,7 @@ def test_they_do_where_classes_are_missing_or_only_predicted(seed):
 
 
 def test_what_is_not_defined_is_none():
-    scores = kinds.of(False).scores(np.zeros(3, int), np.zeros(3, int), np.full((3, 2), 0.5))
+    scores = SingleLabel().scores(np.zeros(3, int), np.zeros(3, int), np.full((3, 2), 0.5))
     assert (scores["roc_auc"], scores["quadratic_kappa"], scores["macro_f1"]) == (None, None, 1)
 
 
@@ -49,8 +51,8 @@ def test_what_is_not_defined_is_none():
 def test_the_metrics_of_tags_equal_scikit_learns_and_no_threshold_is_better(seed):
     random = np.random.default_rng(seed)
     labels = np.vstack([np.eye(3), random.random((20, 3)) < 0.3])
-    shares = kinds.of(True).probabilities(random.integers(-3, 2, labels.shape) + 2 * labels)
-    task = kinds.of(True).fitted_to(labels, shares)
+    shares = MultiLabel().probabilities(random.integers(-3, 2, labels.shape) + 2 * labels)
+    task = MultiLabel().fit_thresholds(labels, shares)
     scores, given = task.scores(labels, shares.argmax(1), shares), shares >= task.thresholds
     assert scores["mean_average_precision"] == pytest.approx(theirs.average_precision_score(labels, shares))
     assert scores["roc_auc"] == pytest.approx(theirs.roc_auc_score(labels, shares))

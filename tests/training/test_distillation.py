@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 from resnet.common.base.errors import UserError
+from resnet.settings.params import Params
 from resnet.training import distillation
 from tests import helpers
 
@@ -14,7 +15,7 @@ def test_the_divergence_is_kullback_and_leiblers(has_tags):
     taught, logits = np.random.default_rng(0).normal(0, 3, (2, 4, 5)).astype(np.float32)
     p, q = (np.exp(one / 2) for one in (taught, logits))
     p, q = (np.hstack([one / (1 + one), 1 / (1 + one)]) if has_tags else one / one.sum(1)[:, None] for one in (p, q))
-    found = distillation.divergence(tf.constant(taught), tf.constant(logits), 2.0, has_tags)
+    found = distillation.kl_divergence(Params(multi_label=has_tags).task, tf.constant(taught), tf.constant(logits), 2.0)
     np.testing.assert_allclose(found, 4 * (p * np.log(p / q)).sum(1), rtol=1e-4)
 
 

@@ -10,36 +10,34 @@ import numpy as np
 
 from resnet import resnet_main
 from resnet.common.base import machine, runtime
-from resnet.common.base.stopwatch import Stopwatch
 from resnet.inference import runners
+from resnet.settings.params import Given
 from resnet.startup import start
+from resnet.startup.context import Context
 
 Work = Callable[[int], object]
 
 
-def _training(run: start.Started, steps_too: bool) -> Work:
-    from resnet.run.inputs import Inputs  # After the start, which tunes TensorFlow.
-    from resnet.trained.origin import estimator_for
-    from resnet.training.model_fn import Classifier
+def _training(run: Context, steps_too: bool) -> Work:
+    from resnet.run import setup  # After the start, which tunes TensorFlow.
 
-    assert run.data is not None
-    estimator = estimator_for(classifier := Classifier(run.settings.params), run.origin, run.engine, None)
-    model, inputs = estimator.model, Inputs(run.settings, run.data, classifier, estimator, Stopwatch())
+    inputs = setup.build(run, None, 0)
+    model = inputs.executor.model
     model.enter(0, None)
-    batches = model.batches(inputs.training, estimator.config.train_batch_size, endless=True)
+    batches = model.batches(inputs.training, inputs.executor.config.train_batch_size, endless=True)
     return lambda n: model.train(batches, 1, n) if steps_too else sum(1 for _ in itertools.islice(batches, n))
 
 
-def _inference(run: start.Started) -> Work:
+def _inference(run: Context) -> Work:
     """An export's network alone, as the peer's figure is; a SavedModel crops and resizes too. Else predict's work."""
-    from resnet.modes import predict
+    from resnet.modes import predict, trained_model
     from resnet.pipeline import predict_input
 
     params, export = run.settings.params, run.origin.export
     if export is None:
-        answers = predict.Answers(predict.runner_for(params, run.origin, run.engine, None), params)
-        items = list(predict_input.find(run.settings, run.data).items)
-        return lambda count: sum(1 for _ in answers.of(itertools.islice(itertools.cycle(items), count)))
+        answers = predict.AnswerStream(trained_model.for_predictions(run).runner(run.engine), params)
+        items = list(predict_input.find(run.settings, run.data_if_read).items)
+        return lambda count: sum(1 for _ in answers.answers(itertools.islice(itertools.cycle(items), count)))
     pixels = np.random.default_rng(0).integers(0, 256, (1, *params.image_shape), np.uint8)
     if export.format.is_folder:
         model = runtime.tf.saved_model.load(export.path)
@@ -54,7 +52,7 @@ def main(folder: str, work: str, warmup: str, *flags: str) -> None:
             resnet_main.run([*flags, f"--model_dir={folder}/{number}", f"--train_steps={int(line)}"])
             print(f"result {machine.peak_memory() / 1e9}", flush=True)
         return
-    with start.started(resnet_main.read_flags([*flags, f"--model_dir={folder}"])) as run:
+    with start.started(Given(resnet_main.read_flags([*flags, f"--model_dir={folder}"]))) as run:
         params = run.settings.params
         make = _training(run, work == "train") if params.trains else _inference(run)
         size = params.train_batch_size if params.trains else 1

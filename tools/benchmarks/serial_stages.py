@@ -16,8 +16,8 @@ from resnet.datasets import discovery
 from resnet.imagenet_input import ImageNetInput
 from resnet.pipeline import data_order, preprocessing
 from resnet.settings.draft import Facts
-from resnet.settings.params import Params
-from resnet.settings.resolution import resolve
+from resnet.settings.params import Given, Params
+from resnet.settings.resolution import make_draft
 
 _CONTEXT = InputContext(batch_size=128, replicas=8, static_shapes=True)
 _BATCHES, _RECORDS_IN_AN_EPOCH = 200, 10_000
@@ -35,7 +35,7 @@ def _rate(take: Callable[[], object], images: int, rounds: int) -> float:
 
 def _without_decoding(records: str, side: int, reads: bool = True) -> tf.data.Dataset:
     """The real pipeline, with constants for parsing and cropping, which are parallel; and for the records too."""
-    data = discovery.discover(resolve({"data_dir": records}, Facts()))
+    data = discovery.discover(make_draft(Given({"data_dir": records}), Facts()))
     split = data.split("train")
     times = -(-_RECORDS_IN_AN_EPOCH // split.count)  # A sample's epochs would time little but their own starts.
     shards, classes = [*split.shards] * times, range(data.num_classes)

@@ -60,7 +60,9 @@ def published_rate(params: Params, tpu: TpuType) -> int | None:
 
 
 def of_run(rate: float, params: Params, tpu: TpuType, prices: Prices, gigabytes: float) -> dict[str, Any]:
-    evaluations = math.ceil(params.train_steps / params.steps_per_eval) if params.mode == "train_and_eval" else 0
+    evaluations = (
+        math.ceil(params.train_steps / params.steps_per_eval) if params.mode_spec.evaluates_periodically else 0
+    )
     images = params.train_steps * params.train_batch_size + evaluations * params.num_eval_images * _INFERENCE_SHARE
     hours = images / rate / 3600
     per_core = _IMAGES_PER_HOST_CORE * (_WITH_A_POLICY if params.augment_name else 1)

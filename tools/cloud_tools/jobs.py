@@ -16,7 +16,7 @@ from resnet.common.base import console
 from resnet.common.base.errors import UserError
 from resnet.common.storage import files
 from resnet.settings import checks
-from resnet.settings.params import SCHEMA
+from resnet.settings.params import Given
 from resnet.tools.cloud_tools import actions, job_store, notices
 from resnet.tools.cloud_tools.actions import Facts
 from resnet.tools.cloud_tools.job_store import ENDED, Record
@@ -63,7 +63,7 @@ def _start(record: Record, lock: IO[bytes]) -> None:
 
 
 def _submit(flags: argparse.Namespace) -> Facts:
-    params, notify = SCHEMA.build(resnet_main.read_flags(flags.trainer_flags)), notices.from_flags(flags)
+    params, notify = Given(resnet_main.read_flags(flags.trainer_flags)), notices.from_flags(flags)
     checks.check_command(params)
     kept = {name: os.environ[name] for name in _KEPT if name in os.environ}
     name = flags.name or files.basename(params.model_dir) or params.mode

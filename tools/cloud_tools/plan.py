@@ -11,8 +11,8 @@ from resnet.common.base import console, runtime
 from resnet.common.base.errors import UserError
 from resnet.common.config.schema import Values
 from resnet.common.devices.facts import Devices
-from resnet.settings import checks, draft
-from resnet.settings.params import FAKE_DATA, SCHEMA, Params
+from resnet.settings import checks, draft, need
+from resnet.settings.params import FAKE_DATA, Given, Params
 from resnet.settings.resolution import Settings
 from resnet.tools.cloud_tools import actions, estimate, tpu_compiler, tpu_types
 from resnet.tools.cloud_tools.actions import Facts, add_parser
@@ -48,10 +48,10 @@ def _settled(given: Values, tpu: TpuType) -> tuple[Settings, float]:
     devices = Devices(
         "TPU", tpu.replicas, tpu.chip.memory_per_device, "bfloat16", generation=tpu.generation, engine="jax"
     )
-    settings, data, _ = settling.settle(given, draft.Facts(), devices)
-    for text in settings.notices:
-        if not text.endswith(("on fake data.", "without export_dir.")):  # Those are the plan's own doing.
-            console.notice(text)
+    settings, data, _ = settling.settle(Given(given), draft.Facts(), devices)
+    for notice in settings.notices:
+        if notice.unmet_need not in (need.REAL_DATA, need.EXPORT_DIR, need.USE_OF_CHECKPOINT):  # The plan's own doing.
+            notice.show()
     size = sum(shard.size for shard in data.shards) if data else 0
     return settings, size / 1e9 or _IMAGENET_GB * settings.params.num_train_images / 1281167
 
@@ -188,7 +188,7 @@ def run(flags: argparse.Namespace) -> Facts:
     ]:
         console.notice(f"A plan does not depend on {', '.join(unused)}.")
     given["data_dir"] = given.get("data_dir") or FAKE_DATA[0]
-    params = SCHEMA.build(given)
+    params = Given(given)
     if not params.trains:
         raise UserError(f"plan is for training, not for --mode={params.mode}.")
     checks.refuse_unsupported(params)

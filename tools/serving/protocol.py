@@ -11,7 +11,6 @@ from PIL import Image
 
 from resnet.inference.answers import Answer
 from resnet.inference.exports import Description
-from resnet.tasks.kinds import Tags
 
 INPUTS = {"serving_default": "input", "classify": "input", "classify_pixels": "pixels", "embed": "input"}
 
@@ -80,8 +79,8 @@ def reply(request: Predict, answers: Sequence[Answer], names: Sequence[str]) -> 
     classes = [int(answer.logits.argmax()) for answer in answers]
     columns: dict[str, list[Any]] = {"classes": classes, "class_names": [names[index] for index in classes]}
     columns["probabilities"] = [answer.probabilities.round(9).tolist() for answer in answers]
-    if isinstance(task := answers[0].task, Tags):
-        columns["tags"] = [task.given(answer.probabilities).tolist() for answer in answers]
+    decisions = answers[0].task.decisions(np.array([answer.probabilities for answer in answers]))
+    columns |= {name: values.tolist() for name, values in decisions.items()}
     if answers[0].known is not None:
         columns |= {"known": [one.known for one in answers], "familiarity": [one.familiarity for one in answers]}
     if not request.in_rows:
@@ -102,7 +101,8 @@ def metadata(name: str, number: str, description: Description, embedding_size: i
         return {key: {"dtype": f"DT_{dtype}", "tensor_shape": shape, "name": f"{key}:0"}}
 
     answers = tensor("classes", "INT64") | tensor("probabilities", "FLOAT", classes) | tensor("class_names", "STRING")
-    answers |= tensor("tags", "BOOL", classes) if description.task.has_tags else {}
+    for output in description.task.extra_outputs:
+        answers |= tensor(output, "BOOL", classes)
     answers |= {} if description.known_from is None else tensor("known", "BOOL") | tensor("familiarity", "FLOAT")
     signatures = {
         signature: {

@@ -21,7 +21,7 @@ from resnet.datasets.splits import grouping
 from resnet.datasets.splits.splitting import SplitRule
 from resnet.datasets.tfrecords import manifest
 from resnet.datasets.tfrecords.manifest import Manifest
-from resnet.settings.params import Params
+from resnet.settings.params import SettingValues
 
 _LEAST_SHORT_SIDE = 384
 _DAYS_KEPT_UNUSED = 30
@@ -85,18 +85,18 @@ def _remove_the_unused(current: str) -> None:
                         _is_in_use(path) or files.remove(path)  # type: ignore[func-returns-value]
 
 
-def converted(params: Params) -> tuple[str, Manifest, Listing]:
+def converted(params: SettingValues) -> tuple[str, Manifest, Listing]:
     root = built_in.folder(params.data_dir) if params.data_dir in built_in.SETS else params.data_dir
     folds, hints = params.num_folds or 0, params.as_a(Hints)
     rule = SplitRule(0 if folds else params.validation_split, params.test_split, params.split_seed, folds)
     # Outside training, the model's classes decide what is right.
-    lenient = dataclasses.replace(hints, allow_odd_classes=hints.allow_odd_classes or not params.trains)
+    lenient = dataclasses.replace(hints, allow_odd_classes=hints.allow_odd_classes or not params.learns_classes)
     found = dataclasses.replace(listing.list_images(root, rule, lenient), hints=hints)
     found = corrections.read(params.corrections, found) if params.corrections else found
     return *of_listing(found, params.data_dir, params), found
 
 
-def of_listing(found: Listing, name: str, params: Params) -> tuple[str, Manifest]:
+def of_listing(found: Listing, name: str, params: SettingValues) -> tuple[str, Manifest]:
     """The cache's entry, and its manifest."""
     try:
         files.require_writable(files.cache_dir("records"), "the cache")

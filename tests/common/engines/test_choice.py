@@ -161,4 +161,7 @@ def test_settings_that_jax_has_no_use_for_say_so():
         {"jit_compile": False, "tuned_cpu_kernels": True}, Devices("CPU", 1, 2**34, engine="jax")
     )
     assert (settings.params.jit_compile, settings.params.tuned_cpu_kernels) == (True, False)
-    assert [text.split(" has no effect ")[0] for text in settings.notices] == ["jit_compile", "tuned_cpu_kernels"]
+    assert [notice.text.split(" has no effect ")[0] for notice in settings.notices] == [
+        "jit_compile",
+        "tuned_cpu_kernels",
+    ]

@@ -1,0 +1,55 @@
+"""model.json, which every export carries: what a program must know to use it, with no path of this machine's data."""
+
+import dataclasses
+import zlib
+from typing import Any
+
+from resnet.common.config.schema import Scope, Values
+from resnet.inference import exports
+from resnet.pipeline import preprocessing
+from resnet.settings.declarations import ExportSettings
+from resnet.settings.params import SCHEMA, Params
+from resnet.settings.traits import Trait
+from resnet.trained.model import TrainedModel
+
+
+def _checksum(model: TrainedModel) -> int:
+    """Returns the checksum of the weights, and of the settings that say how they are exported."""
+    names = [name for name in SCHEMA.in_group(ExportSettings) if name not in ("export_dir", "export_formats")]
+    checksum = zlib.crc32(ascii([getattr(model.params, name) for name in names]).encode())
+    for name in sorted(model.arrays):
+        checksum = zlib.crc32(model.arrays[name].tobytes(), checksum)
+    return checksum
+
+
+def _split_rule(params: Params, given: Values) -> Values:
+    """Returns the settings by which an evaluation of the export finds the splits that the run had."""
+    names = SCHEMA.within(given, Scope.DATA).keys() | {"split_version"}
+    names -= {*SCHEMA.having(Trait.PATH), *SCHEMA.having(Trait.COUNTED)}
+    return {name: getattr(params, name) for name in SCHEMA.fields if name in names}
+
+
+def describe(model: TrainedModel, given: Values) -> dict[str, Any]:
+    """Returns the content of model.json."""
+    params = model.params
+    content = {
+        "format_version": exports.FORMAT_VERSION,
+        "global_step": model.step,
+        "checksum": _checksum(model),
+        "backbone": params.backbone,
+        "architecture": dataclasses.asdict(params.own_shape) if params.own_shape else {},
+        "head": dataclasses.asdict(params.head),
+        "class_names": params.class_names,
+        "preprocessing": preprocessing.described(params),
+        "data": _split_rule(params, given),
+        **model.task.describe(params.num_label_classes),
+    }
+    if params.corrections:
+        content["corrected"] = True
+    if model.is_ensemble:
+        content["folds"] = len(model.members)
+    if model.temperature != 1:
+        content["temperature"] = model.temperature
+    if model.ood_detector:
+        content["known_from"] = model.ood_detector.threshold
+    return content
