@@ -2,8 +2,8 @@
 
 import dataclasses
 import enum
-import itertools
 import math
+import operator
 import re
 import types
 import typing
@@ -18,8 +18,9 @@ P = TypeVar("P")
 Values = dict[str, Any]
 
 _NULLS = ("", "~", "null", "none")
-_BOOLEANS = dict.fromkeys(("true", "yes", "on", "t", "y", "1"), True)
-_BOOLEANS |= dict.fromkeys(("false", "no", "off", "f", "n", "0"), False)
+_TRUE_WORDS = ("true", "yes", "on", "t", "y", "1")
+_FALSE_WORDS = ("false", "no", "off", "f", "n", "0")
+_INEXACT_FROM = 2**53  # Whole numbers are read as floats, for 1e3, and those are exact only below this.
 _KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
@@ -35,7 +36,10 @@ class Scope(enum.Enum):
 
 @dataclasses.dataclass(frozen=True)
 class Need:
-    """Unless this `holds` of the settings, one that needs it has no effect. `otherwise` may name them in braces."""
+    """A condition on the settings, without which a setting has no effect.
+
+    `otherwise` tells the user why it has none, and may name settings in braces to show their values.
+    """
 
     holds: Callable[[Any], object]
     otherwise: str
@@ -59,7 +63,7 @@ class Rules:
     above: float | None = None
     at_most: float | None = None
     below: float | None = None
-    length: int | None = None
+    length: int | None = None  # Of a list.
     may_be_pair: bool = False  # Then 2,3 or 2x3 gives a tuple, and 2,2 gives 2.
     words: tuple[str, ...] = ()  # Values that would otherwise read as null.
     needs: Sequence[Need] = ()
@@ -68,11 +72,14 @@ class Rules:
 
 
 def setting(default: Any, help: str, **rules: Any) -> Any:
+    """Returns the dataclass field that declares a setting. The keywords are the fields of `Rules`."""
     return dataclasses.field(default=default, metadata={"rules": Rules(help, **rules)})
 
 
 @dataclasses.dataclass(frozen=True)
 class Field:
+    """One setting of a schema. `kind` is bool, int, float or str: for a list, that of its items."""
+
     name: str
     kind: type
     is_list: bool
@@ -81,101 +88,155 @@ class Field:
     group: type[Group]
 
     def parse(self, raw: Any) -> Any:
-        """Returns the checked value, or None for null, which means "as if never given"."""
-        if raw is None or (type(raw) is str and self._is_null(raw)):
+        """Returns the checked value, or None for null, which means "as if never given". Raises UserError."""
+        if self._is_null(raw):
             return None
         if self.rules.may_be_pair:
-            return self._one_or_two(raw)
-        if not self.is_list:
-            return self._scalar(raw)
-        if isinstance(raw, str):
-            text = raw.strip()
-            inner = text[1:-1] if text[:1] + text[-1:] in ("[]", "()") else text
-            whole = isinstance(raw, Quoted) and self.kind is str
-            pieces = [raw] if whole else [overrides.unquote(piece) for piece in overrides.split_on_commas(inner)]
-            raw = [piece for piece in pieces if piece]
-        values = tuple(self._scalar(item) for item in (raw if isinstance(raw, list | tuple) else [raw]))
-        if self.rules.length not in (None, len(values)):
+            return self._parse_one_or_two(raw)
+        if self.is_list:
+            return self._parse_list(raw)
+        return self._parse_scalar(raw)
+
+    def _is_null(self, raw: Any) -> bool:
+        if type(raw) is not str:  # Text in quotes is a subclass, and is never null.
+            return raw is None
+        word = raw.strip().lower()
+        return word in _NULLS and word not in self.rules.choices and word not in self.rules.words
+
+    def _parse_one_or_two(self, raw: Any) -> Any:
+        """Returns a tuple for two values that differ, and otherwise the one value."""
+        items = raw
+        if not isinstance(raw, list | tuple):
+            items = re.split("[,xX×]", str(raw).strip(" []()"))
+        if len(items) not in (1, 2):
+            raise UserError(f"{self.name} needs one value or two, not {len(items)}.")
+        values = tuple(self._parse_scalar(item) for item in items)
+        return values[0] if len(set(values)) == 1 else values
+
+    def _parse_list(self, raw: Any) -> tuple[Any, ...]:
+        values = tuple(self._parse_scalar(item) for item in self._list_items(raw))
+        if self.rules.length is not None and len(values) != self.rules.length:
             raise UserError(f"{self.name} needs {self.rules.length} values, not {len(values)}.")
         return values
 
-    def _one_or_two(self, raw: Any) -> Any:
-        pieces = raw if isinstance(raw, list | tuple) else re.split("[,xX×]", str(raw).strip(" []()"))
-        if len(pieces) not in (1, 2):
-            raise UserError(f"{self.name} needs one value or two, not {len(pieces)}.")
-        values = tuple(map(self._scalar, pieces))
-        return values[0] if len(set(values)) == 1 else values
+    def _list_items(self, raw: Any) -> Sequence[Any]:
+        """Returns the raw items of a list, which may also be given as one value or as text: `a,b` or `[a, b]`."""
+        if isinstance(raw, list | tuple):
+            return raw
+        if not isinstance(raw, str):
+            return [raw]
+        if isinstance(raw, Quoted) and self.kind is str:  # One item, whatever commas it has.
+            return [raw] if raw else []
+        text = raw.strip()
+        if text[:1] + text[-1:] in ("[]", "()"):
+            text = text[1:-1]
+        items = [overrides.unquote(piece) for piece in overrides.split_on_commas(text)]
+        return [item for item in items if item]
 
-    def _is_null(self, text: str) -> bool:
-        word = text.strip().lower()
-        return word in _NULLS and word not in self.rules.choices and word not in self.rules.words
-
-    def _scalar(self, raw: Any) -> Any:
+    def _parse_scalar(self, raw: Any) -> Any:
         try:
             value = self._convert(raw)
-        except (ValueError, KeyError, OverflowError):
+        except (ValueError, OverflowError):
             shown = "a list or mapping" if isinstance(raw, list | tuple | dict) else repr(str(raw)[:60])
             raise UserError(f"{self.name} must be {_KIND_NAMES[self.kind]}, not {shown}.") from None
-        rules = self.rules
-        if rules.choices and value not in rules.choices:
-            names = [str(choice) for choice in rules.choices]
-            hint = did_you_mean(value, names) if self.kind is str else ""
-            raise UserError(f"{self.name} must be one of {', '.join(names)}, not {value!r}.{hint}")
-        for words, limit, broken in (
-            ("at least", rules.at_least, rules.at_least is not None and value < rules.at_least),
-            ("above", rules.above, rules.above is not None and value <= rules.above),
-            ("at most", rules.at_most, rules.at_most is not None and value > rules.at_most),
-            ("below", rules.below, rules.below is not None and value >= rules.below),
-        ):
-            if broken:
-                raise UserError(f"{self.name} must be {words} {limit}, not {value}.")
+        self._check_choices(value)
+        self._check_limits(value)
         return value
 
     def _convert(self, raw: Any) -> Any:
+        """Returns one value as the setting's kind. Raises ValueError if it cannot be read as that."""
         if isinstance(raw, list | tuple | dict):
             raise ValueError
         text = "".join(str(raw))  # Plain str, without the Quoted mark.
+        word = text.strip().lower()
         if self.kind is str:
-            return text.strip().lower() if self.rules.choices else text
+            return word if self.rules.choices else text
         if self.kind is bool:
-            return _BOOLEANS[text.strip().lower()]
+            if word not in _TRUE_WORDS + _FALSE_WORDS:
+                raise ValueError
+            return word in _TRUE_WORDS
         number = float(text)
-        if not math.isfinite(number) or (self.kind is int and (not number.is_integer() or abs(number) >= 2**53)):
+        if not math.isfinite(number):
+            raise ValueError
+        if self.kind is int and (not number.is_integer() or abs(number) >= _INEXACT_FROM):
             raise ValueError
         return self.kind(number)
 
+    def _check_choices(self, value: Any) -> None:
+        choices = self.rules.choices
+        if choices and value not in choices:
+            names = [str(choice) for choice in choices]
+            hint = did_you_mean(value, names) if self.kind is str else ""
+            raise UserError(f"{self.name} must be one of {', '.join(names)}, not {value!r}.{hint}")
+
+    def _check_limits(self, value: Any) -> None:
+        limits = (
+            ("at least", self.rules.at_least, operator.ge),
+            ("above", self.rules.above, operator.gt),
+            ("at most", self.rules.at_most, operator.le),
+            ("below", self.rules.below, operator.lt),
+        )
+        for relation, limit, is_within in limits:
+            if limit is not None and not is_within(value, limit):
+                raise UserError(f"{self.name} must be {relation} {limit}, not {value}.")
+
+
+def _kind_of(hint: Any) -> tuple[type, bool]:
+    """Returns the scalar type in a field's annotation, and whether the field is a list of them."""
+    if isinstance(hint, types.UnionType):  # Such as `int | None`: the first member counts.
+        hint = typing.get_args(hint)[0]
+    if typing.get_origin(hint) is tuple:
+        return typing.get_args(hint)[0], True
+    return hint, False
+
+
+def _declaring_groups(params_class: type) -> dict[str, Any]:
+    """Returns the base class that first declares each field, by the field's name."""
+    groups = {}
+    for base in params_class.__mro__:
+        for name in vars(base).get("__annotations__", ()):
+            groups[name] = base
+    return groups
+
 
 class Schema(Generic[P]):
-    """The fields of a settings dataclass, by name."""
+    """The settings of a dataclass, by name. `aliases` maps other spellings to those names."""
 
     def __init__(self, params_class: type[P], aliases: Mapping[str, str] | None = None) -> None:
         self.params_class = params_class
         self.aliases = dict(aliases or {})
         self.fields: dict[str, Field] = {}
         hints = typing.get_type_hints(params_class)
-        groups = {name: base for base in params_class.__mro__ for name in vars(base).get("__annotations__", ())}
-        for field in (field for field in dataclasses.fields(typing.cast(Any, params_class)) if field.metadata):
-            kind = hints[field.name]
-            if isinstance(kind, types.UnionType):
-                kind = typing.get_args(kind)[0]
-            is_list = typing.get_origin(kind) is tuple
-            kind = typing.get_args(kind)[0] if is_list else kind
-            rules, group = field.metadata["rules"], groups[field.name]
-            self.fields[field.name] = Field(field.name, kind, is_list, field.default, rules, group)
+        groups = _declaring_groups(params_class)
+        for field in dataclasses.fields(typing.cast(Any, params_class)):
+            if not field.metadata:  # It was not made by `setting`.
+                continue
+            kind, is_list = _kind_of(hints[field.name])
+            self.fields[field.name] = Field(
+                name=field.name,
+                kind=kind,
+                is_list=is_list,
+                default=field.default,
+                rules=field.metadata["rules"],
+                group=groups[field.name],
+            )
 
     def parse(self, raw_values: Mapping[str, Any], source: str = "") -> Values:
+        """Returns the checked values by their main names. Raises a UserError that starts with `source`."""
         values: Values = {}
         try:
             for spelling, raw in raw_values.items():
                 name = self.aliases.get(spelling, spelling)
                 if name not in self.fields:
-                    raise UserError(f"There is no setting {name[:80]}.{did_you_mean(name[:80], self.fields)}")
+                    shown = name[:80]
+                    raise UserError(f"There is no setting {shown}.{did_you_mean(shown, self.fields)}")
                 values[name] = self.fields[name].parse(raw)
         except UserError as error:
             raise UserError(f"{source}: {error}" if source else str(error)) from None
         return values
 
     def within(self, values: Mapping[str, Any], *scopes: Scope) -> Values:
+        """Returns those of the values whose settings have one of these scopes."""
         return {name: value for name, value in values.items() if self.fields[name].group.scope in scopes}
 
     def having(self, trait: enum.Enum) -> list[str]:
@@ -187,7 +248,13 @@ class Schema(Generic[P]):
         return [name for name, field in self.fields.items() if field.group is group]
 
     def by_group(self) -> dict[type[Group], list[Field]]:
-        return {group: list(fields) for group, fields in itertools.groupby(self.fields.values(), lambda one: one.group)}
+        """Returns the settings of each group, in the order of their declarations."""
+        groups: dict[type[Group], list[Field]] = {}
+        for field in self.fields.values():
+            groups.setdefault(field.group, []).append(field)
+        return groups
 
     def build(self, values: Mapping[str, Any]) -> P:
-        return self.params_class(**{name: value for name, value in values.items() if value is not None})
+        """Returns the dataclass with these values. A setting that is None keeps its default."""
+        given = {name: value for name, value in values.items() if value is not None}
+        return self.params_class(**given)
