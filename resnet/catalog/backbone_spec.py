@@ -28,10 +28,6 @@ class BackboneSpec:
     build: Callable[[Any], Any] | None = None  # Of one that a script registers.
 
     @property
-    def lacks_batch_norm(self) -> bool:
-        return not self.has_batch_norm
-
-    @property
     def default_head(self) -> Head:
         """The head for new classes. A stock head's dense layers were made for ImageNet, and are left out."""
         return self.stock_head if self.stock_head.head_layers == ("layer_norm",) else Head()

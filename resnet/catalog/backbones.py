@@ -11,10 +11,8 @@ from resnet.catalog.families import FAMILIES, Family
 from resnet.catalog.head import is_head_variable
 from resnet.common.base.errors import UserError, did_you_mean
 
-RESNET = families.RESNET
 REGISTERED: dict[str, BackboneSpec] = {}
 _LISTED_IMAGE_SIZE = 224
-Entry = BackboneSpec
 
 
 def _specs() -> dict[str, BackboneSpec]:

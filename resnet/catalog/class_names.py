@@ -8,7 +8,7 @@ from resnet.common.base.errors import UserError, some
 
 BACKGROUND = "background"
 CLASSES_WITH_BACKGROUND = 1001  # With so many, tensorflow/tpu keeps class 0 for no label.
-_IMAGENET_CLASSES = 1000
+IMAGENET_CLASSES = 1000
 
 
 @functools.cache
@@ -46,8 +46,8 @@ def ids_by_name(model_names: Sequence[str]) -> dict[str, int]:
     """
     ids: dict[str, int] = {}
     first = 1 if has_background(model_names) else 0
-    if tuple(model_names[first : first + _IMAGENET_CLASSES]) == imagenet():
-        for aliases in (numbered(_IMAGENET_CLASSES), imagenet_synsets()):
+    if tuple(model_names[first : first + IMAGENET_CLASSES]) == imagenet():
+        for aliases in (numbered(IMAGENET_CLASSES), imagenet_synsets()):
             ids |= {name: index for index, name in enumerate(aliases, first)}
     return ids | {name: index for index, name in enumerate(model_names)}
 

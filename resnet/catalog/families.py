@@ -49,7 +49,7 @@ FAMILIES = {
     ),
     transformer.NAME: Family(
         builder="resnet.models.dinov2:BUILDER",
-        backbones=[BackboneSpec(transformer.NAME, least_size=transformer.PATCH, has_batch_norm=False)],
+        backbones=[BackboneSpec(transformer.NAME, least_size=transformer.PATCH)],
         shape=transformer.Transformer,
         listed_shapes={f"--backbone={transformer.NAME}": transformer.Transformer()},
         suggested_weights="facebook/dinov2-small",

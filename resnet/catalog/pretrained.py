@@ -1,12 +1,12 @@
-"""Weights to start from, with the network, preprocessing and class names that belong to them."""
+"""Pretrained weights, with the network, preprocessing and class names that belong to them."""
 
 import dataclasses
 from collections.abc import Callable, Collection, Iterable, Mapping
 
-from resnet.catalog import backbones, class_names
+from resnet.catalog import class_names, families
 from resnet.catalog.architecture import Architecture
 from resnet.catalog.backbone_spec import BackboneShape
-from resnet.catalog.head import Head
+from resnet.catalog.head import LOGITS_VARIABLES, Head
 from resnet.common.base.errors import UserError, some
 from resnet.common.config.schema import Values
 from resnet.common.storage.checkpoints import Arrays
@@ -27,37 +27,48 @@ class PretrainedWeights:
     preprocessing: Values
     arrays: Arrays
     class_names: tuple[str, ...] = ()
-    backbone: str = backbones.RESNET
+    backbone: str = families.RESNET
     head: Head = dataclasses.field(default_factory=Head)
     offers_head: bool = True
     guessed: tuple[str, ...] = ()
     is_average: bool = False
     task: Task = dataclasses.field(default_factory=SingleLabel)
-    folder: str = ""  # Where they are one of our model folders'.
+    folder: str = ""  # The model folder of ours that they come from, if they do.
 
     @property
     def num_classes(self) -> int:
-        return len(self.arrays["logits/bias"]) if "logits/bias" in self.arrays else 0
+        return class_count(self.arrays)
+
+
+def class_count(arrays: Arrays) -> int:
+    """Returns the number of logits, or 0 for weights without a head."""
+    return len(arrays.get("logits/bias", ()))
 
 
 def default_class_names(arrays: Arrays) -> tuple[str, ...]:
-    """A head of 1,000 classes that comes with no names is taken for ImageNet's."""
-    return class_names.imagenet() if len(arrays.get("logits/bias", ())) == 1000 else ()
+    """Returns ImageNet's names for a head of 1,000 classes, and otherwise none."""
+    return class_names.imagenet() if class_count(arrays) == class_names.IMAGENET_CLASSES else ()
 
 
 def identify(
     source: str,
-    found: Collection[str],
+    stored_names: Collection[str],
     candidates: Iterable[Architecture],
     names_for: Callable[[Architecture], Mapping[str, str]],
 ) -> tuple[Architecture, Mapping[str, str]]:
-    """Returns the candidate whose variables are exactly those `found`, and the map from our names to theirs."""
+    """Returns the candidate whose variables are exactly those stored, and the map from our names to theirs.
+
+    The logits may be missing. Raises UserError if no candidate fits.
+    """
     mismatches = []
     for architecture in candidates:
         names = {
-            ours: theirs for ours, theirs in names_for(architecture).items() if theirs in found or "logits" not in ours
+            ours: theirs
+            for ours, theirs in names_for(architecture).items()
+            if theirs in stored_names or ours not in LOGITS_VARIABLES
         }
-        if not (mismatch := set(names.values()).symmetric_difference(found)):
+        mismatch = set(names.values()).symmetric_difference(stored_names)
+        if not mismatch:
             return architecture, names
         mismatches.append(sorted(mismatch))
     nearest = min(mismatches, key=len)
@@ -68,7 +79,8 @@ def identify(
 
 
 def check_shapes(source: str, architecture: BackboneShape, arrays: Arrays) -> None:
-    expected = architecture.variable_shapes(len(arrays.get("logits/bias", ())))
+    """Raises UserError unless each array has the shape that the architecture gives its variable."""
+    expected = architecture.variable_shapes(class_count(arrays))
     for name, array in arrays.items():
         if array.shape != expected[name]:
             raise UserError(

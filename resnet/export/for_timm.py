@@ -38,7 +38,7 @@ def refuse_what_it_lacks(source: ExportSource) -> None:
     is_alike = own.convs() == dataclasses.replace(own, resnet_variant="timm").convs()
     se_ratios = (None, 0, _SE_RATIO, *[_SE_RATIO_OF_RS] * own.has_bottlenecks)
     lacking = {
-        f"backbone={params.backbone}": not params.is_resnet,
+        f"backbone={params.backbone}": not isinstance(params.own_shape, Architecture),
         "an average of folds; export one fold's folder": source.trained and source.trained.is_ensemble,
         f"a head of {params.head.describe()}": params.head not in [Head(head_pooling=one) for one in torch.POOLINGS],
         "pre_activation": own.pre_activation,

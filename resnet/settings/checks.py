@@ -3,7 +3,7 @@
 import importlib.util
 from collections.abc import Sequence
 
-from resnet.catalog import backbones, head, sizes, transformer
+from resnet.catalog import backbones, head, sizes
 from resnet.common.base.errors import UserError, did_you_mean
 from resnet.common.config.schema import Values
 from resnet.common.devices import tpu_detection
@@ -29,16 +29,12 @@ def refuse_unsupported(params: SettingValues) -> None:
 
 
 def refuse_impossible_network(params: SettingValues) -> None:
-    shortest = min(min(sizes.sides(size)) for size in (params.image_size, *params.training_sizes))
-    if params.is_resnet:
-        if params.use_eca and params.se_ratio:
-            raise UserError("use_eca takes the place of squeeze-and-excitation. Drop it, or se_ratio.")
-        if params.norm_act_layer != "bn_relu" and not params.pre_activation:
-            raise UserError(f"norm_act_layer={params.norm_act_layer} needs --pre_activation.")
-    elif shortest < (least := backbones.find(params.backbone).least_size):
+    sides = [side for size in (params.image_size, *params.training_sizes) for side in sizes.sides(size)]
+    least = backbones.find(params.backbone).least_size
+    if min(sides) < least:
         raise UserError(f"{params.backbone} needs images of {least} px or more. Raise image_size or train_image_sizes.")
-    if params.backbone == transformer.NAME:
-        _refuse_what_a_transformer_lacks(params)
+    if params.own_shape:
+        params.own_shape.check(sides)
     if params.head_pooling == "flatten" and set(params.training_sizes) - {params.image_size}:
         raise UserError("head_pooling=flatten ties the network to one size, so it cannot go with train_image_sizes.")
 
@@ -58,15 +54,6 @@ def refuse_conflicts(params: SettingValues, given: Values) -> None:
         raise UserError("The teacher's folder cannot be the student's. Use a new --model_dir.")
     if params.quantization_aware or (params.trains and params.compresses):
         _refuse_impossible_compression(params, given)
-
-
-def _refuse_what_a_transformer_lacks(params: SettingValues) -> None:
-    for side in (side for size in (params.image_size, *params.training_sizes) for side in sizes.sides(size)):
-        if side % transformer.PATCH:
-            nearest = round(side / transformer.PATCH) * transformer.PATCH
-            raise UserError(f"{params.backbone} needs sides that are multiples of 14 px, as {nearest} is, not {side}.")
-    if params.vit_width % params.vit_heads:
-        raise UserError(f"vit_heads {params.vit_heads} does not divide vit_width {params.vit_width}.")
 
 
 def _refuse_impossible_compression(params: SettingValues, given: Values) -> None:

@@ -5,8 +5,9 @@ Each is also a flag and a key of a recipe. How an `auto` one is worked out is in
 
 import dataclasses
 
-from resnet.catalog import backbones
+from resnet.catalog import families
 from resnet.catalog.architecture import BLOCKS_PER_STAGE
+from resnet.catalog.backbone_spec import IMAGENET_MEAN, IMAGENET_STDDEV
 from resnet.common.config.schema import Group, Need, Scope, setting
 from resnet.common.optim.rules import RULES
 from resnet.inference.formats import WRITTEN
@@ -217,7 +218,7 @@ class ModelSettings(Group):
     """The network."""
 
     scope = Scope.MODEL
-    backbone: str = setting(backbones.RESNET,
+    backbone: str = setting(families.RESNET,
         "resnet, DINOv2, or a Keras Applications model such as Xception. See --list_backbones.")
     resnet_depth: int = setting(50, "Layers.", choices=tuple(BLOCKS_PER_STAGE), needs=[need.RESNET])
     width_multiplier: float = setting(1.0, "Scales a ResNet's channels, in multiples of 8.", above=0, at_most=8,
@@ -293,9 +294,9 @@ class SharedSettings(Group):
         needs=[need.CROPPING], traits=[Trait.PREPROCESSING])
     eval_flip: bool = setting(False, "Eval, predict and the export average each image's logits with its mirror's.",
         method=True)
-    mean_rgb: tuple[float, ...] = setting(backbones.IMAGENET_MEAN, "Subtracted from pixels in 0..1.", length=3,
+    mean_rgb: tuple[float, ...] = setting(IMAGENET_MEAN, "Subtracted from pixels in 0..1.", length=3,
         traits=[Trait.PREPROCESSING])
-    stddev_rgb: tuple[float, ...] = setting(backbones.IMAGENET_STDDEV, "Divides the result.", length=3, above=0,
+    stddev_rgb: tuple[float, ...] = setting(IMAGENET_STDDEV, "Divides the result.", length=3, above=0,
         traits=[Trait.PREPROCESSING])
     input_pipeline: str = setting("optimized",
         "basic is tensorflow/tpu's preprocessing on one thread, with no cache and no prefetch.",

@@ -24,8 +24,8 @@ def activations(params: SettingValues) -> int:
     size = sizes.square_side(params.largest_size)
     if params.own_shape:
         return params.own_shape.activations(size)
-    entry = backbones.find(params.backbone)
-    return max(int(entry.activations * (size / entry.image_size) ** 2), size**2)
+    spec = backbones.find(params.backbone)
+    return max(int(spec.activations * (size / spec.image_size) ** 2), size**2)
 
 
 def _capacity(s: Draft) -> int:
@@ -44,7 +44,9 @@ def default_batch(s: Draft, images: float = math.inf) -> int:
 
 def _channels_first_runs(s: Draft) -> bool:
     """On a CPU only oneDNN has that layout, and not on every one in 16 bits."""
-    return s.is_resnet and (s.devices.kind != "CPU" or (s.devices.has_onednn and s.precision == "float32"))
+    if not s.family.has_channels_first:
+        return False
+    return s.devices.kind != "CPU" or (s.devices.has_onednn and s.precision == "float32")
 
 
 def _compiles(s: Draft, wanted: bool) -> bool:
@@ -113,7 +115,8 @@ def notices(s: Draft) -> Iterator[Notice]:
     own_reasons = {"tuned_cpu_kernels": "except on a CPU, in float32 and channels_last"}
     if s.devices.engine == "jax":
         own_reasons = dict.fromkeys(("jit_compile", "tuned_cpu_kernels"), "under JAX, which always compiles with XLA")
-    own_reasons |= {} if s.is_resnet else {"data_format": f"with backbone={s.backbone}"}
+    if not s.family.has_channels_first:
+        own_reasons["data_format"] = f"with backbone={s.backbone}"
     yield from (Notice(f"{name} has no effect {own_reasons[name]}.") for name in moved if name in own_reasons)
     if rest := [f"{name}={s.given[name]}" for name in moved if name not in own_reasons]:
         yield Notice(

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from resnet.catalog import transformer
+from resnet.catalog import families, transformer
 from resnet.common.config.schema import Need
 from resnet.settings.modes import When
 
@@ -14,6 +14,11 @@ class ModeNeed(Need):
     """A need that another mode would meet. An Estimator has the settings of every mode, so it is not told these."""
 
     otherwise: str = "with --mode={mode}"
+
+
+def family(name: str) -> Need:
+    """Returns the need for a backbone of the family with this name in `families.FAMILIES`."""
+    return Need(lambda p: p.family is families.FAMILIES[name], "with backbone={backbone}")
 
 
 def on(name: str) -> Need:
@@ -67,8 +72,8 @@ TPU = Need(lambda p: p.use_tpu, "without a TPU")
 REAL_DATA = Need(lambda p: not p.has_fake_data, "on fake data")
 OPTIMIZED = Need(lambda p: p.input_pipeline != "basic", "with input_pipeline=basic")
 CROPPING = Need(lambda p: p.resize_mode == "crop", "with resize_mode={resize_mode}")
-RESNET = Need(lambda p: p.is_resnet, "with backbone={backbone}")
-DINOV2 = Need(lambda p: p.backbone == transformer.NAME, "with backbone={backbone}")
+RESNET = family(families.RESNET)
+DINOV2 = family(transformer.NAME)
 BOTTLENECKS = Need(lambda p: p.architecture.has_bottlenecks, "with resnet_depth={resnet_depth}")
 BATCH_NORM = Need(lambda p: p.has_batch_norm, "on a network without batch norm")
 WARMUP = Need(lambda p: p.warmup_epochs != 0, "without a warm-up")

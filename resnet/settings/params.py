@@ -4,8 +4,10 @@ import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
-from resnet.catalog import backbones, sizes, transformer
+from resnet.catalog import backbones, sizes
 from resnet.catalog.architecture import Architecture
+from resnet.catalog.backbone_spec import BackboneShape
+from resnet.catalog.families import Family
 from resnet.catalog.head import Head
 from resnet.catalog.sizes import Size
 from resnet.common.config.schema import Schema, Values
@@ -112,14 +114,13 @@ class SettingValues(
         return RULES[self.optimizer]
 
     @property
-    def is_resnet(self) -> bool:
-        return self.backbone == backbones.RESNET
+    def family(self) -> Family:
+        return backbones.family_of(self.backbone)
 
     @property
     def has_batch_norm(self) -> bool:
-        entry = None if self.is_resnet else backbones.find(self.backbone)
-        lacks = entry.lacks_batch_norm if entry else self.norm_act_layer == "evonorm_s0"
-        return not lacks or "batch_norm" in self.head_layers
+        backbone = self.own_shape or backbones.find(self.backbone)
+        return backbone.has_batch_norm or "batch_norm" in self.head_layers
 
     def as_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in SCHEMA.fields}
@@ -134,11 +135,10 @@ class SettingValues(
         return self.as_a(Architecture)
 
     @property
-    def own_shape(self) -> Architecture | transformer.Transformer | None:
-        """Of a backbone that we build ourselves."""
-        if self.backbone == transformer.NAME:
-            return self.as_a(transformer.Transformer)
-        return self.architecture if self.is_resnet else None
+    def own_shape(self) -> BackboneShape | None:
+        """The backbone's shape, or None in a family that no setting shapes."""
+        shape_type = self.family.shape
+        return self.as_a(shape_type) if shape_type else None
 
     @property
     def head(self) -> Head:
@@ -146,7 +146,7 @@ class SettingValues(
 
     @property
     def takes_bgr(self) -> bool:
-        return not self.is_resnet and backbones.find(self.backbone).takes_bgr
+        return backbones.find(self.backbone).takes_bgr
 
     @property
     def largest_image_size(self) -> int:

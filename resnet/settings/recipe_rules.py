@@ -4,7 +4,8 @@ import dataclasses
 import math
 from collections.abc import Iterator
 
-from resnet.catalog import backbones, class_names
+from resnet.catalog import backbones, class_names, families
+from resnet.catalog.backbone_spec import BackboneSpec
 from resnet.common.base.errors import UserError
 from resnet.common.config.schema import Values
 from resnet.common.optim.rules import Trained
@@ -31,15 +32,15 @@ def _from_start_weights(s: Draft) -> Values:
     return network | head | weights.preprocessing | ({} if s.learns_classes else weights.task.as_settings())
 
 
-def _from_demo(s: Draft, entry: backbones.Entry | None) -> Values:
+def _from_demo(s: Draft, backbone: BackboneSpec) -> Values:
     """From scratch, `--data_dir=demo` brings its own recipe."""
     if s.data_dir != "demo" or not s.trains or s.resnet_checkpoint or not (recipe := dict(s.facts.demo_recipe)):
         return {}
     if "train_steps" in s.given:
         del recipe["train_epochs"]
-    if entry:
+    if backbone.name != families.RESNET:  # The recipe is written for one.
         del recipe["resnet_depth"]
-        recipe["image_size"] = max(recipe["image_size"], entry.least_size)
+        recipe["image_size"] = max(recipe["image_size"], backbone.least_size)
     kept = s.kept.get("optimizer") if _keeps_optimizer(s) else None
     if s.enable_lars or s.given.keys() & {"optimizer", "base_learning_rate"} or kept not in (None, recipe["optimizer"]):
         del recipe["optimizer"], recipe["base_learning_rate"]  # Neither suits another value of the other.
@@ -49,11 +50,13 @@ def _from_demo(s: Draft, entry: backbones.Entry | None) -> Values:
 def offered(s: Draft) -> Values:
     """What comes with the backbone, the start weights and the demo. It reads only settings that none of them has."""
     weights = _from_start_weights(s)
-    name = (weights | s.kept | s.given).get("backbone", backbones.RESNET)
-    entry = None if name == backbones.RESNET else backbones.find(name)
-    own = entry.preprocessing | dataclasses.asdict(entry.default_head) if entry else {}
+    name = (weights | s.kept | s.given).get("backbone", families.RESNET)
+    backbone = backbones.find(name)
+    from_backbone: Values = {}
+    if backbones.family_of(name).sets_defaults:
+        from_backbone = backbone.preprocessing | dataclasses.asdict(backbone.default_head)
     view = dict(s.mode_spec.default_view) if s.resnet_checkpoint == s.mode_spec.default_weights else {}
-    return own | weights | view | _from_demo(s, entry)
+    return from_backbone | weights | view | _from_demo(s, backbone)
 
 
 def _checkpoint(s: Draft) -> str | None:

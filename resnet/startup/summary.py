@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from resnet.catalog import backbones, transformer
 from resnet.catalog.head import Head
 from resnet.catalog.pretrained import PretrainedWeights
 from resnet.common.base import console
@@ -16,7 +15,6 @@ from resnet.trained.origin import Origin
 
 Lines = list[tuple[str, str]]
 _SCHEDULE_POINTS = 400
-_GOOD_WEIGHTS = {backbones.RESNET: "timm/resnet18.a1_in1k", transformer.NAME: "facebook/dinov2-small"}
 
 
 def _describe_pretrained(weights: PretrainedWeights, params: Params) -> str:
@@ -34,9 +32,11 @@ def _describe_weights(origin: Origin, params: Params) -> str:
         return f"{'resuming' if params.trains else 'from'} step {origin.step} of {params.model_dir}"
     if origin.pretrained:
         return _describe_pretrained(origin.pretrained, params)
-    if backbones.is_registered(params.backbone):
+    if params.family.brings_weights:
         return f"as {params.backbone} builds them"
-    better = _GOOD_WEIGHTS.get(params.backbone, "imagenet")
+    better = params.family.suggested_weights
+    if not better:
+        return "random"
     return f"random (on a small data set, --resnet_checkpoint={better} does far better)"
 
 
@@ -118,6 +118,6 @@ def show(context: Context) -> None:
     console.titled(model_lines(context))
     if context.data_if_read is not None and params.has_fake_data:
         console.notice("The data is fake: constant tensors, good for timing only.")
-    has_weights = context.origin.checkpoints or context.origin.pretrained or backbones.is_registered(params.backbone)
+    has_weights = context.origin.checkpoints or context.origin.pretrained or params.family.brings_weights
     if params.trains and params.freeze != "none" and not has_weights:
         console.warning("The frozen layers will keep their random weights. Did you mean to give --resnet_checkpoint?")

@@ -9,25 +9,10 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from resnet import resnet_model
-from resnet.catalog.transformer import Transformer
 from resnet.common.estimator.engine import Engine
 from resnet.common.estimator.executor import Executor
 from resnet.common.estimator.specs import EstimatorSpec, Features, RunConfig, TrainingPass
-from resnet.models import (
-    dinov2,
-    ensemble,
-    grad_cam,
-    grouped,
-    keras_backbone,
-    layer_graph,
-    network,
-    noise,
-    quantization,
-    wide_batch_norm,
-    winograd,
-)
-from resnet.models.layers import Layers
+from resnet.models import builder, ensemble, grad_cam, layer_graph, noise, quantization, winograd
 from resnet.models.network import Network
 from resnet.pipeline.features import ASKED, CACHED, IMAGES, POSITION, TRANSPOSED_IMAGES
 from resnet.settings import phases
@@ -91,24 +76,7 @@ class Classifier:
         return self._build_network()
 
     def _build_network(self) -> Network:
-        params, layers = self.params, self.params.as_a(Layers)
-        if params.is_resnet:
-            regularizers = params.as_a(resnet_model.Regularizers)
-            backbone = resnet_model.build(params.architecture, params.image_size, layers, regularizers)
-        elif isinstance(params.own_shape, Transformer):
-            backbone = dinov2.build(params.own_shape, params.image_size, layers)
-        else:
-            backbone = keras_backbone.build(params.backbone, params.image_size, layers)
-        built = network.with_head(backbone, params.head, params.num_label_classes, params.dropout_rate or 0.0, layers)
-        if params.is_resnet:
-            grouped.make_portable(built.model)
-        if params.tuned_cpu_kernels:
-            wide_batch_norm.speed_up(built.model)
-            winograd.speed_up(built.model)
-            dinov2.speed_up(built.model)
-        if params.quantization_aware:
-            quantization.make_aware(built.model)
-        return built
+        return builder.build_network(self.params)
 
     @functools.cached_property
     def _halves(self) -> tuple[tf_keras.Model, tf_keras.Model]:
@@ -165,7 +133,7 @@ class Classifier:
     @functools.cached_property
     def grad_cam(self) -> Callable[[Features], tf.Tensor]:
         """For each place in each image, what it adds to the logit of the class under ASKED."""
-        explain = grad_cam.explainer(self.network, self.params.task, self.params.data_format)
+        explain = grad_cam.explainer(self.network, self.params)
         return lambda features: explain(self.normalized(features), features[ASKED])
 
     def _frozen_pass(self, features: Features) -> tf.Tensor:

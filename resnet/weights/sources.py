@@ -20,12 +20,16 @@ from resnet.weights import keras, tf1, torch
 
 _HUB_NAME = re.compile(r"(?:hf[-_]hub:)?(\w[\w.-]*/\w[\w.-]*)")
 _OUR_CHECKPOINT = re.compile(r"model\.ckpt-(\d+)(\.safetensors|\.json)?")
-_HUB_FILES = ("model.safetensors", "config.json", "preprocessor_config.json")
+_WEIGHTS_FILE = "model.safetensors"
+_CONFIG_FILE = "config.json"
+_PREPROCESSOR_FILE = "preprocessor_config.json"  # Only transformers' models have it.
 _PREPROCESSING = SCHEMA.having(Trait.PREPROCESSING)
 
 
 def _from_model_folder(folder: str, name: str) -> PretrainedWeights:
-    saved, checkpoint = model_folder.read(folder), CheckpointFolder(folder).load_named(name)
+    """Returns the weights of the checkpoint `name`, or their EMA where the run kept one."""
+    saved = model_folder.read(folder)
+    checkpoint = CheckpointFolder(folder).load_named(name)
     if model_folder.folds_in(saved):
         raise UserError(
             f"resnet_checkpoint {folder} holds several folds. Give one, as in {files.join(folder, 'fold-1')}."
@@ -35,13 +39,13 @@ def _from_model_folder(folder: str, name: str) -> PretrainedWeights:
     params = SCHEMA.build(saved.in_force)
     preprocessing = {name: getattr(params, name) for name in _PREPROCESSING if getattr(params, name) is not None}
     return PretrainedWeights(
-        f"{folder} (step {checkpoint.step})",
-        params.own_shape,
-        preprocessing,
-        checkpoints.model_weights(checkpoint.arrays, averaged=True),
-        params.class_names,
-        backbones.canonical(params.backbone),
-        params.head,
+        source=f"{folder} (step {checkpoint.step})",
+        architecture=params.own_shape,
+        preprocessing=preprocessing,
+        arrays=checkpoints.model_weights(checkpoint.arrays, averaged=True),
+        class_names=params.class_names,
+        backbone=backbones.canonical(params.backbone),
+        head=params.head,
         is_average=checkpoints.has_averages(checkpoint.arrays),
         task=params.task.with_thresholds(thresholds.read(folder, checkpoint.step)),
         folder=folder,
@@ -49,7 +53,7 @@ def _from_model_folder(folder: str, name: str) -> PretrainedWeights:
 
 
 def _from_keras(name: str, params: Given, image_size: Size | None) -> PretrainedWeights:
-    if params.own_shape or backbones.is_registered(params.backbone):
+    if not params.family.reads_keras_weights:
         raise UserError(
             f"resnet_checkpoint {name} means Keras's weights, so --backbone must name their model, as in "
             "--backbone=Xception. For our ResNets, give a hub name such as timm/resnet50.a1_in1k."
@@ -59,56 +63,80 @@ def _from_keras(name: str, params: Given, image_size: Size | None) -> Pretrained
     return keras.read(name, params.backbone, image_size, params.learns_classes)
 
 
+def _download_if_there(name: str, file: str) -> None:
+    import huggingface_hub
+
+    try:
+        huggingface_hub.hf_hub_download(name, file)
+    except huggingface_hub.errors.LocalEntryNotFoundError:
+        raise  # The hub was not reached, so the file may exist.
+    except huggingface_hub.errors.EntryNotFoundError:
+        pass
+
+
 def _download(name: str) -> str:
     """Returns the local safetensors file of a hub model, without the network if it is cached."""
     import huggingface_hub  # Slow to import, and seldom needed.
 
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    cached = [huggingface_hub.try_to_load_from_cache(name, file) for file in _HUB_FILES[:2]]
-    if isinstance(cached[0], str) and cached[1] is not None:
-        return cached[0]
+    # Each is a path; or None if it was never asked for; or a marker, if the hub is known to lack the file.
+    cached_weights = huggingface_hub.try_to_load_from_cache(name, _WEIGHTS_FILE)
+    cached_config = huggingface_hub.try_to_load_from_cache(name, _CONFIG_FILE)
+    if isinstance(cached_weights, str) and cached_config is not None:
+        return cached_weights
     console.info(f"Downloading {name} from the Hugging Face hub.")
     try:
-        path = huggingface_hub.hf_hub_download(name, _HUB_FILES[0])
-        for file in _HUB_FILES[1 : 2 if name.startswith("timm/") else 3]:
-            try:
-                huggingface_hub.hf_hub_download(name, file)
-            except huggingface_hub.errors.EntryNotFoundError as error:
-                if isinstance(error, huggingface_hub.errors.LocalEntryNotFoundError):
-                    raise  # The hub was not reached, so the file may exist.
+        path = huggingface_hub.hf_hub_download(name, _WEIGHTS_FILE)
+        _download_if_there(name, _CONFIG_FILE)
+        if not name.startswith("timm/"):
+            _download_if_there(name, _PREPROCESSOR_FILE)
     except Exception as error:  # The hub's client and its HTTP library have no common base for their errors.
-        reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        lines = str(error).strip().splitlines()
+        reason = lines[0] if lines else type(error).__name__
         raise UserError(
-            f"resnet_checkpoint {name} is not a path here, and the hub gave no {_HUB_FILES[0]} for it: {reason}"
+            f"resnet_checkpoint {name} is not a path here, and the hub gave no {_WEIGHTS_FILE} for it: {reason}"
         ) from None
     return str(path)
 
 
+def _from_hub(name: str) -> PretrainedWeights:
+    hub_name = _HUB_NAME.fullmatch(name)
+    looks_local = name.endswith((".safetensors", ".pth", ".bin")) or "ckpt" in os.path.basename(name)
+    if hub_name is None or looks_local:
+        raise UserError(f"resnet_checkpoint {name} does not exist. A hub name looks like timm/resnet50.a1_in1k.")
+    return torch.read(_download(hub_name.group(1)), name)
+
+
+def _from_folder(path: str, name: str, checkpoint: str) -> PretrainedWeights:
+    if files.exists(files.join(path, model_folder.FILE_NAME)):
+        return _from_model_folder(path, checkpoint)
+    weights_path = files.join(path, _WEIGHTS_FILE)
+    if files.exists(weights_path):
+        return torch.read(weights_path, name)
+    raise UserError(f"resnet_checkpoint {name} is not a model folder, and has no TF1 checkpoint or {_WEIGHTS_FILE}.")
+
+
 def load(name: str, checkpoint: str = "latest", given: Values | None = None) -> PretrainedWeights:
-    """`checkpoint` chooses among those of one of our model folders. Keras's files need the `given` settings."""
-    path, given = files.absolute(name), given or {}
+    """Returns the weights that `name` stands for. Raises UserError if there are none that we can use.
+
+    `checkpoint` chooses among those of one of our model folders. Keras's files need the `given` settings.
+    """
+    path = files.absolute(name)
+    given = given or {}
     params = Given(given)
     # A folder of that name may be the data, so it counts only where Keras's download cannot be meant.
-    is_download = name == keras.DOWNLOAD and (not params.is_resnet or not files.exists(path))
+    is_download = name == keras.DOWNLOAD and (params.family.reads_keras_weights or not files.exists(path))
     if is_download or name.lower().endswith(keras.EXTENSIONS):
         return _from_keras(name, params, given.get("image_size"))
-    ours = _OUR_CHECKPOINT.fullmatch(files.basename(path))
-    if ours and int(ours.group(1)) in CheckpointFolder(files.dirname(path)).steps():
-        return _from_model_folder(files.dirname(path), ours.group(1))
+    if our_checkpoint := _OUR_CHECKPOINT.fullmatch(files.basename(path)):
+        folder = files.dirname(path)
+        step = our_checkpoint.group(1)
+        if int(step) in CheckpointFolder(folder).steps():
+            return _from_model_folder(folder, step)
     if prefix := tf1.find_prefix(path):
         return tf1.read(prefix)
     if files.is_dir(path):
-        if files.exists(files.join(path, model_folder.FILE_NAME)):
-            return _from_model_folder(path, checkpoint)
-        if files.exists(files.join(path, _HUB_FILES[0])):
-            return torch.read(files.join(path, _HUB_FILES[0]), name)
-        raise UserError(
-            f"resnet_checkpoint {name} is not a model folder, and has no TF1 checkpoint or {_HUB_FILES[0]}."
-        )
+        return _from_folder(path, name, checkpoint)
     if files.exists(path):
         return torch.read(path, name)
-    hub = _HUB_NAME.fullmatch(name)
-    looks_local = name.endswith((".safetensors", ".pth", ".bin")) or "ckpt" in os.path.basename(name)
-    if hub is None or looks_local:
-        raise UserError(f"resnet_checkpoint {name} does not exist. A hub name looks like timm/resnet50.a1_in1k.")
-    return torch.read(_download(hub.group(1)), name)
+    return _from_hub(name)

@@ -134,7 +134,7 @@ def read(prefix: str) -> PretrainedWeights:
         architecture, arrays, is_average = _read_arrays(prefix, tf.train.load_checkpoint(prefix))
     except (tf.errors.OpError, ValueError, IndexError) as error:
         raise UserError(f"Cannot read the checkpoint {prefix}: {str(error).splitlines()[0]}") from None
-    if len(arrays.get("logits/bias", ())) == CLASSES_WITH_BACKGROUND:  # Early checkpoints keep class 0 for it.
+    if pretrained.class_count(arrays) == CLASSES_WITH_BACKGROUND:  # Early checkpoints keep class 0 for it.
         for name in LOGITS_VARIABLES:
             arrays[name] = arrays[name][..., 1:]
     pretrained.check_shapes(prefix, architecture, arrays)

@@ -107,7 +107,7 @@ def _configured_class_names(path: str, config: Mapping[str, Any], count: int) ->
 
 def _class_names(path: str, config: Mapping[str, Any], arrays: Arrays) -> tuple[str, ...]:
     """Returns the classes' names, or nothing if they are unknown."""
-    configured = _configured_class_names(path, config, count=len(arrays.get("logits/bias", ())))
+    configured = _configured_class_names(path, config, count=pretrained.class_count(arrays))
     if configured and not configured[0].lower().startswith(_STOCK_FIRST_NAMES):
         return configured
     # Others' names for ImageNet's classes give way to ours, which a data set's synsets are matched with.

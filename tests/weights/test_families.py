@@ -54,7 +54,7 @@ def test_logits_equal_the_peers_and_a_resnet_goes_back_as_it_came(name, tmp_path
     for key, variable in classifier.model_fn().variables.items():
         variable.assign(start.arrays[key])
     np.testing.assert_allclose(classifier.network.model(IMAGES), expected["logits"], rtol=1e-3, atol=1e-4)
-    if classifier.params.is_resnet:
+    if classifier.params.backbone == "resnet":
         for_timm.refuse_what_it_lacks(source := ExportSource(classifier.params, classifier.network))
         for_timm.write(str(tmp_path / "model.safetensors"), source)
         config, again = helpers.read_json(tmp_path / "config.json"), sources.load(str(tmp_path))
