@@ -17,40 +17,50 @@ from resnet.pipeline.features import IMAGES, LABELLED, POSITION, TRANSPOSED_IMAG
 from resnet.settings.params import Params
 
 _PREFETCHED_BATCHES = 2
+# With POSITION and LABELLED, the keys of a training example on its way into a batch.
+_IMAGE = "image"
+_LABEL = "label"
 
 
 class ImageNetInput:
     """Makes the datasets of one split. Without a `budget`, nothing is cached."""
 
     def __init__(self, split: Split, params: Params, budget: MemoryBudget | None = None) -> None:
-        self.split, self._params = split, params
+        self.split = split
+        self._params = params
         self._optimized = params.input_pipeline == "optimized"
-        self._budget = budget if budget and self._optimized and not split.is_stream else MemoryBudget(0)
+        may_cache = self._optimized and not split.is_stream
+        self._budget = budget if budget and may_cache else MemoryBudget(0)
         self._parallel_calls = params.num_parallel_calls if self._optimized else None
         self._sources: dict[tuple[int, int], tf.data.Dataset] = {}
         self._eval_sets: dict[InputContext, tf.data.Dataset] = {}
 
     def _cached_sources(self, context: InputContext, split: Split) -> tf.data.Dataset:
         """Caching shard by shard lets part of a large data set be cached, and leaves the order untouched."""
-        if (host := (context.host, context.hosts)) not in self._sources:
-            granted = tf.data.Dataset.from_tensor_slices([self._budget.take(shard.size) for shard in split.shards])
-            sources = tf.data.Dataset.zip(granted, split.sources()).map(
-                lambda is_granted, source: tf.cond(is_granted, source.cache, lambda: source)
-            )
+
+        def cached_if(is_granted: tf.Tensor, source: tf.data.Dataset) -> tf.data.Dataset:
+            return tf.cond(is_granted, source.cache, lambda: source)
+
+        host = (context.host, context.hosts)
+        if host not in self._sources:
+            grants = tf.data.Dataset.from_tensor_slices([self._budget.take(shard.size) for shard in split.shards])
+            sources = tf.data.Dataset.zip(grants, split.sources()).map(cached_if)
             self._sources[host] = sources.cache()  # Every epoch must get the same caches.
         return self._sources[host]
 
-    def _parse(self, record: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        keys = self.split.keys
-        parsed = tf.io.parse_single_example(record, keys.features())
-        return parsed[keys.image], parsed[keys.label]
+    def _parse_for_training(self, record: Any) -> dict[str, tf.Tensor]:
+        """Returns the image and its label and, where some images have none, whether this one has."""
+        if all(shard.has_labels for shard in self.split.shards):
+            image, label = self.split.parse(record)
+            return {_IMAGE: image, _LABEL: label}
+        # A bare JPEG file has no label, and gets the first in its place.
+        is_bare = tf.io.is_jpeg(record)
+        first_label = tf.constant(self.split.keys.first_label, tf.int64)
+        image, label = tf.cond(is_bare, lambda: (record, first_label), lambda: self.split.parse(record))
+        return {_IMAGE: image, _LABEL: label, LABELLED: ~is_bare}
 
-    def _parse_either(self, record: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """With whether it has a label. A bare JPEG file has none, and gets the first in its place."""
-        is_bare, first = tf.io.is_jpeg(record), tf.constant(self.split.keys.first_label, tf.int64)
-        return *tf.cond(is_bare, lambda: (record, first), lambda: self._parse(record)), ~is_bare
-
-    def _classes(self, labels: tf.Tensor) -> tf.Tensor:
+    def _targets(self, labels: tf.Tensor) -> tf.Tensor:
+        """Returns what the loss takes for a batch of stored labels."""
         # On the host, gather fails on a label out of range, which one_hot would turn into a target of zeros.
         class_ids = self.split.tag_sets or [(index,) for index in self.split.classes]
         rows = labels - self.split.keys.first_label
@@ -75,7 +85,8 @@ class ImageNetInput:
         return batches.map(function)
 
     def _finish(self, batches: tf.data.Dataset, context: InputContext) -> tf.data.Dataset:
-        batches, options = untuned(batches), tf.data.Options()
+        batches = untuned(batches)
+        options = tf.data.Options()
         options.deterministic = True
         options.threading.max_intra_op_parallelism = 1
         if self._optimized:
@@ -84,7 +95,7 @@ class ImageNetInput:
         options.experimental_optimization.inject_prefetch = False
         return batches.with_options(options)
 
-    def _constant(self, context: InputContext, size: sizes.Size) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+    def _fake_batch(self, context: InputContext, size: sizes.Size) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
         images = tf.zeros([context.batch_size, *sizes.shape(size)], tf.uint8)
         rows = tf.zeros([context.batch_size], tf.int32)
         labels = self._params.task.look_up_labels([(0,)], rows, self._params.num_label_classes)
@@ -93,61 +104,72 @@ class ImageNetInput:
     def training(
         self, context: InputContext, augment: bool = True, image_size: sizes.Size | None = None
     ) -> tf.data.Dataset:
+        """Returns batches of (features, targets) without end, from `context.examples_seen` on."""
         params = dataclasses.replace(self._params, image_size=image_size or self._params.image_size)
         if not self.split.shards:
-            features, labels = self._constant(context, params.image_size)
+            features, labels = self._fake_batch(context, params.image_size)
             position = tf.constant(context.examples_seen, tf.int64)
             return tf.data.Dataset.from_tensors((features | {POSITION: position}, labels)).repeat()
         mixes = augment and bool(params.mixup_alpha or params.cutmix_alpha)
-        all_labelled = all(shard.has_labels for shard in self.split.shards)
 
-        def example(position: tf.Tensor, record: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            encoded, *labelling = self._parse(record) if all_labelled else self._parse_either(record)
-            if not augment:
-                return preprocessing.for_evaluation(encoded, params), position, *labelling
-            image = preprocessing.for_training(encoded, position, params, self.split.all_jpeg)
-            return augmentation.for_image(image, position, params), position, *labelling
-
-        def batch(images: tf.Tensor, positions: tf.Tensor, labels: tf.Tensor, has_label: Any = None) -> tuple[Any, Any]:
-            labels, more = self._classes(labels), {POSITION: positions[0]}
-            if has_label is not None:
-                more[LABELLED] = has_label & tf.reverse(has_label, [0]) if mixes else has_label
+        def prepare_example(position: tf.Tensor, record: Any) -> dict[str, tf.Tensor]:
+            example = self._parse_for_training(record)
             if augment:
-                images, labels = augmentation.mixed(images, labels, positions[0], params)
-            return self._features(images, context) | more, labels
+                image = preprocessing.for_training(example[_IMAGE], position, params, self.split.all_jpeg)
+                image = augmentation.for_image(image, position, params)
+            else:
+                image = preprocessing.for_evaluation(example[_IMAGE], params)
+            return example | {_IMAGE: image, POSITION: position}
 
-        read, repeats = functools.partial(self._cached_sources, context), params.repeated_augmentation if augment else 1
+        def prepare_batch(batch: dict[str, tf.Tensor]) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+            images = batch[_IMAGE]
+            targets = self._targets(batch[_LABEL])
+            position = batch[POSITION][0]
+            if mixes:
+                images, targets = augmentation.mixed(images, targets, position, params)
+            features = self._features(images, context) | {POSITION: position}
+            if LABELLED in batch:
+                has_label = batch[LABELLED]
+                # A mixture has a label only if both of its images have.
+                features[LABELLED] = has_label & tf.reverse(has_label, [0]) if mixes else has_label
+            return features, targets
+
+        read = functools.partial(self._cached_sources, context)
+        repeats = params.repeated_augmentation if augment else 1
         records = data_order.training_stream(self.split, read, params.seed, context, self._optimized, repeats)
-        batches = self._map(records, example).batch(context.batch_size, drop_remainder=True)
-        return self._finish(self._map_batches(batches, batch, context, mixes), context)
+        batches = self._map(records, prepare_example).batch(context.batch_size, drop_remainder=True)
+        return self._finish(self._map_batches(batches, prepare_batch, context, mixes), context)
 
-    def _fake_evaluation(self, context: InputContext, limit: int) -> tf.data.Dataset:
-        features, labels = self._constant(context, self._params.image_size)
-        rows = data_order.evaluation_stream(
-            tf.data.Dataset.range(limit), dataclasses.replace(context, static_shapes=True)
-        )
+    def _fake_evaluation(self, context: InputContext, count: int) -> tf.data.Dataset:
+        features, labels = self._fake_batch(context, self._params.image_size)
+        padded_context = dataclasses.replace(context, static_shapes=True)
+        rows = data_order.evaluation_stream(tf.data.Dataset.range(count), padded_context)
         return rows.batch(context.batch_size, drop_remainder=True).map(lambda _, weights: (features, labels, weights))
 
     def evaluation(self, context: InputContext, limit: int | None = None, cache: bool = False) -> tf.data.Dataset:
-        """Every example once, in file order. `cache` keeps the decoded images for the next call, if they fit."""
+        """Returns batches of (features, targets, weights), with every example once, in file order.
+
+        `cache` keeps the decoded images for the next call, if they fit.
+        """
         if context in self._eval_sets:
             return self._eval_sets[context]
         count = min(limit or self.split.count, self.split.count)
         if not self.split.shards:
             return self._fake_evaluation(context, count)
 
-        def example(record: tf.Tensor, weight: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-            encoded, label = self._parse(record)
-            return preprocessing.for_evaluation(encoded, self._params), label, weight
+        def prepare_example(record: Any, weight: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+            image, label = self.split.parse(record)
+            return preprocessing.for_evaluation(image, self._params), label, weight
+
+        def prepare_batch(images: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
+            return self._features(images, context), self._targets(labels), weights
 
         records = data_order.in_file_order(self.split).take(-1 if limit is None else limit)
-        examples = self._map(data_order.evaluation_stream(records, context), example)
-        batches = self._map_batches(
-            examples.batch(context.batch_size, drop_remainder=context.static_shapes),
-            lambda images, labels, weights: (self._features(images, context), self._classes(labels), weights),
-            context,
-        )
-        if cache and self._budget.take(count * math.prod(self._params.image_shape) // context.hosts):
+        examples = self._map(data_order.evaluation_stream(records, context), prepare_example)
+        batches = examples.batch(context.batch_size, drop_remainder=context.static_shapes)
+        batches = self._map_batches(batches, prepare_batch, context)
+        decoded_bytes = count * math.prod(self._params.image_shape) // context.hosts
+        if cache and self._budget.take(decoded_bytes):
             self._eval_sets[context] = self._finish(batches.cache(), context)
             return self._eval_sets[context]
         return self._finish(batches, context)

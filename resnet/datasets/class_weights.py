@@ -9,34 +9,38 @@ from resnet.datasets.tfrecords.records import Split
 from resnet.settings.params import Params
 
 
-def _number(text: str) -> float:
+def _parse_weight(text: str) -> float:
     try:
-        if math.isfinite(weight := float(text)) and weight >= 0:
-            return weight
+        weight = float(text)
     except ValueError:
-        pass
-    raise UserError(
-        f"class_weights has {text[:60]!r}. Give balanced, a number of at least 0 for each class, or NAME:NUMBER."
-    )
+        weight = math.nan
+    if not math.isfinite(weight) or weight < 0:
+        raise UserError(
+            f"class_weights has {text[:60]!r}. Give balanced, a number of at least 0 for each class, or NAME:NUMBER."
+        )
+    return weight
 
 
 def listed(entries: Sequence[str], class_names: Sequence[str]) -> tuple[float, ...]:
-    if not all(":" in entry for entry in entries):
-        weights = [_number(entry) for entry in entries]
-        if len(weights) != len(class_names):
-            raise UserError(f"class_weights has {len(weights)} numbers, but there are {len(class_names):,} classes.")
-    else:
+    """Returns the weights from a number for each class, or from NAME:NUMBER for those whose weight is not 1."""
+    if all(":" in entry for entry in entries):
         weights = [1.0] * len(class_names)
-        for name, _, number in (entry.rpartition(":") for entry in entries):
+        for entry in entries:
+            name, _, number = entry.rpartition(":")
             if name not in class_names:
                 raise UserError(f"class_weights names {name[:80]}, which is no class.{did_you_mean(name, class_names)}")
-            weights[class_names.index(name)] = _number(number)
+            weights[class_names.index(name)] = _parse_weight(number)
+    else:
+        weights = [_parse_weight(entry) for entry in entries]
+        if len(weights) != len(class_names):
+            raise UserError(f"class_weights has {len(weights)} numbers, but there are {len(class_names):,} classes.")
     if not any(weights):
         raise UserError("class_weights are all 0, so nothing would be learnt.")
     return tuple(weights)
 
 
 def resolve(params: Params, train: Split) -> tuple[float, ...]:
+    """Returns each class's weight, or nothing if none is asked for. `balanced` reads the whole split."""
     if not params.class_weights:
         return ()
     if [entry.lower() for entry in params.class_weights] != ["balanced"]:

@@ -13,19 +13,21 @@ from resnet.images import reading
 
 ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".7z", ".rar")
 _UNREAD_IMAGES = (".jxl", ".svg", ".dcm", ".exr", ".hdr", ".cr3", ".raf", ".orf", ".rw2", ".eps", ".nii", ".nii.gz")
-_EXAMPLES = 3
+_EXAMPLES_OF_A_REASON = 3
+_MOST_CHARACTERS_SHOWN = 120
 
 
 @dataclasses.dataclass(frozen=True)
 class Reason:
-    """`what` follows a count, in the plural. One that `matters` may mean that data is lost, and is a warning."""
+    """Why something is left out. `what` is in the plural. One that `matters` may mean lost data, and is a warning."""
 
     what: str
     matters: bool = False
     of_files: bool = True
 
 
-HIDDEN, NO_IMAGE = Reason("hidden or system files"), Reason("files that are not images")
+HIDDEN = Reason("hidden or system files")
+NO_IMAGE = Reason("files that are not images")
 ARCHIVE = Reason("archives, which are not unpacked", matters=True)
 UNREAD = Reason("images in a format that is not read", matters=True)
 EMPTY_FOLDER = Reason("folders that give no image", of_files=False)
@@ -39,22 +41,30 @@ class Account:
         self.examples: dict[Reason, list[str]] = collections.defaultdict(list)
         self.notes: list[tuple[str, str]] = []
 
-    def leave(self, reason: Reason, names: Iterable[str]) -> None:
+    def note(self, title: str, text: str) -> None:
+        self.notes.append((title, text))
+
+    def leave_out(self, reason: Reason, names: Iterable[str]) -> None:
         for name in names:
             self.counts[reason] += 1
-            if len(self.examples[reason]) < _EXAMPLES:
-                self.examples[reason].append(name[:120])
+            if len(self.examples[reason]) < _EXAMPLES_OF_A_REASON:
+                self.examples[reason].append(name[:_MOST_CHARACTERS_SHOWN])
 
-    def _described(self, reason: Reason) -> str:
+    def _describe(self, reason: Reason) -> str:
         count = self.counts[reason]
-        return f"{reason.what}: {count:,} ({some(self.examples[reason])}{', ...' * (count > _EXAMPLES)})"
+        examples = some(self.examples[reason])
+        if count > _EXAMPLES_OF_A_REASON:
+            examples += ", ..."
+        return f"{reason.what}: {count:,} ({examples})"
 
     def lines(self) -> list[tuple[str, str]]:
-        return [*self.notes, *(("Left out", self._described(reason)) for reason in self.counts)]
+        """Returns the title and text of each line for the summary."""
+        return self.notes + [("Left out", self._describe(reason)) for reason in self.counts]
 
     def warn(self) -> None:
-        for reason in (reason for reason in self.counts if reason.matters):
-            console.warning(f"Left out {self._described(reason)}.")
+        for reason in self.counts:
+            if reason.matters:
+                console.warning(f"Left out {self._describe(reason)}.")
 
 
 def as_text(name: str) -> str:
@@ -63,67 +73,93 @@ def as_text(name: str) -> str:
 
 
 def _entries(folder: str) -> Iterator[tuple[str, bool]]:
-    """Each name, and whether it is a folder."""
+    """Yields each name, and whether it is a folder."""
     if files.is_remote(folder):
         for name in files.list_dir(folder):
             yield name, not reading.is_named_as_image(name) and files.is_dir(files.join(folder, name))
     else:
-        with os.scandir(folder) as found:
-            yield from sorted((entry.name, entry.is_dir()) for entry in found)
+        with os.scandir(folder) as entries:
+            yield from sorted((entry.name, entry.is_dir()) for entry in entries)
+
+
+def _reason_by_name(path: str) -> Reason:
+    if path.lower().endswith(ARCHIVES):
+        return ARCHIVE
+    if path.lower().endswith(_UNREAD_IMAGES):
+        return UNREAD
+    return NO_IMAGE
 
 
 class Tree:
-    """Paths are relative to `root`, with forward slashes, in name order."""
+    """Paths are relative to `root`, with forward slashes, in name order. A folder's ends with a slash, or is empty."""
 
     def __init__(self, root: str) -> None:
-        self.root, self.images, self.others, self.hidden = root, list[str](), list[str](), list[str]()
-        self.folders: dict[str, list[str]] = {}  # For each that has images at any depth: those inside it that have.
-        self.direct: dict[str, list[str]] = {}  # For each of those: the images that are in it, and in no folder of it.
-        self.empty: list[str] = []
-        self._walk("", ())
+        self.root = root
+        self.images: list[str] = []
+        self.other_files: list[str] = []
+        self.hidden_files: list[str] = []
+        # These two have the root, and each folder with images at any depth.
+        self.subfolders: dict[str, list[str]] = {}
+        self.direct_images: dict[str, list[str]] = {}
+        self.empty_folders: list[str] = []  # The topmost of those without images.
+        self._walk("", ancestors=())
 
-    def path(self, inner: str) -> str:
-        return files.join(self.root, inner) if inner else self.root
+    def full_path(self, path: str) -> str:
+        return files.join(self.root, path) if path else self.root
 
-    def _walk(self, prefix: str, above: tuple[str, ...]) -> bool:
-        """`prefix` is empty or ends with a slash, as all keys do. Returns whether it has an image."""
-        folder = self.path(prefix)
-        real = folder if files.is_remote(folder) else os.path.realpath(folder)
-        inside, direct, empty_before = [], [], len(self.empty)
-        for name, is_folder in () if real in above else _entries(folder):  # A link may lead back up.
-            path = prefix + name
+    def _walk(self, folder: str, ancestors: tuple[str, ...]) -> bool:
+        """Returns whether the folder has an image at any depth."""
+        full_path = self.full_path(folder)
+        real_path = full_path if files.is_remote(full_path) else os.path.realpath(full_path)
+        entries = () if real_path in ancestors else _entries(full_path)  # A link may lead back up.
+        subfolders = []
+        images = []
+        empty_count_before = len(self.empty_folders)
+        for name, is_folder in entries:
+            path = folder + name
             if reading.is_junk(name):
-                within = (file for _, _, names in os.walk(self.path(path)) for file in names)
-                self.hidden += [f"{path}/{file}" for file in within] if is_folder else [path]
+                self._add_hidden(path, is_folder)
             elif is_folder:
-                inside += [f"{path}/"] * self._walk(f"{path}/", (*above, real))
-            elif reading.is_named_as_image(name) or reading.is_image(self.path(path)):
-                direct.append(path)
+                if self._walk(f"{path}/", (*ancestors, real_path)):
+                    subfolders.append(f"{path}/")
+            elif reading.is_named_as_image(name) or reading.is_image(self.full_path(path)):
+                images.append(path)
                 self.images.append(path)
             else:
-                self.others.append(path)
-        if inside or direct or not prefix:
-            self.folders[prefix], self.direct[prefix] = inside, direct
+                self.other_files.append(path)
+        has_images = bool(subfolders or images)
+        if has_images or not folder:
+            self.subfolders[folder] = subfolders
+            self.direct_images[folder] = images
         else:
-            self.empty[empty_before:] = [prefix]
-        return bool(inside or direct)
+            del self.empty_folders[empty_count_before:]  # It stands for those inside it.
+            self.empty_folders.append(folder)
+        return has_images
 
-    def under(self, prefix: str) -> Iterator[str]:
-        yield from self.direct[prefix]
-        for folder in self.folders[prefix]:
-            yield from self.under(folder)
+    def _add_hidden(self, path: str, is_folder: bool) -> None:
+        if not is_folder:
+            self.hidden_files.append(path)
+            return
+        for _, _, names in os.walk(self.full_path(path)):
+            self.hidden_files += [f"{path}/{name}" for name in names]
+
+    def images_under(self, folder: str) -> Iterator[str]:
+        yield from self.direct_images[folder]
+        for subfolder in self.subfolders[folder]:
+            yield from self.images_under(subfolder)
 
     @functools.cached_property
     def archives(self) -> list[str]:
-        return [path for path in self.others if path.lower().endswith(ARCHIVES)]
+        return [path for path in self.other_files if path.lower().endswith(ARCHIVES)]
 
-    def account_for_others(self, account: Account, used: Mapping[str, Reason | None]) -> None:
-        """`used` has the files that were read, and those that have a reason of their own."""
-        for path in self.others:
-            name = path.lower()
-            usual = ARCHIVE if name.endswith(ARCHIVES) else UNREAD if name.endswith(_UNREAD_IMAGES) else NO_IMAGE
-            if reason := used.get(path, usual):
-                account.leave(reason, [path])
-        account.leave(HIDDEN, self.hidden)
-        read = [path for path, reason in used.items() if reason is None]
-        account.leave(EMPTY_FOLDER, (one for one in self.empty if not any(path.startswith(one) for path in read)))
+    def account_for_other_files(self, account: Account, reasons: Mapping[str, Reason | None]) -> None:
+        """`reasons` has None for the files that were read, and the reason of those that have a special one."""
+        for path in self.other_files:
+            reason = reasons.get(path, _reason_by_name(path))
+            if reason:
+                account.leave_out(reason, [path])
+        account.leave_out(HIDDEN, self.hidden_files)
+        read_files = [path for path, reason in reasons.items() if reason is None]
+        for folder in self.empty_folders:
+            if not any(path.startswith(folder) for path in read_files):
+                account.leave_out(EMPTY_FOLDER, [folder])

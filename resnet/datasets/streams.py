@@ -1,9 +1,9 @@
-"""The Dataset of an `input_fn` as a split: each (image, label) becomes a record on its way, and nothing is written."""
+"""The Dataset of an `input_fn` as a split. Its images stay as they come, and nothing is written."""
 
 import collections
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -12,158 +12,200 @@ from resnet.common.base import console
 from resnet.common.base.errors import UserError
 from resnet.common.devices.faults import first_line
 from resnet.common.estimator.specs import until_the_end
-from resnet.datasets import discovery
 from resnet.datasets.convert import copies
-from resnet.datasets.discovery import DataSet
-from resnet.datasets.splits import splitting
-from resnet.datasets.tfrecords.records import Keys, Shard, Split
+from resnet.datasets.data_set import SETTINGS_FOR_FILES, DataSet
+from resnet.datasets.labels import names
+from resnet.datasets.tfrecords.keys import Keys
+from resnet.datasets.tfrecords.records import Example, Shard, Split, on_the_host
 from resnet.settings.draft import Draft
 
 InputFn = Callable[[dict[str, Any]], tf.data.Dataset]
-_KEYS, _BYTES = Keys("image", "label"), [bytes([value]) for value in range(256)]
-_MOST_CLASSES, _WANTED = 1_000_000, "an unbatched tf.data.Dataset of (image, label)"
+_IMAGE = "image"
+_LABEL = "label"
+_WANTED = "an unbatched tf.data.Dataset of (image, label)"
+_MOST_CLASSES = 1_000_000
+_UNSEEN_LABEL = 2**30  # Beyond the classes, so the pipeline fails on it.
+_HASH_BUCKETS = 2**62
+_SCAN_BATCH_SIZE = 256
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _StreamShard(Shard):
+    dataset: tf.data.Dataset
+
+    def read_alike(self, path: str | tf.Tensor) -> tf.data.Dataset:
+        return self.dataset
 
 
 @dataclasses.dataclass(frozen=True)
-class _Stream(Shard):
-    make: Callable[[], tf.data.Dataset] | None = None
+class _StreamSplit(Split):
+    """Its records are dicts of an image, encoded or as an array, and a label's number."""
 
-    def read_alike(self, path: str | tf.Tensor) -> tf.data.Dataset:
-        assert self.make is not None
-        return self.make()
+    is_stream: ClassVar[bool] = True
 
+    def parse(self, record: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        return record[_IMAGE], record[_LABEL]
 
-def _varint(number: tf.Tensor) -> tf.Tensor:
-    """Always five bytes, which protocol buffers allow."""
-    digits = tf.cast(number, tf.int32) // [1, 2**7, 2**14, 2**21, 2**28] % 128
-    return tf.strings.reduce_join(tf.gather(_BYTES, digits + ([128] * 4 + [0])))
+    def _fetch(self, make_records: Callable[[], tf.data.Dataset]) -> Iterator[Any]:
+        return on_the_host(make_records)  # One at a time, since arrays of different sizes make no batch.
 
-
-def _field(number: int, content: tf.Tensor) -> tf.Tensor:
-    return tf.strings.join([_BYTES[number << 3 | 2], _varint(tf.strings.length(content)), content])
+    def _example(self, record: Any) -> Example:
+        return Example(record[_IMAGE].numpy(), self.classes_of(int(record[_LABEL].numpy())))
 
 
-def _record(encoded: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
-    """A tf.train.Example, for which TensorFlow has no op."""
-    values = {b"\n\5image": _field(1, _field(1, encoded)), b"\n\5label": _field(3, _field(1, _varint(label)))}
-    return _field(1, tf.strings.join([_field(1, key + _field(2, value)) for key, value in values.items()]))
-
-
-def _encoded(image: tf.Tensor) -> tf.Tensor:
-    if image.dtype == tf.string:
-        return image
-    return tf.io.encode_png(image[..., None] if image.shape.rank == 2 else image, compression=0)
-
-
-def _as_text(label: tf.Tensor) -> tf.Tensor:
-    """A class's name or number; or the numbers of the tags, from a row of zeros and ones."""
-    if label.dtype == tf.string:
-        return label
-    numbers = tf.where(tf.cast(label, tf.float32) > 0)[:, 0] if label.shape.rank else label[None]
-    return tf.strings.reduce_join(tf.strings.as_string(numbers), separator=" ")
-
-
-def _checked(dataset: object, multi_label: bool) -> tf.data.Dataset:
-    if not isinstance(dataset, tf.data.Dataset):
-        raise UserError(f"input_fn must return {_WANTED}, not {type(dataset).__name__}.")
-    spec = dataset.element_spec
-    if not (isinstance(spec, tuple) and len(spec) == 2 and all(isinstance(one, tf.TensorSpec) for one in spec)):
-        raise UserError(f"input_fn must return {_WANTED}, but its elements are {spec}.")
-    image, label = spec
-    if (image.dtype, image.shape.rank) not in ((tf.string, 0), (tf.uint8, 2), (tf.uint8, 3), (tf.uint8, None)):
+def _check_image(image: tf.TensorSpec) -> None:
+    is_encoded = image.dtype == tf.string and image.shape.rank == 0
+    is_array = image.dtype == tf.uint8 and image.shape.rank in (2, 3, None)
+    has_odd_channels = image.shape.rank == 3 and image.shape[2] not in (1, 2, 3, 4, None)
+    if not (is_encoded or is_array) or has_odd_channels:
         raise UserError(
             f"input_fn must return {_WANTED}. An image is encoded bytes, or uint8 [height, width, channels], but these "
             f"are {image.dtype.name} {image.shape}. The trainer resizes, normalises and batches them itself."
         )
-    is_one = label.shape.rank == 0 and (label.dtype.is_integer or label.dtype == tf.string)
-    if not (is_one or (multi_label and label.shape.rank == 1 and label.dtype != tf.string)):
+
+
+def _check_label(label: tf.TensorSpec, has_label_rows: bool) -> None:
+    is_one_class = label.shape.rank == 0 and (label.dtype.is_integer or label.dtype == tf.string)
+    is_row_of_tags = label.shape.rank == 1 and label.dtype != tf.string
+    if not (is_one_class or (has_label_rows and is_row_of_tags)):
         raise UserError(
             "A label of input_fn must be one whole number or one name; or with multi_label, a row with 0 or 1 for each "
             f"tag. These are {label.dtype.name} {label.shape}."
         )
-    return dataset
-
-
-@dataclasses.dataclass(frozen=True)
-class _Scan:
-    """`width` is the length of the rows of tags, or 0."""
-
-    labels: collections.Counter[str]
-    size: int
-    width: int
-
-
-def _scan(dataset: tf.data.Dataset) -> _Scan:
-    def facts(image: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        row = tf.cast(label, tf.float32) if label.shape.rank else tf.zeros([0])
-        size = tf.strings.length(image) if image.dtype == tf.string else tf.size(image)
-        return _as_text(label), size, tf.size(row), tf.reduce_all(tf.equal(row, 0.0) | tf.equal(row, 1.0))
-
-    labels, size, widths = collections.Counter[str](), 0, set[int]()
-    with console.Progress("Counting input_fn's examples", None, "images") as progress:
-        try:
-            for texts, sizes, lengths, are_flags in until_the_end(dataset.map(facts).batch(256)):
-                labels.update(text.decode(errors="backslashreplace") for text in texts.numpy())
-                size, widths = size + int(np.sum(sizes, dtype=np.int64)), widths | set(lengths.numpy().tolist())
-                if len(widths) > 1 or not np.all(are_flags):
-                    raise UserError("Each label of input_fn must be a row of one length, with 0 or 1 for each tag.")
-                progress.advance(len(texts))
-        except tf.errors.OpError as error:
-            raise UserError(f"input_fn's Dataset failed: {first_line(error)}") from error
-    if not labels:
-        raise UserError("input_fn's Dataset is empty.")
-    return _Scan(labels, size, widths.pop())
-
-
-def _as_records(dataset: tf.data.Dataset, numbers: Mapping[str, int], workers: int) -> tf.data.Dataset:
-    """A label that the count did not see gets a number beyond the classes, on which the pipeline fails."""
-    hashes = tf.strings.to_hash_bucket_fast(list(numbers), 2**62).numpy()
-    known, values = np.append(np.sort(hashes), 2**62), np.append(np.array([*numbers.values()])[hashes.argsort()], 2**30)
-
-    def record(image: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
-        own = tf.strings.to_hash_bucket_fast(_as_text(label), 2**62)
-        place = tf.searchsorted(known, own[None])[0]
-        return _record(
-            _encoded(image), tf.where(tf.equal(tf.gather(known, place), own), tf.gather(values, place), 2**30)
-        )
-
-    return dataset.map(record, workers, deterministic=True)
 
 
 def _one_pass(input_fn: InputFn, split: str, draft: Draft) -> tf.data.Dataset:
-    params, name = draft, "num_train_images" if split == "train" else "num_eval_images"
+    """Returns the input_fn's Dataset, cut to the length that the user gave. Raises UserError if it is of no use."""
     if not callable(input_fn):
         raise UserError(
             f"input_fn must be a function of params that returns {_WANTED}, as in `lambda params: dataset`."
         )
-    dataset = _checked(input_fn(params.as_dict()), params.task.has_label_rows)
-    if name in draft.given:
-        return dataset.take(draft.given[name])
+    dataset = input_fn(draft.as_dict())
+    if not isinstance(dataset, tf.data.Dataset):
+        raise UserError(f"input_fn must return {_WANTED}, not {type(dataset).__name__}.")
+    spec = dataset.element_spec
+    if not (isinstance(spec, tuple) and len(spec) == 2 and all(isinstance(part, tf.TensorSpec) for part in spec)):
+        raise UserError(f"input_fn must return {_WANTED}, but its elements are {spec}.")
+    image_spec, label_spec = spec
+    _check_image(image_spec)
+    _check_label(label_spec, draft.task.has_label_rows)
+    length_setting = "num_train_images" if split == "train" else "num_eval_images"
+    if length_setting in draft.given:
+        return dataset.take(draft.given[length_setting])
     if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
-        raise UserError(f"input_fn's Dataset never ends. Drop its repeat(), or give the length of one pass as {name}.")
+        raise UserError(
+            f"input_fn's Dataset never ends. Drop its repeat(), or give the length of one pass as {length_setting}."
+        )
     return dataset
+
+
+def _label_key(label: tf.Tensor) -> tf.Tensor:
+    """Returns one string that a graph can look up: a class's name or number, or the numbers of a row's tags."""
+    if label.dtype == tf.string:
+        return label
+    is_row = label.shape.rank == 1
+    numbers = tf.where(tf.cast(label, tf.float32) > 0)[:, 0] if is_row else label[None]
+    return tf.strings.reduce_join(tf.strings.as_string(numbers), separator=" ")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Scan:
+    """`label_counts` is by `_label_key`. `row_length` is that of the rows of tags, or 0."""
+
+    label_counts: collections.Counter[str]
+    image_bytes: int
+    has_names: bool
+    row_length: int
+
+
+def _scan(dataset: tf.data.Dataset) -> _Scan:
+    def measure(image: tf.Tensor, label: tf.Tensor) -> dict[str, tf.Tensor]:
+        row = tf.cast(label, tf.float32) if label.shape.rank else tf.zeros([0])
+        return {
+            "key": _label_key(label),
+            "image_bytes": tf.strings.length(image) if image.dtype == tf.string else tf.size(image),
+            "row_length": tf.size(row),
+            "is_binary": tf.reduce_all(tf.equal(row, 0.0) | tf.equal(row, 1.0)),
+        }
+
+    label_counts = collections.Counter[str]()
+    image_bytes = 0
+    row_lengths: set[int] = set()
+    with console.Progress("Counting input_fn's examples", None, "images") as progress:
+        try:
+            for batch in until_the_end(dataset.map(measure).batch(_SCAN_BATCH_SIZE)):
+                label_counts.update(key.decode(errors="backslashreplace") for key in batch["key"].numpy())
+                image_bytes += int(np.sum(batch["image_bytes"], dtype=np.int64))
+                row_lengths.update(batch["row_length"].numpy().tolist())
+                if len(row_lengths) > 1 or not np.all(batch["is_binary"]):
+                    raise UserError("Each label of input_fn must be a row of one length, with 0 or 1 for each tag.")
+                progress.advance(len(batch["key"]))
+        except tf.errors.OpError as error:
+            raise UserError(f"input_fn's Dataset failed: {first_line(error)}") from error
+    if not label_counts:
+        raise UserError("input_fn's Dataset is empty.")
+    _, label_spec = dataset.element_spec
+    return _Scan(label_counts, image_bytes, has_names=label_spec.dtype == tf.string, row_length=row_lengths.pop())
+
+
+def _with_channel_axis(image: tf.Tensor) -> tf.Tensor:
+    """Returns an array as [height, width, channels], and encoded bytes as they are."""
+    if image.dtype == tf.string:
+        return image
+    if image.shape.rank == 2:
+        return image[..., None]
+    return tf.ensure_shape(image, [None, None, None])
+
+
+def _as_records(dataset: tf.data.Dataset, numbers: Mapping[str, int], workers: int) -> tf.data.Dataset:
+    """Returns the records of a _StreamSplit. `numbers` has the number for each `_label_key`."""
+    key_hashes = tf.strings.to_hash_bucket_fast(list(numbers), _HASH_BUCKETS).numpy()
+    order = key_hashes.argsort()
+    # The last entry is above every hash, so that a search never runs past the end.
+    sorted_hashes = np.append(key_hashes[order], _HASH_BUCKETS)
+    sorted_numbers = np.append(np.array(list(numbers.values()), np.int64)[order], _UNSEEN_LABEL)
+
+    def record(image: tf.Tensor, label: tf.Tensor) -> dict[str, tf.Tensor]:
+        key_hash = tf.strings.to_hash_bucket_fast(_label_key(label), _HASH_BUCKETS)
+        index = tf.searchsorted(sorted_hashes, key_hash[None])[0]
+        was_seen = tf.equal(tf.gather(sorted_hashes, index), key_hash)
+        number = tf.where(was_seen, tf.gather(sorted_numbers, index), _UNSEEN_LABEL)
+        return {_IMAGE: _with_channel_axis(image), _LABEL: number}
+
+    return dataset.map(record, workers, deterministic=True)
+
+
+def _split(name: str, records: tf.data.Dataset, scan: _Scan) -> Split:
+    count = scan.label_counts.total()
+    shard = _StreamShard(path="", size=scan.image_bytes, records=count, dataset=records)
+    labels_digest = copies.digest(ascii(sorted(scan.label_counts.items())).encode())
+    return _StreamSplit(name, [shard], Keys(_IMAGE, _LABEL), count, identity=f"stream:{labels_digest:016x}")
 
 
 @tf.autograph.experimental.do_not_convert
 def _data_set(datasets: Mapping[str, tf.data.Dataset], workers: int) -> DataSet:
     scans = {name: _scan(dataset) for name, dataset in datasets.items()}
-    kinds = {(one.element_spec[1].dtype == tf.string, scans[name].width) for name, one in datasets.items()}
-    if len(kinds) > 1:
+    label_forms = {(scan.has_names, scan.row_length) for scan in scans.values()}
+    if len(label_forms) > 1:
         raise UserError("The input_fns give labels of different kinds or lengths.")
-    [(is_named, width)] = kinds
-    seen = splitting.natural_order(label for scan in scans.values() for label in scan.labels)
-    numbers = {label: index if is_named or width else int(label) for index, label in enumerate(seen)}
-    if odd := [label for label, number in numbers.items() if not 0 <= number < _MOST_CLASSES]:
-        raise UserError(f"input_fn gives the label {odd[0]}. Classes count from 0, up to {_MOST_CLASSES:,}.")
-    splits = {}
-    for name, scan in scans.items():
-        records, count = _as_records(datasets[name], numbers, workers), scan.labels.total()
-        shard = _Stream("", scan.size, count, make=lambda records=records: records)  # type: ignore[misc]
-        identity = f"stream:{copies.digest(ascii(sorted(scan.labels.items())).encode()):016x}"
-        splits[name] = Split(name, [shard], _KEYS, count, identity=identity, is_stream=True)
-    tag_sets = [tuple(map(int, label.split())) for label in seen] if width else []
-    names, count = tuple(seen) * is_named, width or max(numbers.values()) + 1
-    return DataSet("input_fn", splits, names, count, discovery.FOR_FILES, tag_sets=tag_sets)
+    [(has_names, row_length)] = label_forms
+    keys = names.natural_order(key for scan in scans.values() for key in scan.label_counts)
+    if has_names or row_length:
+        numbers = {key: index for index, key in enumerate(keys)}
+    else:
+        numbers = {key: int(key) for key in keys}
+    for key, number in numbers.items():
+        if not 0 <= number < _MOST_CLASSES:
+            raise UserError(f"input_fn gives the label {key}. Classes count from 0, up to {_MOST_CLASSES:,}.")
+    splits = {name: _split(name, _as_records(datasets[name], numbers, workers), scan) for name, scan in scans.items()}
+    return DataSet(
+        location="input_fn",
+        splits=splits,
+        class_names=tuple(keys) if has_names else (),
+        num_classes=row_length or max(numbers.values()) + 1,
+        unused_settings=SETTINGS_FOR_FILES,
+        tag_sets=[tuple(map(int, key.split())) for key in keys] if row_length else [],
+    )
 
 
 def discover(input_fns: Mapping[str, InputFn], draft: Draft) -> DataSet:

@@ -7,37 +7,43 @@ import numpy as np
 from resnet.common.base import console
 from resnet.common.base.errors import UserError
 from resnet.common.storage import files
-from resnet.datasets import discovery
+from resnet.datasets import record_sets
 from resnet.datasets.convert import image_cache
-from resnet.datasets.discovery import DataSet
+from resnet.datasets.data_set import DataSet
 from resnet.datasets.folders import listing
 from resnet.datasets.folders.listing import Listing
 from resnet.datasets.inventory import Account, Tree
 from resnet.settings.params import SettingValues
 
-_NAME = "unlabelled"
+_CLASS_NAME = "unlabelled"  # The converter needs one. It is never read.
 
 
-def _listed(root: str) -> Listing:
+def _list_images(root: str) -> Listing:
     if not files.is_dir(root):
         listing.refuse_archive(root)
         raise UserError(f"unlabeled_dir {root} is not a folder.")
-    (tree := Tree(root)).account_for_others(account := Account(), {})
+    tree = Tree(root)
     if not tree.images:
         raise UserError(f"unlabeled_dir {root} holds no image.")
+    account = Account()
+    tree.account_for_other_files(account, reasons={})
     account.warn()
-    return Listing(root, (_NAME,), {"train": dict.fromkeys(tree.images, _NAME)}, account=account)
+    return Listing(root, (_CLASS_NAME,), {"train": dict.fromkeys(tree.images, _CLASS_NAME)}, account=account)
 
 
 def added_to(data: DataSet, params: SettingValues) -> DataSet:
-    if not (train := data.split("train")).shards or train.is_stream:
+    """Returns the data with those images as `unlabeled`, and warns if they include held-out ones."""
+    train = data.split("train")
+    if not train.shards or train.is_stream:
         raise UserError("unlabeled_dir needs labelled images or records as --data_dir, a few of each class at least.")
-    found = _listed(params.unlabeled_dir)
-    own = discovery.from_manifest(*image_cache.of_listing(found, params.unlabeled_dir, params), (), found.account)
-    for split in ("validation", "test"):
-        if count := int(np.isin(data.digests(split), own.digests("train")).sum()):
-            console.warning(f"unlabeled_dir holds {count:,} of the {split} images, so that score is too high.")
-    images = own.split("train")
-    shards = [dataclasses.replace(shard, has_labels=False) for shard in images.shards]
-    lines = (*data.lines, ("No label", f"{params.unlabeled_dir}: {images.count:,} images"), *own.lines)
-    return dataclasses.replace(data, unlabeled=dataclasses.replace(images, shards=shards), lines=lines)
+    images = _list_images(params.unlabeled_dir)
+    folder, stored = image_cache.converted(images, params.unlabeled_dir, params)
+    added = record_sets.from_manifest(folder, stored, unused_settings=(), account=images.account)
+    for name in ("validation", "test"):
+        leaked_count = int(np.isin(data.digests(name), added.digests("train")).sum())
+        if leaked_count:
+            console.warning(f"unlabeled_dir holds {leaked_count:,} of the {name} images, so that score is too high.")
+    split = added.split("train")
+    shards = [dataclasses.replace(shard, has_labels=False) for shard in split.shards]
+    lines = (*data.lines, ("No label", f"{params.unlabeled_dir}: {split.count:,} images"), *added.lines)
+    return dataclasses.replace(data, unlabeled=dataclasses.replace(split, shards=shards), lines=lines)

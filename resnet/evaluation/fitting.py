@@ -13,7 +13,7 @@ from resnet.common.base.errors import UserError
 from resnet.common.base.stopwatch import Stopwatch
 from resnet.common.engines.tf_distribute import TensorFlowEngine
 from resnet.common.storage.checkpoints import CheckpointFolder
-from resnet.datasets.discovery import DataSet
+from resnet.datasets.data_set import DataSet
 from resnet.export import writing
 from resnet.report import stored
 from resnet.run.inputs import Inputs

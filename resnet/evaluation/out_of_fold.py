@@ -10,7 +10,7 @@ import numpy as np
 from resnet.common.base import console
 from resnet.common.base.stopwatch import Stopwatch
 from resnet.common.storage import files, text_files
-from resnet.datasets.discovery import DataSet
+from resnet.datasets.data_set import DataSet
 from resnet.evaluation import scoring
 from resnet.evaluation.prediction_table import PredictionTable
 from resnet.pipeline import predict_input

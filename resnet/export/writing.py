@@ -15,8 +15,7 @@ from resnet.common.base.errors import UserError
 from resnet.common.config.schema import Values
 from resnet.common.engines.tf_distribute import TensorFlowEngine
 from resnet.common.storage import checkpoints, files, text_files, versions
-from resnet.datasets.discovery import DataSet
-from resnet.datasets.tfrecords import records
+from resnet.datasets.data_set import DataSet
 from resnet.export import checks, description
 from resnet.export.source import ExportSource
 from resnet.inference import exports
@@ -67,8 +66,8 @@ def _would_repeat(folder: str, params: Params, description_text: str) -> bool:
 def _calibration_images(data: DataSet, params: Params) -> list[bytes]:
     """Returns training images for int8's ranges, shuffled in case the records are in the order of their classes."""
     split = data.splits.get("train") or next(iter(data.splits.values()))
-    shuffled = records.one_by_one(lambda: data_order.first_epoch(split, params.seed).take(params.calibration_images))
-    return [split.keys.parse(record)[0] for record in shuffled]
+    examples = data_order.shuffled_examples(split, params.seed, params.calibration_images)
+    return [example.encoded() for example in examples]
 
 
 def _crops(images: Iterable[bytes], params: Params) -> np.ndarray:

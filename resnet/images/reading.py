@@ -19,7 +19,7 @@ MAX_PIXELS = 250_000_000
 MAX_FILE_BYTES = 2**30
 _MOST_PIXELS_FOR_TENSORFLOW = 170_000_000  # Its decoders stop at 512 MiB of output.
 # Pillow's still images, but for those that run another program (EPS) or need a plug-in. TGA has no mark, so it is last.
-_FORMATS: tuple[str, ...] = (
+_FORMATS = (
     "JPEG",
     "PNG",
     "GIF",
@@ -34,8 +34,12 @@ _FORMATS: tuple[str, ...] = (
     "DDS",
     "SGI",
     "SUN",
+    "ICO",
+    "PCX",
+    "DIB",
+    "TGA",
 )
-_FORMATS += ("ICO", "PCX", "DIB", "TGA")
+# The FIRST formats are those that format version 1 took for images.
 _FIRST_MAGIC = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|II\*\0|MM\0\*|BM.{4}\0{4}|RIFF.{4}WEBP", re.DOTALL)
 _HEIF = re.compile(rb".{4}ftyp(hei[cxms]|hev[cxms]|mif1|msf1)", re.DOTALL)
 _LATER_MAGIC = re.compile(
@@ -56,7 +60,7 @@ _FIRST_EXTENSIONS = (
     ".heic",
     ".avif",
 )
-_EXTENSIONS: tuple[str, ...] = (
+_EXTENSIONS = (
     *_FIRST_EXTENSIONS,
     ".heif",
     ".hif",
@@ -68,12 +72,21 @@ _EXTENSIONS: tuple[str, ...] = (
     ".pbm",
     ".pnm",
     ".psd",
+    ".qoi",
+    ".dds",
+    ".sgi",
+    ".ras",
+    ".ico",
+    ".pcx",
+    ".dib",
+    ".tga",
 )
-_EXTENSIONS += (".qoi", ".dds", ".sgi", ".ras", ".ico", ".pcx", ".dib", ".tga")
 _NEVER_IMAGES = (".xml", ".json")  # Some sets have one for each image, and opening them all would take minutes.
 _JUNK = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "$recycle.bin")
+_MAGIC_BYTES = 16
+_FAITHFUL_JPEG = {"quality": 95, "subsampling": 0}
 # An image is shrunk for speed, and with halved chroma, as cameras write it, it decodes much faster.
-_FAITHFUL, _QUICK = {"quality": 95, "subsampling": 0}, {"quality": 90, "subsampling": 2}
+_SHRUNK_JPEG = {"quality": 90, "subsampling": 2}
 
 
 class BadImageError(Exception):
@@ -97,13 +110,18 @@ def is_named_as_image(path: str) -> bool:
 
 
 def _head(path: str) -> bytes:
-    return files.read_bytes(path, 16) if files.is_remote(path) or os.path.isfile(path) else b""
+    """Returns nothing for what is not a regular file: to read a pipe could block."""
+    return files.read_bytes(path, _MAGIC_BYTES) if files.is_remote(path) or os.path.isfile(path) else b""
 
 
 def is_image(path: str) -> bool:
-    if is_named_as_image(path) or path.lower().endswith(_NEVER_IMAGES):
-        return is_named_as_image(path)
-    return bool(_FIRST_MAGIC.match(head := _head(path)) or _LATER_MAGIC.match(head))
+    """Whether it is meant as an image: by its name, or else by its first bytes."""
+    if is_named_as_image(path):
+        return True
+    if path.lower().endswith(_NEVER_IMAGES):
+        return False
+    head = _head(path)
+    return bool(_FIRST_MAGIC.match(head) or _LATER_MAGIC.match(head))
 
 
 def is_of_first_formats(path: str) -> bool:
@@ -111,22 +129,29 @@ def is_of_first_formats(path: str) -> bool:
     return path.lower().endswith(_FIRST_EXTENSIONS) or bool(_FIRST_MAGIC.match(_head(path)))
 
 
-def walk(folder: str, _above: tuple[str, ...] = ()) -> Iterator[str]:
+def walk(folder: str) -> Iterator[str]:
     """Yields the images at any depth, in name order, as paths relative to `folder` with forward slashes."""
-    real = folder if files.is_remote(folder) else os.path.realpath(folder)
-    if real in _above:  # A link back to a folder above.
+    return _walk(folder, ancestors=())
+
+
+def _walk(folder: str, ancestors: tuple[str, ...]) -> Iterator[str]:
+    real_path = folder if files.is_remote(folder) else os.path.realpath(folder)
+    if real_path in ancestors:  # A link back to a folder above.
         return
     for name in files.list_dir(folder):
-        path = files.join(folder, name)
         if is_junk(name):
             continue
-        if not (files.is_remote(path) and is_named_as_image(name)) and files.is_dir(path):
-            yield from (f"{name}/{inner}" for inner in walk(path, (*_above, real)))
+        path = files.join(folder, name)
+        is_surely_file = files.is_remote(path) and is_named_as_image(name)  # On a bucket, to ask is a request.
+        if not is_surely_file and files.is_dir(path):
+            for inner_path in _walk(path, (*ancestors, real_path)):
+                yield f"{name}/{inner_path}"
         elif is_image(path):
             yield name
 
 
 def read(path: str) -> bytes:
+    """Raises BadImageError if the file is missing, unreadable or too large."""
     try:
         if files.stat(path).size > MAX_FILE_BYTES:
             raise BadImageError(f"the file is larger than the limit of {MAX_FILE_BYTES // 2**20:,} MiB")
@@ -140,8 +165,12 @@ def read(path: str) -> bytes:
 def _openers(data: bytes) -> Iterator[Any]:
     """Image.open would apply Pillow's limit on pixels, which belongs to the calling program. Ours is below."""
     Image.init()
-    for opener, accepts in (Image.OPEN[name] for name in _FORMATS if name in Image.OPEN):
-        if accepts is None or accepts(data[:16].ljust(16, b"\0")) is True:
+    head = data[:_MAGIC_BYTES].ljust(_MAGIC_BYTES, b"\0")
+    for name in _FORMATS:
+        if name not in Image.OPEN:
+            continue
+        opener, accepts = Image.OPEN[name]
+        if accepts is None or accepts(head) is True:
             yield opener
     if _HEIF.match(data):
         try:
@@ -151,7 +180,7 @@ def _openers(data: bytes) -> Iterator[Any]:
 
 
 def open_header(data: bytes) -> Image.Image:
-    """Recognises an image and checks its size, without decoding it."""
+    """Recognises an image and checks its size, without decoding it. Raises BadImageError."""
     if not data:
         raise BadImageError("the file is empty")
     for opener in _openers(data):
@@ -169,44 +198,49 @@ def open_header(data: bytes) -> Image.Image:
     return image
 
 
-def _orientation(image: Image.Image) -> object:
+def _is_turned(image: Image.Image) -> bool:
+    """Whether its EXIF orientation is another than upright."""
     try:
-        return image.getexif().get(ExifTags.Base.Orientation, 1)
+        return image.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9)
     except Exception:  # Damaged metadata does not spoil the pixels.
-        return 1
+        return False
 
 
-def _in_eight_bits(image: Image.Image, is_measured: bool) -> Image.Image:
-    """Values in a usual range keep their brightness. Others, such as kelvin, are spread from black to white."""
+def _in_eight_bits(image: Image.Image, has_measurements: bool) -> Image.Image:
+    """Measurements in a usual range keep their brightness. Others, such as kelvin, are spread from black to white."""
     values = np.asarray(image)
     finite = values[np.isfinite(values)]
-    least, most = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
-    if not is_measured:
+    lowest = float(finite.min()) if finite.size else 0.0
+    highest = float(finite.max()) if finite.size else 0.0
+    if not has_measurements:
         values = values >> 8
-    elif least >= -0.05 * most and most <= 255:
-        values = values * (255 if most <= 1.05 and image.mode == "F" else 1)
-    else:
-        values = (values.astype(np.float64) - least) * 255 / ((most - least) or 1)
+    elif lowest < -0.05 * highest or highest > 255:
+        values = (values.astype(np.float64) - lowest) * 255 / ((highest - lowest) or 1)
+    elif highest <= 1.05 and image.mode == "F":
+        values = values * 255
     return Image.fromarray(np.nan_to_num(values).clip(0, 255).astype(np.uint8))
 
 
 def _on_white(image: Image.Image) -> Image.Image:
     if not image.has_transparency_data:
         return image.convert("RGB")
-    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+    white = Image.new("RGBA", image.size, "white")
+    return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
 
 
 def upright_rgb(image: Image.Image, max_short_side: int | None = None) -> Image.Image:
-    """Decodes with Pillow, to the picture that a viewer shows: what is transparent is white."""
-    is_measured = image.mode == "F" or (image.mode == "I" and image.format not in ("PNG", "PPM"))
+    """Decodes with Pillow, to the picture that a viewer shows: what is transparent is white. Raises BadImageError."""
+    has_measurements = image.mode == "F" or (image.mode == "I" and image.format not in ("PNG", "PPM"))
     scale = min(1.0, math.sqrt(_MOST_PIXELS_FOR_TENSORFLOW / (image.width * image.height)))
     short_side = min(max(int(min(image.size) * scale), 1), max_short_side or MAX_PIXELS)
     try:
         image.draft(None, (short_side, short_side))  # A JPEG can be decoded at a fraction of its size.
         image.load()
-        if _orientation(image) in range(2, 9):
+        if _is_turned(image):
             image = ImageOps.exif_transpose(image)
-        image = _on_white(_in_eight_bits(image, is_measured) if image.mode.startswith(("I", "F")) else image)
+        if image.mode.startswith(("I", "F")):
+            image = _in_eight_bits(image, has_measurements)
+        image = _on_white(image)
     except Image.DecompressionBombError as error:
         raise BadImageError(str(error)) from None
     except Exception as error:  # Pillow's decoders raise many types.
@@ -217,7 +251,8 @@ def upright_rgb(image: Image.Image, max_short_side: int | None = None) -> Image.
     return image
 
 
-def _as_tensorflow_sees(data: bytes) -> np.ndarray | None:
+def _thumbnail_by_tensorflow(data: bytes) -> np.ndarray | None:
+    """Returns None for a JPEG that TensorFlow cannot decode."""
     tf = runtime.tensorflow()
     try:
         with runtime.on_this_cpu():
@@ -227,30 +262,36 @@ def _as_tensorflow_sees(data: bytes) -> np.ndarray | None:
 
 
 def _is_blank(pixels: np.ndarray) -> bool:
-    return pixels.size > 3 and pixels.tobytes() == pixels[0, 0].tobytes() * (pixels.size // 3)
+    pixel_count = pixels.size // 3
+    return pixel_count > 1 and pixels.tobytes() == pixels[0, 0].tobytes() * pixel_count
 
 
 def as_jpeg(data: bytes, max_short_side: int | None = None) -> Jpeg:
-    """Returns an upright RGB JPEG. A file that already is one keeps its bytes, and so loses nothing."""
+    """Returns an upright RGB JPEG. A file that already is one keeps its bytes, and so loses nothing.
+
+    Raises BadImageError.
+    """
     image = open_header(data)
-    plain = image.format in ("JPEG", "MPO") and image.mode == "RGB" and _orientation(image) not in range(2, 9)
-    fits = (
-        min(image.size) <= (max_short_side or MAX_PIXELS) and image.width * image.height <= _MOST_PIXELS_FOR_TENSORFLOW
-    )
-    if plain and fits and (small := _as_tensorflow_sees(data)) is not None:
-        return Jpeg(data, *image.size, _is_blank(small))
-    options = _FAITHFUL if min(image.size) <= (max_short_side or MAX_PIXELS) else _QUICK
-    image, output = upright_rgb(image, max_short_side), io.BytesIO()
+    is_upright_jpeg = image.format in ("JPEG", "MPO") and image.mode == "RGB" and not _is_turned(image)
+    needs_shrinking = min(image.size) > (max_short_side or MAX_PIXELS)
+    fits_tensorflow = image.width * image.height <= _MOST_PIXELS_FOR_TENSORFLOW
+    if is_upright_jpeg and fits_tensorflow and not needs_shrinking:
+        thumbnail = _thumbnail_by_tensorflow(data)
+        if thumbnail is not None:
+            return Jpeg(data, image.width, image.height, is_blank=_is_blank(thumbnail))
+    image = upright_rgb(image, max_short_side)
     image.info.clear()
+    options = _SHRUNK_JPEG if needs_shrinking else _FAITHFUL_JPEG
+    output = io.BytesIO()
     try:
         image.save(output, "JPEG", **options)
     except OSError:
         raise BadImageError(f"{image.width} x {image.height} is longer than a JPEG can be") from None
-    return Jpeg(output.getvalue(), *image.size, image.getcolors(1) is not None)
+    return Jpeg(output.getvalue(), image.width, image.height, is_blank=image.getcolors(1) is not None)
 
 
 def as_bmp(image: Image.Image) -> bytes:
-    """For an image that TensorFlow's decoders refuse. Raises BadImageError."""
+    """Returns an upright BMP file, for an image that TensorFlow's decoders refuse. Raises BadImageError."""
     output = io.BytesIO()
     upright_rgb(image).save(output, "BMP")
     return output.getvalue()

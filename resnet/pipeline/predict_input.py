@@ -1,26 +1,29 @@
-"""The images to predict, from files or TFRecords, each with its name and its class where that is known."""
+"""The images to predict, from files or TFRecords, each with its name and its class where that is known.
 
-import collections
+Files get their classes by rules of this module's own, and not from a layout: any folder can be predicted, and its
+labels are only a bonus.
+"""
+
+import contextlib
 import dataclasses
 import itertools
 import os
-from collections.abc import Iterator, Sequence
-
-import tensorflow as tf
+from collections.abc import Callable, Iterator, Sequence
 
 from resnet.catalog import class_names
 from resnet.common.base import console, runtime
 from resnet.common.base.errors import UserError
 from resnet.common.storage import files
-from resnet.datasets import discovery
-from resnet.datasets.discovery import DataSet
+from resnet.datasets import record_sets
+from resnet.datasets.data_set import DataSet
 from resnet.datasets.folders import listing
 from resnet.datasets.inventory import as_text
-from resnet.datasets.labels import names, tags
+from resnet.datasets.labels import names, values
 from resnet.datasets.labels.hints import Hints
-from resnet.datasets.tfrecords import manifest, record_files, records
+from resnet.datasets.tfrecords import manifest, record_files
 from resnet.datasets.tfrecords.records import Split
 from resnet.images import reading
+from resnet.settings.params import Params
 from resnet.settings.resolution import Settings
 
 
@@ -44,83 +47,119 @@ class PredictInput:
 
 
 def record_items(split: Split) -> Iterator[Item]:
-    for shard in split.shards:
-        try:
-            for index, (image, name, label) in enumerate(map(split.keys.parse, records.one_by_one(shard.read))):
-                yield Item(name or f"{files.basename(shard.path)}#{index}", split.classes_of(label), image)
-        except tf.errors.OpError as error:
-            raise records.damaged(shard.path, error) from None
+    for example in split.examples():
+        yield Item(example.name, example.classes, example.encoded())
 
 
 def _from_splits(splits: Sequence[Split]) -> PredictInput:
-    items = itertools.chain.from_iterable(map(record_items, splits))
-    labelled = any(split.keys.label and split.classes for split in splits)
-    return PredictInput(items, sum(split.count for split in splits), labelled)
+    return PredictInput(
+        items=itertools.chain.from_iterable(map(record_items, splits)),
+        count=sum(split.count for split in splits),
+        labelled=any(split.keys.label and split.classes for split in splits),
+    )
 
 
 def _from_record_files(settings: Settings, location: str, paths: Sequence[str]) -> PredictInput:
     with runtime.on_this_cpu():
-        data = discovery.from_record_files(location, paths, settings.draft, hold_out=False)
-    found = manifest.read(files.dirname(paths[0]))  # It also names the classes that these shards happen to lack.
+        data = record_sets.from_record_files(location, paths, settings.draft, hold_out=False)
+    stored = manifest.read(files.dirname(paths[0]))
+    if stored:  # It also names the classes that these shards happen to lack.
+        data = dataclasses.replace(data, class_names=stored.class_names, tag_sets=stored.tag_sets)
     try:
-        known = {"class_names": found.class_names, "tag_sets": found.tag_sets} if found else {}
-        data = dataclasses.replace(data, **known).for_model(settings)  # type: ignore[arg-type]
+        data = data.for_model(settings)
     except UserError:
         console.notice("The records' classes are not the model's, so no accuracy is given.")
     return _from_splits(list(data.splits.values()))
 
 
+def _is_inside(path: str, folders: set[str]) -> bool:
+    return any(path[:end] in folders for end, character in enumerate(path) if character in ("/", os.sep))
+
+
 def _image_paths(location: str) -> Iterator[str]:
+    """Yields the images that a file's name, a folder or a glob gives."""
     if files.exists(location) and not files.is_dir(location):
         yield location
         return
-    folders = set[str]()
-    for match in [location] if files.exists(location) else files.glob(location):
-        if any(match[:end] in folders for end, letter in enumerate(match) if letter in ("/", os.sep)):
-            continue  # A pattern with ** also matches what is inside the folders that it matches.
+    matches = [location] if files.exists(location) else files.glob(location)
+    walked_folders: set[str] = set()
+    for match in matches:
+        if _is_inside(match, walked_folders):  # A pattern with ** also matches what is in the folders that it matches.
+            continue
         if files.is_dir(match):
-            folders.add(match.rstrip("/" + os.sep))
-            yield from (files.join(match, *inner.split("/")) for inner in reading.walk(match))
+            walked_folders.add(match.rstrip("/" + os.sep))
+            for path in reading.walk(match):
+                yield files.join(match, *path.split("/"))
         elif not reading.is_junk(files.basename(match)) and reading.is_image(match):
             yield match
 
 
-def _from_image_files(settings: Settings, location: str) -> PredictInput:
+def _classes_by_table(location: str, params: Params) -> dict[str, tuple[int, ...]]:
+    """Returns the classes of each image that a table in the folder labels, if the model has them all."""
+    if not files.is_dir(location):
+        return {}
+    ids = class_names.ids_by_name(params.class_names)
+    ids_by_folded_name = {names.folded(name): index for name, index in ids.items()}
+
+    def class_id(name: str) -> int:
+        return ids[name] if name in ids else ids_by_folded_name[names.folded(name)]
+
+    classes = {}
+    for path, label in listing.listed_labels(location, params.as_a(Hints)).items():
+        with contextlib.suppress(KeyError):
+            class_ids = sorted(class_id(name) for name in values.classes_of(label))
+            classes[files.join(location, *path.split("/"))] = tuple(class_ids)
+    return classes
+
+
+def _classes_by_folder(location: str, params: Params) -> Callable[[str], tuple[int, ...] | None]:
+    """Returns a function that gives the class of an image's nearest folder with a class's name, or None.
+
+    It looks no higher than the folder that was asked for.
+    """
+    ids = class_names.ids_by_name(params.class_names)
+    # A number is a folder's name for too many reasons to be taken for a class's id.
+    ids = {name: index for name, index in ids.items() if not name.isdecimal() or name in params.class_names}
+    is_folder = files.is_dir(location)
+
+    def classes_of(path: str) -> tuple[int, ...] | None:
+        folder = files.dirname(path)
+        top = files.dirname(location if is_folder else folder)
+        parts = as_text(os.path.relpath(folder, top)).split(os.sep)
+        for end in range(len(parts), 0, -1):
+            start = max(end - params.class_depth, 0)
+            name = "/".join(parts[start:end])
+            if name in ids:
+                return (ids[name],)
+        return None
+
+    return classes_of
+
+
+def _from_image_files(params: Params, location: str) -> PredictInput:
     """Walks the folders twice, to count and to read, so that no list of all the files is held."""
-    ids = class_names.ids_by_name(settings.params.class_names)
-    listed = listing.listed_labels(location, settings.params.as_a(Hints)) if files.is_dir(location) else {}
-    spellings = {names.folded(name): index for name, index in ids.items()}
-    by_table = {
-        files.join(location, *path.split("/")): tuple(sorted(found))
-        for path, label in listed.items()
-        if -1 not in (found := [ids.get(one, spellings.get(names.folded(one), -1)) for one in tags.of(label)])
-    }
-
-    def class_of(path: str) -> tuple[int, ...] | None:
-        if by_table:
-            return by_table.get(path)
-        # The nearest folder with a class's name, no higher than the one that was asked for.
-        above = files.dirname(location) if files.is_dir(location) else files.dirname(files.dirname(path))
-        folders = as_text(os.path.relpath(files.dirname(path), above)).split(os.sep)
-        depth = settings.params.class_depth
-        nested = ("/".join(folders[max(end - depth, 0) : end]) for end in range(len(folders), 0, -1))
-        return next(((ids[name],) for name in nested if name in by_folder), None)
-
-    by_folder = {name for name in ids if name in settings.params.class_names or not name.isdecimal()}
-    labelled = collections.Counter(class_of(path) is not None for path in _image_paths(location))
-    if not labelled:
+    by_table = _classes_by_table(location, params)
+    classes_of = by_table.get if by_table else _classes_by_folder(location, params)
+    count = 0
+    labelled = False
+    for path in _image_paths(location):
+        count += 1
+        labelled = labelled or classes_of(path) is not None
+    if not count:
         raise UserError(f"predict_input {location} holds no image and no TFRecord file.")
-    return PredictInput(
-        (Item(path, class_of(path)) for path in _image_paths(location)), labelled.total(), True in labelled
-    )
+    items = (Item(path, classes_of(path)) for path in _image_paths(location))
+    return PredictInput(items, count, labelled)
 
 
 def find(settings: Settings, data: DataSet | None) -> PredictInput:
-    """There is `data` only without a predict_input."""
+    """Returns the images of `predict_input`; or without one, those of a held-out split of `data`."""
     if data is None:
-        listing.refuse_archive(location := settings.params.predict_input)
+        location = settings.params.predict_input
+        listing.refuse_archive(location)
         paths = record_files.find(location)
-        return _from_record_files(settings, location, paths) if paths else _from_image_files(settings, location)
+        if paths:
+            return _from_record_files(settings, location, paths)
+        return _from_image_files(settings.params, location)
     name = data.split_to_predict
     split = data.split(name, labelled=False)
     if not split.shards:

@@ -1,4 +1,7 @@
-"""From an encoded image to the network's input: the random crop and flip, and the one view for evaluation."""
+"""From a split's image to the network's input: the random crop and flip, and the one view for evaluation.
+
+A split's image is encoded bytes, or an input_fn's uint8 array with from 1 to 4 channels.
+"""
 
 import tensorflow as tf
 
@@ -7,7 +10,8 @@ from resnet.images import cropping, decoding
 from resnet.pipeline.image_ops import to_uint8
 from resnet.settings.params import Params
 
-_CROP_PADDING, _GRID = 32, 1024
+_CROP_PADDING = 32
+_GRID = 1024  # A crop that ignores the image's shape is drawn on a square of this side.
 _ASPECT_RATIOS = (3 / 4, 4 / 3)
 _ANTIALIASED_KERNELS = {"antialiased_bicubic": "keyscubic", "antialiased_bilinear": "triangle"}
 
@@ -28,10 +32,10 @@ def crop_fraction(params: Params) -> float:
 
 
 def described(params: Params) -> dict[str, object]:
-    """As an export states it."""
-    return {
+    """Returns the preprocessing as an export states it."""
+    description: dict[str, object] = {
         "image_size": params.image_size,
-        **({} if params.resize_mode == "crop" else {"resize_mode": params.resize_mode}),
+        "resize_mode": params.resize_mode,
         "eval_crop_fraction": crop_fraction(params),
         "eval_resize": params.eval_resize,
         "mean_rgb": params.mean_rgb,
@@ -39,54 +43,80 @@ def described(params: Params) -> dict[str, object]:
         "channel_order": "bgr" if params.takes_bgr else "rgb",
         "eval_flip": params.eval_flip,
     }
+    if params.resize_mode == "crop":  # Exports that crop have never said so.
+        del description["resize_mode"]
+    return description
+
+
+def _rgb(image: tf.Tensor, accurate: bool = False) -> tf.Tensor:
+    """Returns a split's image as uint8 RGB."""
+    if image.dtype == tf.string:
+        return decoding.decode(image, accurate)
+    return decoding.as_rgb(image)
 
 
 def _center_box(shape: tf.Tensor, params: Params) -> tf.Tensor:
     """Returns top, left, height and width."""
-    (height, width), own = sizes.sides(params.image_size), tf.cast(shape[:2], tf.float32)
-    largest = tf.minimum(own, own[::-1] * [height / width, width / height])
-    kept = tf.maximum(tf.cast(crop_fraction(params) * largest, tf.int32), 1)
-    return tf.concat([(shape[:2] - kept + 1) // 2, kept], 0)
+    height, width = sizes.sides(params.image_size)
+    image_sides = tf.cast(shape[:2], tf.float32)
+    largest_crop = tf.minimum(image_sides, image_sides[::-1] * [height / width, width / height])
+    crop_sides = tf.maximum(tf.cast(crop_fraction(params) * largest_crop, tf.int32), 1)
+    corner = (shape[:2] - crop_sides + 1) // 2
+    return tf.concat([corner, crop_sides], 0)
 
 
 def _crop(image: tf.Tensor, box: tf.Tensor) -> tf.Tensor:
-    return image[box[0] : box[0] + box[2], box[1] : box[1] + box[3]]
+    top, left, height, width = tf.unstack(box, 4)
+    return image[top : top + height, left : left + width]
 
 
-def _scaled(image: tf.Tensor, whole: tf.Tensor, kept: tf.Tensor | tuple[int, int], params: Params) -> tf.Tensor:
-    """As timm does: resizes to `whole`, then keeps the middle. One op does both, and computes only the pixels kept."""
-    whole = tf.cast(whole, tf.float64)
+def _resize_then_crop(
+    image: tf.Tensor, resized_sides: tf.Tensor, crop_sides: tf.Tensor | tuple[int, int], params: Params
+) -> tf.Tensor:
+    """As timm does: resizes, then keeps the middle. One op does both, and computes only the pixels kept."""
+    resized_sides = tf.cast(resized_sides, tf.float64)
+    scale = resized_sides / tf.cast(tf.shape(image)[:2], tf.float64)
+    corner = tf.round((resized_sides - tf.cast(crop_sides, tf.float64)) / 2)
     return tf.raw_ops.ScaleAndTranslate(
         images=image[None],
-        size=kept,
-        scale=tf.cast(whole / tf.cast(tf.shape(image)[:2], tf.float64), tf.float32),
-        translation=tf.cast(-tf.round((whole - tf.cast(kept, tf.float64)) / 2), tf.float32),
+        size=crop_sides,
+        scale=tf.cast(scale, tf.float32),
+        translation=tf.cast(-corner, tf.float32),
         kernel_type=_ANTIALIASED_KERNELS[params.eval_resize],
     )[0]
 
 
-def _middle(image: tf.Tensor, params: Params) -> tf.Tensor:
-    wanted = sizes.sides(params.image_size)
+def _center_crop(image: tf.Tensor, params: Params) -> tf.Tensor:
+    input_sides = sizes.sides(params.image_size)
     if not _follows_pillow(params):
-        return to_uint8(_tpu_bicubic(_crop(image, _center_box(tf.shape(image), params)), wanted))
-    own, (height, width) = tf.cast(tf.shape(image)[:2], tf.float64), (int(n / crop_fraction(params)) for n in wanted)
-    covering = tf.floor(tf.maximum(own * height / own[0], own * width / own[1]))
-    return to_uint8(_scaled(image, covering, wanted, params))
+        crop = _crop(image, _center_box(tf.shape(image), params))
+        return to_uint8(_tpu_bicubic(crop, input_sides))
+    least_height, least_width = (int(side / crop_fraction(params)) for side in input_sides)
+    sides = tf.cast(tf.shape(image)[:2], tf.float64)
+    resized_sides = tf.floor(tf.maximum(sides * least_height / sides[0], sides * least_width / sides[1]))
+    return to_uint8(_resize_then_crop(image, resized_sides, input_sides, params))
 
 
-def _whole(image: tf.Tensor, params: Params) -> tf.Tensor:
-    inner = wanted = tf.constant(sizes.sides(params.image_size))
+def _squashed_or_padded(image: tf.Tensor, params: Params) -> tf.Tensor:
+    input_sides = tf.constant(sizes.sides(params.image_size))
+    resized_sides = input_sides
     if params.resize_mode == "pad":
-        own = tf.shape(image)[:2]
-        inner = tf.maximum(tf.minimum(wanted, own * wanted[::-1] // own[::-1]), 1)
-    resized = to_uint8(_scaled(image, inner, inner, params) if _follows_pillow(params) else _tpu_bicubic(image, inner))
-    margins = tf.stack([(wanted - inner) // 2, (wanted - inner + 1) // 2], 1)
-    return tf.pad(resized, tf.pad(margins, [[0, 1], [0, 0]]), constant_values=cropping.PADDING)
+        sides = tf.shape(image)[:2]
+        resized_sides = tf.maximum(tf.minimum(input_sides, sides * input_sides[::-1] // sides[::-1]), 1)
+    if _follows_pillow(params):
+        resized = _resize_then_crop(image, resized_sides, resized_sides, params)
+    else:
+        resized = _tpu_bicubic(image, resized_sides)
+    spare = input_sides - resized_sides
+    margins = tf.stack([spare // 2, (spare + 1) // 2], 1)
+    paddings = tf.pad(margins, [[0, 1], [0, 0]])  # The channels get none.
+    return tf.pad(to_uint8(resized), paddings, constant_values=cropping.PADDING)
 
 
 def fitted(image: tf.Tensor, params: Params) -> tf.Tensor:
-    """The uint8 input for a decoded image, the same in evaluation, prediction and the export."""
-    return tf.ensure_shape((_middle if params.resize_mode == "crop" else _whole)(image, params), params.image_shape)
+    """Returns the uint8 input for a decoded image, the same in evaluation, prediction and the export."""
+    fit = _center_crop if params.resize_mode == "crop" else _squashed_or_padded
+    return tf.ensure_shape(fit(image, params), params.image_shape)
 
 
 def _drawn_box(shape: tf.Tensor | list[int], seed: tf.Tensor, aspect: float, params: Params) -> tf.Tensor:
@@ -108,19 +138,22 @@ def random_box(shape: tf.Tensor, seed: tf.Tensor, params: Params) -> tf.Tensor:
     Its shape is about the input's, or about the image's own where that is to be squashed or padded.
     """
     if params.resize_mode != "crop":
-        box = _drawn_box([_GRID, _GRID, 3], seed, 1.0, params) * tf.tile(shape[:2], [2]) // _GRID
+        box_on_grid = _drawn_box([_GRID, _GRID, 3], seed, 1.0, params)
+        box = box_on_grid * tf.tile(shape[:2], [2]) // _GRID
         return tf.maximum(box, [0, 0, 1, 1])
     height, width = sizes.sides(params.image_size)
     box = _drawn_box(shape, seed, width / height, params)
-    return tf.where(tf.reduce_all(tf.equal(box[2:], shape[:2])), _center_box(shape, params), box)
+    is_whole_image = tf.reduce_all(tf.equal(box[2:], shape[:2]))
+    return tf.where(is_whole_image, _center_box(shape, params), box)
 
 
-def _decode_whole_then_crop(encoded: tf.Tensor, seed: tf.Tensor, params: Params) -> tf.Tensor:
-    image = decoding.decode(encoded)
-    return _crop(image, random_box(tf.shape(image), seed, params))
+def _random_crop(image: tf.Tensor, seed: tf.Tensor, params: Params) -> tf.Tensor:
+    pixels = _rgb(image)
+    return _crop(pixels, random_box(tf.shape(pixels), seed, params))
 
 
-def _decode_only_the_crop(encoded: tf.Tensor, seed: tf.Tensor, params: Params) -> tf.Tensor:
+def _random_crop_of_jpeg(encoded: tf.Tensor, seed: tf.Tensor, params: Params) -> tf.Tensor:
+    """Decodes only the crop."""
     return tf.io.decode_and_crop_jpeg(
         encoded,
         random_box(tf.io.extract_jpeg_shape(encoded), seed, params),
@@ -130,15 +163,17 @@ def _decode_only_the_crop(encoded: tf.Tensor, seed: tf.Tensor, params: Params) -
     )
 
 
-def _optimized_crop(encoded: tf.Tensor, seed: tf.Tensor, params: Params, all_jpeg: bool) -> tf.Tensor:
+def _optimized_crop(image: tf.Tensor, seed: tf.Tensor, params: Params, all_jpeg: bool) -> tf.Tensor:
     if all_jpeg:
-        crop = _decode_only_the_crop(encoded, seed, params)
-    else:
+        crop = _random_crop_of_jpeg(image, seed, params)
+    elif image.dtype == tf.string:
         crop = tf.cond(
-            tf.io.is_jpeg(encoded),
-            lambda: _decode_only_the_crop(encoded, seed, params),
-            lambda: _decode_whole_then_crop(encoded, seed, params),
+            tf.io.is_jpeg(image),
+            lambda: _random_crop_of_jpeg(image, seed, params),
+            lambda: _random_crop(image, seed, params),
         )
+    else:
+        crop = _random_crop(image, seed, params)
     sides = sizes.sides(params.image_size)
     if params.train_resize == "bicubic":
         return to_uint8(_tpu_bicubic(crop, sides))
@@ -146,9 +181,9 @@ def _optimized_crop(encoded: tf.Tensor, seed: tf.Tensor, params: Params, all_jpe
     return tf.cast(tf.squeeze(resized, 0), tf.uint8)  # Bilinear stays in range, and half a level of bias is harmless.
 
 
-def for_evaluation(encoded: tf.Tensor, params: Params) -> tf.Tensor:
-    """For a record. Its pixels are taken as stored, as in training: our converter has turned them upright."""
-    return fitted(decoding.decode(encoded, accurate=_follows_pillow(params)), params)
+def for_evaluation(image: tf.Tensor, params: Params) -> tf.Tensor:
+    """For a split's image. Its pixels are taken as stored, as in training: our converter has turned them upright."""
+    return fitted(_rgb(tf.convert_to_tensor(image), accurate=_follows_pillow(params)), params)
 
 
 def for_serving(encoded: tf.Tensor, params: Params) -> tf.Tensor:
@@ -156,21 +191,24 @@ def for_serving(encoded: tf.Tensor, params: Params) -> tf.Tensor:
     return fitted(decoding.decode_upright(encoded, accurate=_follows_pillow(params)), params)
 
 
-def for_training(encoded: tf.Tensor, position: tf.Tensor, params: Params, all_jpeg: bool = False) -> tf.Tensor:
-    """A random crop and flip that depend only on the seed and on `position`, the example's place in the run.
+def for_training(image: tf.Tensor, position: tf.Tensor, params: Params, all_jpeg: bool = False) -> tf.Tensor:
+    """Returns a random crop and flip that depend only on the seed and on `position`, the example's place in the run.
 
     The basic pipeline gives float32, the optimized one uint8.
     """
-    crop_seed, flip_seed = (tf.stack([2 * params.seed + draw, position]) for draw in (0, 1))
+    image = tf.convert_to_tensor(image)
+    crop_seed = tf.stack([2 * params.seed, position])
+    flip_seed = tf.stack([2 * params.seed + 1, position])
     if not params.random_crop:
-        image = for_evaluation(encoded, params)
+        crop = for_evaluation(image, params)
     elif params.resize_mode == "pad":
-        image = fitted(_decode_whole_then_crop(encoded, crop_seed, params), params)
+        crop = fitted(_random_crop(image, crop_seed, params), params)
     elif params.input_pipeline == "basic":
-        image = _tpu_bicubic(_decode_whole_then_crop(encoded, crop_seed, params), sizes.sides(params.image_size))
+        crop = _tpu_bicubic(_random_crop(image, crop_seed, params), sizes.sides(params.image_size))
     else:
-        image = _optimized_crop(encoded, crop_seed, params, all_jpeg)
+        crop = _optimized_crop(image, crop_seed, params, all_jpeg)
     if params.random_flip:
         flips = tf.raw_ops.StatelessRandomUniform(shape=[], seed=flip_seed) < 0.5
-        image = tf.reverse(image, tf.ones([tf.cast(flips, tf.int32)], tf.int32))  # Axis 1, or no axis and no copy.
-    return tf.ensure_shape(image, params.image_shape)
+        axes = tf.ones([tf.cast(flips, tf.int32)], tf.int32)  # Axis 1, or no axis and no copy.
+        crop = tf.reverse(crop, axes)
+    return tf.ensure_shape(crop, params.image_shape)

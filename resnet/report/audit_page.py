@@ -9,7 +9,7 @@ from resnet.audit.findings import DUPLICATE, LABEL, LEAK, OUTLIER, Audit, Findin
 from resnet.common.base import console
 from resnet.common.base.errors import some
 from resnet.common.storage import files
-from resnet.datasets.discovery import DataSet
+from resnet.datasets.data_set import DataSet
 from resnet.datasets.tfrecords import record_files
 from resnet.report import audit_table, rendering
 from resnet.report.pictures import ExamplePictures

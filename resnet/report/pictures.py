@@ -1,7 +1,7 @@
 """The pictures of the report: a training batch, and evaluation examples by their place in the split."""
 
 import dataclasses
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -10,8 +10,6 @@ from PIL import Image
 from resnet.catalog import sizes
 from resnet.common.base import runtime
 from resnet.common.estimator.specs import InputContext
-from resnet.common.storage import files
-from resnet.datasets.tfrecords import records
 from resnet.datasets.tfrecords.records import Split
 from resnet.imagenet_input import ImageNetInput
 from resnet.images import heat, reading
@@ -52,27 +50,14 @@ def of_each_class(split: Split, params: Params) -> dict[str, list[tuple[str, str
     """Pictures with their files' names, from the first records of a shuffled epoch."""
     found: dict[int, list[tuple[str, str]]] = {}
     most, done = min(_MOST_CLASSES, params.num_label_classes), 0
-    shuffled = records.one_by_one(lambda: data_order.first_epoch(split, params.seed).take(_MOST_RECORDS))
-    for image, name, label in map(split.keys.parse, shuffled if split.shards else ()):
-        for index in split.classes_of(label) or ():
+    for example in data_order.shuffled_examples(split, params.seed, _MOST_RECORDS):
+        for index in example.classes or ():
             if (index in found or len(found) < most) and len(shown := found.setdefault(index, [])) < _OF_A_CLASS:
-                shown.append((picture(image), name))
+                shown.append((picture(example.encoded()), example.name))
                 done += 1
         if done == most * _OF_A_CLASS:
             break
     return {params.class_names[index]: found[index] for index in sorted(found)}
-
-
-def records_at(split: Split, places: Collection[int]) -> Iterator[tuple[int, str, bytes]]:
-    """Opens only the shards that hold them, where the shards were counted, and reads no further than it must."""
-    first = 0
-    for shard in split.shards:
-        inside = {at - first for at in places if at >= first and (shard.count is None or at < first + shard.count)}
-        index = -1
-        for index, record in zip(range(max(inside, default=-1) + 1), records.one_by_one(shard.read), strict=False):
-            if index in inside:
-                yield first + index, f"{files.basename(shard.path)}#{index}", record
-        first += index + 1 if shard.count is None else shard.count
 
 
 class ExamplePictures:
@@ -84,15 +69,14 @@ class ExamplePictures:
 
     def get(self, places: Collection[int]) -> dict[int, tuple[str, str]]:
         """Each example's picture and file name."""
-        for place, where, record in records_at(self._split, set(places) - self._known.keys()):
-            image, name, _ = self._split.keys.parse(record)
-            self._known[place] = picture(image), name or where
+        for place, example in self._split.examples_at(set(places) - self._known.keys()):
+            self._known[place] = picture(example.encoded()), example.name
         self._known = {place: self._known.get(place, ("", "")) for place in places}
         return self._known
 
 
 def heat_maps(split: Split, classes: Mapping[int, int], runner: Runner) -> dict[int, str]:
     """`classes` has the class to explain for each place."""
-    images = {at: heat.canvas(split.keys.parse(record)[0]) for at, _, record in records_at(split, classes)}
+    images = {at: heat.canvas(example.encoded()) for at, example in split.examples_at(classes)}
     found = runner.heat_maps(list(images.values()), [classes[at] for at in images]) if images else []
     return dict(zip(images, map(stored.thumbnail, found), strict=True))

@@ -12,7 +12,7 @@ from resnet.common.base import console
 from resnet.common.base.errors import UserError
 from resnet.common.base.stopwatch import Stopwatch
 from resnet.common.storage import files
-from resnet.datasets.discovery import DataSet
+from resnet.datasets.data_set import DataSet
 from resnet.datasets.tfrecords.records import Split
 from resnet.inference.answers import Runner
 from resnet.report import page, rendering, stored, tag_figures

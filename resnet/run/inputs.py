@@ -11,7 +11,7 @@ from resnet.common.base import console, machine
 from resnet.common.base.stopwatch import Stopwatch
 from resnet.common.estimator.executor import Executor
 from resnet.common.estimator.specs import InputContext, InputFn, until_the_end
-from resnet.datasets.discovery import DataSet
+from resnet.datasets.data_set import DataSet
 from resnet.datasets.tfrecords.records import Split
 from resnet.imagenet_input import ImageNetInput
 from resnet.pipeline import cached_features

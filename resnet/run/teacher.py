@@ -8,7 +8,7 @@ from resnet.catalog import class_names, sizes
 from resnet.common.base import console
 from resnet.common.base.errors import UserError, some
 from resnet.common.estimator.specs import EstimatorSpec
-from resnet.datasets.discovery import DataSet
+from resnet.datasets.data_set import DataSet
 from resnet.settings import checks
 from resnet.settings.params import Params
 from resnet.trained import opening

@@ -12,7 +12,7 @@ from resnet.startup.job import Job
 
 if TYPE_CHECKING:  # These import TensorFlow.
     from resnet.common.estimator.engine import Engine
-    from resnet.datasets.discovery import DataSet
+    from resnet.datasets.data_set import DataSet
     from resnet.tasks.scored import Scored
     from resnet.trained.origin import Origin
 

@@ -6,7 +6,6 @@ import statistics
 from resnet.catalog import sizes
 from resnet.common.base import console
 from resnet.common.base.runtime import tf
-from resnet.datasets.tfrecords import records
 from resnet.datasets.tfrecords.records import Split
 from resnet.images import reading
 from resnet.settings.resolution import Settings
@@ -20,9 +19,9 @@ def warn_of_what_is_dropped(settings: Settings, split: Split) -> None:
         return
     (height, width), found = sizes.sides(settings.params.image_size), []
     with contextlib.suppress(tf.errors.OpError):  # Training meets the same fault, and names the shard.
-        for record in records.one_by_one(lambda: split.shards[0].read().take(_IMAGES_LOOKED_AT)):
+        for example in split.examples_from(lambda: split.shards[0].read().take(_IMAGES_LOOKED_AT)):
             with contextlib.suppress(reading.BadImageError):
-                found.append(reading.open_header(split.keys.parse(record)[0]).size)
+                found.append(example.size())
     margin = settings.given.get("eval_crop_fraction", 1.0) ** 2
     shares = [
         (margin * min(ratio := across * height / (down * width), 1 / ratio), across, down) for across, down in found

@@ -11,7 +11,7 @@ from resnet.common.base import console
 from resnet.common.base.errors import UserError, some
 from resnet.common.config.schema import Scope
 from resnet.common.storage import files
-from resnet.datasets.discovery import DataSet
+from resnet.datasets.data_set import DataSet
 from resnet.settings import model_folder
 from resnet.settings.params import SCHEMA
 from resnet.settings.resolution import Settings

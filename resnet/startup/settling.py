@@ -8,7 +8,7 @@ from resnet.common.base.errors import UserError
 from resnet.common.devices.facts import Devices
 from resnet.common.storage import files
 from resnet.datasets import discovery, streams, unlabeled
-from resnet.datasets.discovery import DataSet
+from resnet.datasets.data_set import DataSet
 from resnet.inference.exports import Export
 from resnet.models import keras_backbone
 from resnet.settings import checks, precedence, resolution

@@ -135,7 +135,7 @@ def test_compressed_records_with_keys_of_their_own(name, compression, tmp_path):
     with pytest.raises(UserError, match=r"Their keys are jpeg, species.*--label_key"):
         discover(tmp_path, image_key="jpeg").split("train")
     split = discover(tmp_path, image_key="jpeg", label_key="species", validation_split=0).split("train")
-    assert [split.keys.parse(record.numpy())[2] for record in split.shards[0].read()] == [1, 0, 1]
+    assert [int(split.parse(record)[1]) - split.keys.first_label for record in split.shards[0].read()] == [1, 0, 1]
 
 
 def test_an_entry_of_the_cache_never_changes_and_goes_once_nothing_uses_it(tmp_path):

@@ -112,7 +112,7 @@ def test_a_class_may_be_called_train(tmp_path):
 
 
 def test_shards_are_mixed_sized_and_repeatable(tmp_path, monkeypatch):
-    monkeypatch.setattr(conversion, "_SMALLEST_SHARD", 15_000)
+    monkeypatch.setattr(conversion, "_SMALLEST_SHARD_BYTES", 15_000)
     raw = write_classes(tmp_path / "raw", {"blue": 40, "red": 40})
     shards = convert(raw, tmp_path / "a", **ALL_TRAIN)["splits"]["train"]["shards"]
     convert(raw, tmp_path / "b", num_workers=1, **ALL_TRAIN)

@@ -12,7 +12,7 @@ import pytest
 from resnet.catalog import class_names
 from resnet.common.base.errors import UserError
 from resnet.common.devices.facts import Devices
-from resnet.datasets import discovery
+from resnet.datasets import discovery, record_sets
 from resnet.datasets.folders import built_in, layouts
 from resnet.pipeline import predict_input
 from resnet.settings.model_folder import Saved
@@ -107,7 +107,7 @@ def test_labels_out_of_range_are_errors(tmp_path):
     ],
 )
 def test_a_bad_record_met_in_training_names_its_shard(bad, message, tmp_path, monkeypatch):
-    monkeypatch.setattr(discovery, "_MOST_BYTES_TO_COUNT", 0)
+    monkeypatch.setattr(record_sets, "_MOST_BYTES_TO_COUNT", 0)
     tpu_records(tmp_path / "train-00000-of-00002", [1, 2])
     write_records(tmp_path / "train-00001-of-00002", [{"image/encoded": JPEG, "image/class/label": 1, **bad}])
     with pytest.raises(UserError, match=f"train-00001-of-00002 {message}"):

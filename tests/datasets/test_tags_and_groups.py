@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from resnet.common.base.errors import UserError
 from resnet.datasets.convert import copies
 from resnet.datasets.folders.listing import list_images
-from resnet.datasets.labels import tags
+from resnet.datasets.labels import tag_cells
 from resnet.datasets.labels.hints import Hints
 from resnet.datasets.splits import grouping
 from resnet.datasets.splits.splitting import SplitRule
@@ -29,7 +29,7 @@ def listed(root, rule=None, **hints):
 
 
 def tags_in(listing):
-    found = {path: tags.of(label) for images in listing.splits.values() for path, label in images.items()}
+    found = {path: list(label) for images in listing.splits.values() for path, label in images.items()}
     return [found.get(f"{number}.jpg") for number in range(len(SETS))]
 
 
@@ -76,7 +76,9 @@ def test_a_space_is_part_of_a_name_where_something_else_separates_tags(tmp_path)
 
 
 def test_names_of_two_words_draw_no_warning(capsys):
-    tags.warn_if_several({"golden retriever", "labrador retriever", "irish setter", "border collie", "pug"})
+    tag_cells.warn_if_classes_look_like_tags(
+        {"golden retriever", "labrador retriever", "irish setter", "border collie", "pug"}
+    )
     assert capsys.readouterr().err == ""
 
 

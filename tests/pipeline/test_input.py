@@ -12,7 +12,8 @@ from resnet.common.base.machine import MemoryBudget
 from resnet.common.estimator import specs
 from resnet.common.estimator.specs import InputContext
 from resnet.datasets import discovery
-from resnet.datasets.tfrecords.records import Keys, Shard, Split
+from resnet.datasets.tfrecords.keys import Keys
+from resnet.datasets.tfrecords.records import Shard, Split
 from resnet.imagenet_input import ImageNetInput
 from resnet.pipeline import data_order
 from resnet.pipeline.features import IMAGES, TRANSPOSED_IMAGES

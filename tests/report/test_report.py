@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from resnet.common.base.errors import UserError
-from resnet.datasets.tfrecords.records import Keys, Shard, Split
+from resnet.datasets.tfrecords.keys import Keys
+from resnet.datasets.tfrecords.records import Shard, Split
 from resnet.report import charts, rendering, stored
 from resnet.report import page as report_page
 from resnet.report import pictures as report_pictures

@@ -42,7 +42,7 @@ def _without_decoding(records: str, side: int, reads: bool = True) -> tf.data.Da
     split = dataclasses.replace(split, shards=shards, count=split.count * times, classes=classes)
     same = tf.data.Dataset.from_tensors((tf.constant(0, tf.int64), b"")).repeat()
     with (
-        mock.patch.object(ImageNetInput, "_parse", lambda *_: (b"", tf.constant(split.keys.first_label, tf.int64))),
+        mock.patch.object(type(split), "parse", lambda *_: (b"", tf.constant(split.keys.first_label, tf.int64))),
         mock.patch.object(preprocessing, "for_training", lambda *_: tf.ones([side, side, 3], tf.uint8)),
         mock.patch.object(data_order, "training_stream", data_order.training_stream if reads else lambda *_: same),
     ):

@@ -7,7 +7,8 @@ import itertools
 import os
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -18,16 +19,21 @@ from resnet.common.storage import claim, files
 from resnet.datasets.convert import copies
 from resnet.datasets.folders import corrections
 from resnet.datasets.folders.listing import Listing
-from resnet.datasets.labels import tags
+from resnet.datasets.labels import values
+from resnet.datasets.labels.values import Label
 from resnet.datasets.splits import splitting
 from resnet.datasets.tfrecords import manifest
 from resnet.datasets.tfrecords.manifest import Manifest, ShardEntry, SplitEntry
 from resnet.images import reading
 
 SHARD_NAME = re.compile(r"(train|validation|test)-\d{5,}-of-\d{5,}")
-_SMALLEST_SHARD, _LARGEST_SHARD, _SHARDS_WANTED = 4 * 2**20, 128 * 2**20, 16
-_IMAGES_IN_A_TASK, _BYTES_IN_A_TASK = 32, 2**18
-_MOST_WARNINGS, _SHARE_OF_BLANKS = 20, 0.05
+_SMALLEST_SHARD_BYTES = 4 * 2**20
+_LARGEST_SHARD_BYTES = 128 * 2**20
+_SHARDS_WANTED = 16
+_MOST_IMAGES_IN_A_TASK = 32
+_BYTES_IN_A_TASK = 2**18
+_MOST_WARNINGS = 20
+_MOST_BLANK_FRACTION = 0.05
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,27 +47,48 @@ class Options:
     workers: int | None = None
 
 
-def fingerprint(listing: Listing, options: Options, times: bool = False) -> str:
-    """Changes with any image's name, size, class or split, with the options, and perhaps with a file's time."""
-    digest = hashlib.sha256(ascii((options.seed, options.max_short_side, options.shrunk_splits)).encode())
-    digest.update(ascii(sorted(listing.groups.items())).encode() if listing.groups else b"")
-    digest.update(ascii(sorted(listing.corrections.items())).encode() if listing.corrections else b"")
+def fingerprint(listing: Listing, options: Options, with_times: bool = False) -> str:
+    """Returns a hash of the options and of each image's name, size, label and split, and perhaps its file's time."""
+    digest = hashlib.sha256()
+
+    def add(value: object) -> None:
+        digest.update(ascii(value).encode())
+
+    add((options.seed, options.max_short_side, options.shrunk_splits))
+    if listing.groups:
+        add(sorted(listing.groups.items()))
+    if listing.corrections:
+        corrected = sorted(listing.corrections.items())
+        add([(path, None if label is None else values.stable_spelling(label)) for path, label in corrected])
     for split, images in listing.splits.items():
         for path in sorted(images):
-            digest.update(ascii((split, path, images[path], listing.stats[path][: 2 if times else 1])).encode())
+            stat = listing.stats[path]
+            file_facts = (stat.size, stat.modified_ns) if with_times else (stat.size,)
+            add((split, path, values.stable_spelling(images[path]), file_facts))
     return digest.hexdigest()
 
 
-def _record(jpeg: reading.Jpeg, path: str, class_name: str, class_id: int) -> bytes:
+def _record(jpeg: reading.Jpeg, path: str, label: Label, label_number: int) -> bytes:
+    texts = {
+        "image/format": "JPEG",
+        "image/colorspace": "RGB",
+        "image/filename": path,
+        "image/class/text": values.as_text(label),
+        "image/class/synset": values.as_text(label),
+    }
+    numbers = {
+        "image/class/label": label_number + 1,
+        "image/height": jpeg.height,
+        "image/width": jpeg.width,
+        "image/channels": 3,
+    }
     example = runtime.tensorflow().train.Example()
     features = example.features.feature
     features["image/encoded"].bytes_list.value.append(jpeg.data)
-    texts = {"format": "JPEG", "colorspace": "RGB", "filename": path}
-    texts |= {"class/text": class_name, "class/synset": class_name}
     for key, text in texts.items():
-        features[f"image/{key}"].bytes_list.value.append(text.encode(errors="backslashreplace"))
-    for key, number in {"class/label": class_id + 1, "height": jpeg.height, "width": jpeg.width, "channels": 3}.items():
-        features[f"image/{key}"].int64_list.value.append(number)
+        features[key].bytes_list.value.append(text.encode(errors="backslashreplace"))
+    for key, number in numbers.items():
+        features[key].int64_list.value.append(number)
     return bytes(example.SerializeToString(deterministic=True))
 
 
@@ -73,83 +100,124 @@ def _crc32(path: str) -> int:
     return value
 
 
+def _write_shard(path: str, records: Iterator[bytes], target_bytes: int) -> int:
+    """Writes records until the shard is large enough or they run out. Returns how many it wrote."""
+    count = 0
+    size = 0
+    with files.as_os_errors(path), runtime.tensorflow().io.TFRecordWriter(path) as writer:
+        for record in records:
+            writer.write(record)
+            count += 1
+            size += len(record)
+            if size >= target_bytes:
+                break
+    return count
+
+
+class _ConvertedImage(NamedTuple):
+    record: bytes
+    digest: int
+    is_blank: bool
+
+
 class _Conversion:
     def __init__(self, listing: Listing, options: Options, staging: str, progress: console.Progress) -> None:
-        self._listing, self._options, self._staging, self._progress = listing, options, staging, progress
-        ids = {name: index for index, name in enumerate(listing.class_names)}
-        # A record has one number for its label. With tags, that is the number of its set of them.
-        sets = sorted({one for images in listing.splits.values() for one in images.values()} - ids.keys())
-        self.tag_sets = tuple(tuple(ids[tag] for tag in tags.of(label)) for label in sets)
-        self._class_ids = {label: index for index, label in enumerate(sets)} or ids
-        self.skipped: dict[str, str] = {}
-        self.digests: dict[str, dict[str, int]] = {name: {} for name in listing.splits}
-        self.blank: list[str] = []
+        self._listing = listing
+        self._options = options
+        self._staging = staging
+        self._progress = progress
+        labels = {label for images in listing.splits.values() for label in images.values()}
+        self._numbering = values.number_labels(labels, listing.class_names)
+        self._skipped: dict[str, str] = {}
+        self._blank: list[str] = []
+        self._digests: dict[str, dict[str, int]] = {name: {} for name in listing.splits}
 
     def _bytes_of(self, split: str) -> int:
         return sum(self._listing.stats[path].size for path in self._listing.splits[split])
 
+    def _convert_image(self, split: str, path: str) -> _ConvertedImage | reading.BadImageError:
+        max_short_side = self._options.max_short_side if split in self._options.shrunk_splits else None
+        try:
+            data = reading.read(files.join(self._listing.root, path))
+            jpeg = reading.as_jpeg(data, max_short_side)
+        except reading.BadImageError as error:
+            return error
+        label = self._listing.splits[split][path]
+        record = _record(jpeg, path, label, self._numbering.numbers[label])
+        return _ConvertedImage(record, copies.digest(data), jpeg.is_blank)
+
     def _records(self, split: str) -> Iterator[bytes]:
-        images, options = self._listing.splits[split], self._options
-        limit = options.max_short_side if split in options.shrunk_splits else None
+        """Yields the records in a shuffled order, and notes the images' digests and faults on the way."""
 
-        def encode(path: str) -> tuple[str, tuple[bytes, int, bool] | reading.BadImageError]:
-            try:
-                jpeg = reading.as_jpeg(data := reading.read(files.join(self._listing.root, path)), limit)
-            except reading.BadImageError as error:
-                return path, error
-            record = _record(jpeg, path, "; ".join(tags.of(images[path])), self._class_ids[images[path]])
-            return path, (record, copies.digest(data), jpeg.is_blank)
+        def convert_all(paths: Sequence[str]) -> list[_ConvertedImage | reading.BadImageError]:
+            return [self._convert_image(split, path) for path in paths]
 
-        paths = splitting.shuffled(images, f"order {options.seed}")
+        paths = splitting.shuffled(self._listing.splits[split], f"order {self._options.seed}")
         # Handing a small image to a thread by itself would cost a fifth of its conversion.
-        size = max(1, min(_IMAGES_IN_A_TASK, _BYTES_IN_A_TASK * len(paths) // max(self._bytes_of(split), 1)))
-        tasks = (paths[start : start + size] for start in range(0, len(paths), size))
-        done = parallel.ordered_map(lambda task: list(map(encode, task)), tasks, options.workers or machine.cores())
-        for path, result in itertools.chain.from_iterable(done):
+        images_that_fit = _BYTES_IN_A_TASK * len(paths) // max(self._bytes_of(split), 1)
+        task_size = max(1, min(images_that_fit, _MOST_IMAGES_IN_A_TASK))
+        tasks = (paths[start : start + task_size] for start in range(0, len(paths), task_size))
+        task_results = parallel.ordered_map(convert_all, tasks, self._options.workers or machine.cores())
+        for path, result in zip(paths, itertools.chain.from_iterable(task_results), strict=True):
             self._progress.advance(1)
-            if isinstance(result, tuple):
-                record, self.digests[split][path], is_blank = result
-                self.blank += [path] * is_blank
-                yield record
+            if isinstance(result, reading.BadImageError):
+                self._skip(path, result)
                 continue
-            where = files.join(self._listing.root, path)
-            if options.strict:
-                raise UserError(f"{where}: {result}. Mend or remove it, or leave out --strict to skip it.")
-            self.skipped[path] = str(result)
-            if len(self.skipped) <= _MOST_WARNINGS:
-                console.warning(f"Skipping {where}: {result}.")
+            self._digests[split][path] = result.digest
+            if result.is_blank:
+                self._blank.append(path)
+            yield result.record
+
+    def _skip(self, path: str, error: reading.BadImageError) -> None:
+        full_path = files.join(self._listing.root, path)
+        if self._options.strict:
+            raise UserError(f"{full_path}: {error}. Mend or remove it, or leave out --strict to skip it.")
+        self._skipped[path] = str(error)
+        if len(self._skipped) <= _MOST_WARNINGS:
+            console.warning(f"Skipping {full_path}: {error}.")
 
     def write_split(self, split: str) -> SplitEntry:
         """Fills one shard after another, since the size of shrunk images is not known beforehand."""
-        target = min(max(self._bytes_of(split) // _SHARDS_WANTED, _SMALLEST_SHARD), _LARGEST_SHARD)
-        records, counts = self._records(split), list[int]()
-        for first in records:
-            count = size = 0
+        target_bytes = min(max(self._bytes_of(split) // _SHARDS_WANTED, _SMALLEST_SHARD_BYTES), _LARGEST_SHARD_BYTES)
+        records = self._records(split)
+        counts: list[int] = []
+        for first_record in records:  # A shard is opened only once there is a record for it.
             path = os.path.join(self._staging, str(len(counts)))
-            with files.as_os_errors(path), runtime.tensorflow().io.TFRecordWriter(path) as writer:
-                for record in itertools.chain([first], records):
-                    writer.write(record)
-                    count, size = count + 1, size + len(record)
-                    if size >= target:
-                        break
-            counts.append(count)
-        entries = []
+            counts.append(_write_shard(path, itertools.chain([first_record], records), target_bytes))
+        shards = []
         for index, count in enumerate(counts):
             name = f"{split}-{index:05d}-of-{len(counts):05d}"
             path = os.path.join(self._staging, name)
             os.rename(os.path.join(self._staging, str(index)), path)
             files.sync(path)
-            entries.append(ShardEntry(name, count, os.path.getsize(path), _crc32(path)))
-        return SplitEntry(sum(counts), entries, copies.identity(self.digests[split], self._listing.splits[split]))
+            shards.append(ShardEntry(name=name, count=count, bytes=os.path.getsize(path), crc32=_crc32(path)))
+        identity = copies.identity(self._digests[split], self._listing.splits[split])
+        return SplitEntry(count=sum(counts), shards=shards, identity=identity)
 
-    def warnings(self) -> tuple[str, ...]:
-        found, count = copies.warnings(self._listing, self.digests), sum(map(len, self.digests.values()))
-        if len(self.blank) > max(_SHARE_OF_BLANKS * count, 2):
-            found.append(
-                f"{len(self.blank):,} of {count:,} images are one flat colour, {self.blank[0]} among them. "
+    def write_digests(self) -> None:
+        arrays = {name: np.fromiter(digests.values(), np.uint64) for name, digests in self._digests.items()}
+        with files.replacing(os.path.join(self._staging, manifest.DIGESTS)) as file:
+            file.write(safetensors.numpy.save(arrays))
+
+    def as_manifest(self, splits: dict[str, SplitEntry], source: str) -> Manifest:
+        return Manifest(
+            class_names=self._listing.class_names,
+            splits={name: split for name, split in splits.items() if split.count},
+            skipped=self._skipped,
+            source=source,
+            warnings=self._warnings(),
+            tag_sets=self._numbering.tag_sets,
+        )
+
+    def _warnings(self) -> tuple[str, ...]:
+        warnings = copies.check(self._listing, self._digests)
+        count = sum(len(digests) for digests in self._digests.values())
+        if len(self._blank) > max(_MOST_BLANK_FRACTION * count, 2):
+            warnings.append(
+                f"{len(self._blank):,} of {count:,} images are one flat colour, {self._blank[0]} among them. "
                 "Transparency is shown on white, and 16 bits by their upper 8. --preview shows what the network sees."
             )
-        return tuple(found)
+        return tuple(warnings)
 
 
 @contextlib.contextmanager
@@ -168,13 +236,41 @@ def publishing(folder: str, result: Manifest) -> Iterator[None]:
 
 
 def whole_manifest(folder: str) -> Manifest | None:
-    """Returns the folder's manifest if every shard that it lists is there, at its size."""
-    found = None if files.exists(files.join(folder, manifest.INCOMPLETE)) else manifest.read(folder)
-    for shard in found.shards if found else ():
-        path = files.join(folder, shard.name)
-        if files.size_if_there(path) != shard.bytes:
-            return None
-    return found
+    """Returns the folder's manifest if every shard that it lists is there, at its size. Otherwise returns None."""
+    if files.exists(files.join(folder, manifest.INCOMPLETE)):
+        return None
+    stored = manifest.read(folder)
+    if stored is None:
+        return None
+    is_whole = all(files.size_if_there(files.join(folder, shard.name)) == shard.bytes for shard in stored.shards)
+    return stored if is_whole else None
+
+
+def _with_final_splits(listing: Listing) -> Listing:
+    """Corrections come last, so that they move no image to another split or fold."""
+    listing = copies.kept_together(listing)
+    if listing.rule.folds:
+        listing = copies.in_folds(listing)
+    if listing.corrections:
+        listing = listing.with_splits(corrections.corrected_splits(listing))
+    return listing
+
+
+def _write_to_staging(listing: Listing, staging: str, options: Options) -> Manifest:
+    """Writes the shards and their digests. The manifest that it returns has no splits if no image could be read."""
+    source = fingerprint(listing, options)
+    unpacked = os.path.join(staging, "unpacked")
+    if listing.unpack:
+        listing.unpack(unpacked)
+        listing = dataclasses.replace(listing, root=unpacked, unpack=None)
+    listing = _with_final_splits(listing)
+    image_count = sum(len(images) for images in listing.splits.values())
+    with console.Progress("Converting", image_count, "images") as progress:
+        conversion = _Conversion(listing, options, staging, progress)
+        splits = {name: conversion.write_split(name) for name in listing.splits}
+    files.remove(unpacked)
+    conversion.write_digests()
+    return conversion.as_manifest(splits, source)
 
 
 def convert(listing: Listing, folder: str, options: Options) -> Manifest:
@@ -186,29 +282,13 @@ def convert(listing: Listing, folder: str, options: Options) -> Manifest:
         stack.callback(files.remove, staging)
         files.remove(staging)
         files.make_dirs(staging)
-        source, root = fingerprint(listing, options), listing.root
-        if listing.unpack:
-            listing.unpack(unpacked := os.path.join(staging, "unpacked"))
-            listing = dataclasses.replace(listing, root=unpacked, unpack=None)
-        listing = copies.together(listing)
-        listing = copies.in_folds(listing) if listing.rule.folds else listing
-        listing = copies.with_splits(listing, corrections.applied(listing)) if listing.corrections else listing
-        with console.Progress("Converting", sum(map(len, listing.splits.values())), "images") as progress:
-            conversion = _Conversion(listing, options, staging, progress)
-            shards = {name: split for name in listing.splits if (split := conversion.write_split(name)).count}
-        files.remove(os.path.join(staging, "unpacked"))
-        if not shards:
-            path, cause = next(iter(conversion.skipped.items()))
-            raise UserError(f"None of the {len(conversion.skipped):,} images in {root} could be read. {path}: {cause}.")
-        warnings, tag_sets = conversion.warnings(), conversion.tag_sets
-        result = Manifest(listing.class_names, shards, conversion.skipped, source, warnings, tag_sets)
-        if len(conversion.skipped) > _MOST_WARNINGS:
-            console.warning(
-                f"{len(conversion.skipped):,} images were skipped; {folder}/{manifest.FILE_NAME} lists them."
-            )
-        digests = {name: np.fromiter(found.values(), np.uint64) for name, found in conversion.digests.items()}
-        with files.replacing(os.path.join(staging, manifest.DIGESTS)) as file:
-            file.write(safetensors.numpy.save(digests))
+        result = _write_to_staging(listing, staging, options)
+        skipped_count = len(result.skipped)
+        if not result.splits:
+            path, cause = next(iter(result.skipped.items()))
+            raise UserError(f"None of the {skipped_count:,} images in {listing.root} could be read. {path}: {cause}.")
+        if skipped_count > _MOST_WARNINGS:
+            console.warning(f"{skipped_count:,} images were skipped; {folder}/{manifest.FILE_NAME} lists them.")
         with publishing(folder, result):
             for name in os.listdir(staging):
                 os.replace(os.path.join(staging, name), os.path.join(folder, name))

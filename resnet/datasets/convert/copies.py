@@ -1,9 +1,9 @@
 """Identical files: kept in one split where the split is ours, and counted where it is not."""
 
 import collections
-import dataclasses
+import functools
 import hashlib
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 
 import numpy as np
 
@@ -11,119 +11,167 @@ from resnet.common.base import parallel
 from resnet.common.base.errors import UserError
 from resnet.common.storage import files
 from resnet.datasets.folders.listing import Listing
+from resnet.datasets.labels import values
+from resnet.datasets.labels.values import Label, Labelled, Splits
 from resnet.datasets.splits import grouping
-from resnet.datasets.splits.splitting import stratified_split
+from resnet.datasets.splits.splitting import SplitRule, stratified_split
 from resnet.images import reading
 
 Digests = Mapping[str, Mapping[str, int]]  # By split, and by path.
-_HEAD_BYTES, _REQUESTS_AT_ONCE, _FEWEST_TO_TELL = 8192, 16, 6
+_HEAD_BYTES = 8192
+_WHOLE_FILE = -1
+_REQUESTS_AT_ONCE = 16
+_FEWEST_COPIES_TO_JUDGE = 6
 
 
 def digest(data: bytes) -> int:
     return int.from_bytes(hashlib.sha256(data).digest()[:8], "little")
 
 
-def _alike(paths: Iterable[str], keys: Iterable[Hashable]) -> list[list[str]]:
-    groups = collections.defaultdict(list)
+def _with_equal_keys(paths: Iterable[str], keys: Iterable[Hashable]) -> list[list[str]]:
+    """Returns the paths of each key that several have."""
+    paths_by_key = collections.defaultdict(list)
     for path, key in zip(paths, keys, strict=True):
-        groups[key].append(path)
-    return [group for group in groups.values() if len(group) > 1]
+        paths_by_key[key].append(path)
+    return [group for group in paths_by_key.values() if len(group) > 1]
 
 
-def _groups(listing: Listing, paths: list[str]) -> list[list[str]]:
-    """Only files of one size are opened, and only those that also begin alike are read through."""
-
-    def content(limit: int, path: str) -> Hashable:
-        try:
-            return listing.stats[path].size, hash(files.read_bytes(files.join(listing.root, path), limit))
-        except OSError:
-            return path
-
-    def each(function: Callable[[str], Hashable]) -> Iterable[Hashable]:
-        is_remote = files.is_remote(listing.root)
-        return parallel.ordered_map(function, paths, _REQUESTS_AT_ONCE) if is_remote else map(function, paths)
-
-    groups = _alike(paths, (listing.stats[path].size for path in paths))
-    for limit in (_HEAD_BYTES, -1):
-        paths = [path for group in groups for path in group if 0 < listing.stats[path].size <= reading.MAX_FILE_BYTES]
-        groups = _alike(paths, each(lambda path, limit=limit: content(limit, path)))  # type: ignore[misc]
-    return groups
+def _content_key(listing: Listing, byte_count: int, path: str) -> Hashable:
+    try:
+        return listing.stats[path].size, hash(files.read_bytes(files.join(listing.root, path), byte_count))
+    except OSError:
+        return path  # It is equal to no other.
 
 
-def together(listing: Listing) -> Listing:
-    """Where copies fell into different splits, splits again with one of each, and lets the others follow it."""
-    if listing.hints.is_first_version or len(made := [name for name in listing.made if name in listing.splits]) < 2:
+def _identical_files(listing: Listing, paths: list[str]) -> list[list[str]]:
+    """Returns the sets of copies. Only files of one size are opened, and only those that begin alike are read on."""
+    readable = [path for path in paths if 0 < listing.stats[path].size <= reading.MAX_FILE_BYTES]
+    copy_sets = _with_equal_keys(readable, (listing.stats[path].size for path in readable))
+    for byte_count in (_HEAD_BYTES, _WHOLE_FILE):
+        suspects = [path for copy_set in copy_sets for path in copy_set]
+        key_of = functools.partial(_content_key, listing, byte_count)
+        if files.is_remote(listing.root):
+            keys = parallel.ordered_map(key_of, suspects, _REQUESTS_AT_ONCE)
+        else:
+            keys = map(key_of, suspects)
+        copy_sets = _with_equal_keys(suspects, keys)
+    return copy_sets
+
+
+def kept_together(listing: Listing) -> Listing:
+    """Returns the listing, split again if the split is ours and put copies of one image into different splits."""
+    made_splits = [name for name in listing.made_splits if name in listing.splits]
+    if listing.hints.is_first_version or len(made_splits) < 2:
         return listing
-    places = {path: name for name in made for path in listing.splits[name]}
-    groups = _groups(listing, list(places))
-    if all(len({places[path] for path in group}) == 1 for group in groups):
+    split_by_path = {path: name for name in made_splits for path in listing.splits[name]}
+    copy_sets = _identical_files(listing, list(split_by_path))
+    if not any(_is_torn(copy_set, split_by_path) for copy_set in copy_sets):
         return listing
-    labels = {path: listing.splits[name][path] for path, name in places.items()}
-    if not grouping.is_plain(labels, listing.groups):
-        anew = grouping.split(labels, listing.rule, grouping.merged(listing.groups, groups))
-        return with_splits(listing, {**listing.splits, **{name: anew[name] for name in made}})
-    leader = {path: min(group) for group in groups for path in group}
-    leaders = stratified_split({p: label for p, label in labels.items() if leader.get(p, p) == p}, listing.rule)
-    moved = {path: name for name, images in leaders.items() for path in images}
-    moved = {path: moved[leader.get(path, path)] for path in places}
+    labels = {path: listing.splits[name][path] for path, name in split_by_path.items()}
+    splits: Splits = dict(listing.splits)
+    if grouping.can_stratify(labels, listing.groups):
+        splits |= {name: {} for name in made_splits}
+        for path, name in _follow_first_copies(labels, copy_sets, split_by_path, listing.rule).items():
+            splits.setdefault(name, {})[path] = labels[path]
+    else:
+        parts = grouping.split(labels, listing.rule, grouping.merged(listing.groups, copy_sets))
+        splits |= {name: parts[name] for name in made_splits}
+    return listing.with_splits(splits)
+
+
+def _is_torn(copy_set: list[str], split_by_path: Mapping[str, str]) -> bool:
+    return len({split_by_path[path] for path in copy_set}) > 1
+
+
+def _follow_first_copies(
+    labels: Labelled, copy_sets: list[list[str]], old_splits: Mapping[str, str], rule: SplitRule
+) -> dict[str, str]:
+    """Returns each image's split, where only the first of each set of copies is split, and the others follow it."""
+    first_copy = {path: path for path in labels}
+    for copy_set in copy_sets:
+        first_copy |= dict.fromkeys(copy_set, min(copy_set))
+    distinct = {path: label for path, label in labels.items() if first_copy[path] == path}
+    split_of_distinct = {path: name for name, images in stratified_split(distinct, rule).items() for path in images}
+    new_splits = {path: split_of_distinct[first_copy[path]] for path in labels}
+
     # A class of nothing but one image's copies would lose a split. It stays as it was, and the copies are counted.
-    had, has = ({(labels[path], name) for path, name in one.items() if name != "test"} for one in (places, moved))
-    stays = {label for label, name in had - has if name == "train" or name not in {name for _, name in has}}
-    splits: dict[str, dict[str, str]] = {
-        name: {} if name in made else dict(one) for name, one in listing.splits.items()
-    }
-    for path, label in labels.items():
-        splits.setdefault((places if label in stays else moved)[path], {})[path] = label
-    return with_splits(listing, splits)
+    def labels_in(split: str, split_by_path: Mapping[str, str]) -> set[Label]:
+        return {labels[path] for path, name in split_by_path.items() if name == split}
+
+    unmoved = labels_in("train", old_splits) - labels_in("train", new_splits)
+    if not labels_in("validation", new_splits):
+        unmoved |= labels_in("validation", old_splits)
+    return {path: old_splits[path] if label in unmoved else new_splits[path] for path, label in labels.items()}
 
 
 def in_folds(listing: Listing) -> Listing:
-    """Deals all that is not for the test into folds."""
-    test = {name: images for name, images in listing.splits.items() if name == "test"}
-    pool = {path: label for name, one in listing.splits.items() if name not in test for path, label in one.items()}
-    groups = grouping.merged(listing.groups, _groups(listing, list(pool)))
-    return with_splits(listing, grouping.folds(pool, listing.rule, groups) | test)
+    """Returns the listing with all that is not for the test dealt into folds."""
+    pool: Labelled = {}
+    for name, images in listing.splits.items():
+        if name != "test":
+            pool |= images
+    groups = grouping.merged(listing.groups, _identical_files(listing, list(pool)))
+    splits = grouping.folds(pool, listing.rule, groups)
+    splits["test"] = listing.splits.get("test", {})
+    return listing.with_splits(splits)
 
 
-def with_splits(listing: Listing, splits: Mapping[str, dict[str, str]]) -> Listing:
-    regrouped = dataclasses.replace(listing, splits={name: images for name, images in splits.items() if images})
-    vars(regrouped)["stats"] = listing.stats
-    return regrouped
-
-
-def _refuse_a_class_of_everything(listing: Listing, classes: Mapping[int, set[str]]) -> None:
-    shared = collections.Counter(label for labels in classes.values() if len(labels) > 1 for label in labels)
-    if len(listing.class_names) < 3 or not shared or listing.hints.allow_odd_classes or listing.hints.is_first_version:
+def _refuse_a_class_of_everything(listing: Listing, labels_by_digest: Mapping[int, set[Label]]) -> None:
+    if len(listing.class_names) < 3 or listing.hints.allow_odd_classes or listing.hints.is_first_version:
         return
-    [(label, count)] = shared.most_common(1)
-    if count >= max(0.9 * sum(labels != {label} for labels in classes.values()), _FEWEST_TO_TELL):
+    shared_counts = collections.Counter[Label]()
+    for labels in labels_by_digest.values():
+        if len(labels) > 1:
+            shared_counts.update(labels)
+    if not shared_counts:
+        return
+    [(label, count)] = shared_counts.most_common(1)
+    count_in_other_classes = sum(labels != {label} for labels in labels_by_digest.values())
+    if count >= max(0.9 * count_in_other_classes, _FEWEST_COPIES_TO_JUDGE):
         raise UserError(
-            f"The class {label} of {listing.root} holds the whole set again: {count:,} of its images are also in other "
-            "classes. Move that folder out, or give it alone. If that is meant, pass --allow_odd_classes."
+            f"The class {values.as_text(label)} of {listing.root} holds the whole set again: {count:,} of its images "
+            "are also in other classes. Move that folder out, or give it alone. If that is meant, pass "
+            "--allow_odd_classes."
         )
 
 
-def warnings(listing: Listing, digests: Digests) -> list[str]:
-    """Of the images that were converted."""
-    found, classes = [], collections.defaultdict(set)
-    training = [name for name in digests if name.startswith(("train", grouping.FOLD))]
-    trained = {value: path for name in training for path, value in digests[name].items()}
-    for split, values in digests.items():
-        for path, value in values.items():
-            classes[value].add(listing.splits[split][path])
-        if split not in training and (copies := [path for path, value in values.items() if value in trained]):
-            found.append(
-                f"{len(copies):,} of the {len(values):,} {split} images are copies of training images, as {copies[0]} "
-                f"is of {trained[values[copies[0]]]}. The {split} score will be too high."
+def _leak_warnings(digests: Digests) -> list[str]:
+    training_splits = [name for name in digests if name == "train" or grouping.is_fold(name)]
+    training_paths = {value: path for name in training_splits for path, value in digests[name].items()}
+    warnings = []
+    for split, digest_by_path in digests.items():
+        if split in training_splits:
+            continue
+        leaked = [path for path, value in digest_by_path.items() if value in training_paths]
+        if leaked:
+            original = training_paths[digest_by_path[leaked[0]]]
+            warnings.append(
+                f"{len(leaked):,} of the {len(digest_by_path):,} {split} images are copies of training images, "
+                f"as {leaked[0]} is of {original}. The {split} score will be too high."
             )
-    _refuse_a_class_of_everything(listing, classes)
-    if torn := [path for values in digests.values() for path, value in values.items() if len(classes[value]) > 1]:
-        found.append(f"{len(torn):,} images are identical to one of another class, {torn[0]} among them.")
-    return found
+    return warnings
 
 
-def identity(values: Mapping[str, int], labels: Mapping[str, str]) -> str:
-    """Of a split's pictures and their classes, whatever the files are called and wherever they lie."""
-    of_label = {label: digest(label.encode(errors="replace")) for label in set(labels.values())}
-    pairs = np.array([value ^ of_label[labels[path]] for path, value in values.items()], "<u8")
+def check(listing: Listing, digests: Digests) -> list[str]:
+    """Returns the warnings about copies among the converted images. Raises UserError if a class copies all others."""
+    labels_by_digest = collections.defaultdict(set)
+    for split, digest_by_path in digests.items():
+        for path, value in digest_by_path.items():
+            labels_by_digest[value].add(listing.splits[split][path])
+    _refuse_a_class_of_everything(listing, labels_by_digest)
+    warnings = _leak_warnings(digests)
+    ambiguous = []
+    for digest_by_path in digests.values():
+        ambiguous += [path for path, value in digest_by_path.items() if len(labels_by_digest[value]) > 1]
+    if ambiguous:
+        warnings.append(f"{len(ambiguous):,} images are identical to one of another class, {ambiguous[0]} among them.")
+    return warnings
+
+
+def identity(digest_by_path: Mapping[str, int], labels: Mapping[str, Label]) -> str:
+    """Returns a hash of a split's pictures and their labels, whatever the files are called and wherever they lie."""
+    label_digests = {
+        label: digest(values.stable_spelling(label).encode(errors="replace")) for label in set(labels.values())
+    }
+    pairs = np.array([value ^ label_digests[labels[path]] for path, value in digest_by_path.items()], "<u8")
     return f"images:{digest(np.sort(pairs).tobytes()):016x}"

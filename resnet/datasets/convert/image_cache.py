@@ -25,7 +25,9 @@ from resnet.settings.params import SettingValues
 
 _LEAST_SHORT_SIDE = 384
 _DAYS_KEPT_UNUSED = 30
-_SEAL, _USERS = "seal", "users"
+_SECONDS_IN_A_DAY = 86400
+_SEAL = "seal"  # In an entry: the checksum of its manifest, written last.
+_USERS = "users"  # In an entry: a lock for each process that may read it.
 _held: dict[str, filelock.BaseFileLock] = {}  # The entries that this process may read, for as long as it lives.
 
 
@@ -33,7 +35,7 @@ def _checksum(folder: str) -> str:
     return str(zlib.crc32(files.read_bytes(os.path.join(folder, manifest.FILE_NAME))))
 
 
-def _usable(folder: str) -> Manifest | None:
+def _manifest_if_usable(folder: str) -> Manifest | None:
     try:
         is_sealed = files.read_bytes(os.path.join(folder, _SEAL)) == _checksum(folder).encode()
         return conversion.whole_manifest(folder) if is_sealed else None
@@ -42,13 +44,16 @@ def _usable(folder: str) -> Manifest | None:
 
 
 def discard(path: str) -> bool:
-    """If the damaged file is in the cache, has its entry converted again at the next use."""
-    if is_ours := files.dirname(files.dirname(path)) == files.cache_dir("records"):
-        files.remove(os.path.join(files.dirname(path), _SEAL))
-    return is_ours
+    """Returns whether the damaged file is in the cache. If so, its entry is converted again at the next use."""
+    folder = files.dirname(path)
+    is_in_cache = files.dirname(folder) == files.cache_dir("records")
+    if is_in_cache:
+        files.remove(os.path.join(folder, _SEAL))
+    return is_in_cache
 
 
 def _hold(folder: str) -> None:
+    """Keeps other processes from removing the entry while this one lives."""
     files.make_dirs(os.path.join(folder, _USERS))
     os.utime(folder)
     if folder not in _held or not os.path.exists(_held[folder].lock_file):
@@ -56,71 +61,107 @@ def _hold(folder: str) -> None:
         _held[folder].acquire()
 
 
+def _forget_dead_users(folder: str) -> None:
+    """A user's lock dies with it."""
+    users = os.path.join(folder, _USERS)
+    for name in files.list_dir(users):
+        path = os.path.join(users, name)
+        with contextlib.suppress(filelock.Timeout), filelock.FileLock(path, timeout=0):
+            files.remove(path)
+
+
 def _is_in_use(folder: str) -> bool:
-    """A user's lock dies with it. Those of the dead are removed."""
-    for name in files.list_dir(users := os.path.join(folder, _USERS)):
-        try:
-            with filelock.FileLock(os.path.join(users, name), timeout=0):
-                files.remove(os.path.join(users, name))
-        except filelock.Timeout:
-            return True
-    return False
+    _forget_dead_users(folder)
+    return bool(files.list_dir(os.path.join(folder, _USERS)))
+
+
+def _source_of(entry: str) -> str:
+    """An entry is named SOURCE-STATE: a hash of the folder's name and settings, and one of its files."""
+    return entry.partition("-")[0]
 
 
 def _lock(entry: str, timeout: float = -1) -> filelock.BaseFileLock:
-    return filelock.FileLock(files.cache_dir("records", f"{entry.partition('-')[0]}.lock"), timeout=timeout)
+    return filelock.FileLock(files.cache_dir("records", f"{_source_of(entry)}.lock"), timeout=timeout)
+
+
+def _is_old(path: str) -> bool:
+    return time.time() - os.path.getmtime(path) > _DAYS_KEPT_UNUSED * _SECONDS_IN_A_DAY
 
 
 def _remove_the_unused(current: str) -> None:
-    """Entries of the same folder's earlier states go at once, and any other after a month."""
-    for kind in ("records", "scans"):
-        for name in (name for name in files.list_dir(files.cache_dir(kind)) if not name.endswith(".lock")):
-            path, is_earlier = (
-                files.cache_dir(kind, name),
-                name != current and name.startswith(current.partition("-")[0]),
-            )
-            with contextlib.suppress(OSError):  # A lock that is taken, too.
-                if is_earlier or time.time() - os.path.getmtime(path) > _DAYS_KEPT_UNUSED * 86400:
-                    with _lock(name, timeout=0) if kind == "records" else contextlib.nullcontext():
-                        _is_in_use(path) or files.remove(path)  # type: ignore[func-returns-value]
+    """Entries of the same folder's earlier states go at once, and any other entry or scan after a month."""
+    for entry in files.list_dir(files.cache_dir("records")):
+        if entry.endswith(".lock"):
+            continue
+        folder = files.cache_dir("records", entry)
+        is_earlier_state = entry != current and _source_of(entry) == _source_of(current)
+        with contextlib.suppress(OSError):  # A lock that is taken, too.
+            if is_earlier_state or _is_old(folder):
+                with _lock(entry, timeout=0):
+                    if not _is_in_use(folder):
+                        files.remove(folder)
+    for name in files.list_dir(files.cache_dir("scans")):
+        path = files.cache_dir("scans", name)
+        with contextlib.suppress(OSError):
+            if _is_old(path):
+                files.remove(path)
 
 
-def converted(params: SettingValues) -> tuple[str, Manifest, Listing]:
+def list_data_dir(params: SettingValues) -> Listing:
+    """Returns the images of `data_dir`, with their corrections."""
     root = built_in.folder(params.data_dir) if params.data_dir in built_in.SETS else params.data_dir
-    folds, hints = params.num_folds or 0, params.as_a(Hints)
-    rule = SplitRule(0 if folds else params.validation_split, params.test_split, params.split_seed, folds)
+    rule = SplitRule(
+        validation=0 if params.num_folds else params.validation_split,
+        test=params.test_split,
+        seed=params.split_seed,
+        folds=params.num_folds or 0,
+    )
+    hints = params.as_a(Hints)
     # Outside training, the model's classes decide what is right.
-    lenient = dataclasses.replace(hints, allow_odd_classes=hints.allow_odd_classes or not params.learns_classes)
-    found = dataclasses.replace(listing.list_images(root, rule, lenient), hints=hints)
-    found = corrections.read(params.corrections, found) if params.corrections else found
-    return *of_listing(found, params.data_dir, params), found
+    lenient_hints = dataclasses.replace(hints, allow_odd_classes=hints.allow_odd_classes or not params.learns_classes)
+    images = listing.list_images(root, rule, lenient_hints)
+    images = dataclasses.replace(images, hints=hints)  # Every mode must come to the same entry.
+    if params.corrections:
+        images = corrections.read(params.corrections, images)
+    return images
 
 
-def of_listing(found: Listing, name: str, params: SettingValues) -> tuple[str, Manifest]:
-    """The cache's entry, and its manifest."""
+def _entry_name(images: Listing, name: str, options: conversion.Options) -> str:
+    settings = (name, images.rule, images.hints, options.max_short_side, images.made_splits, bool(images.corrections))
+    source = hashlib.sha256(ascii(settings).encode()).hexdigest()[:24]
+    state = conversion.fingerprint(images, options, with_times=True)[:16]
+    return f"{source}-{state}"
+
+
+def converted(images: Listing, name: str, params: SettingValues) -> tuple[str, Manifest]:
+    """Returns the folder of the cache's entry, and its manifest. `name` is what the user calls the images."""
     try:
         files.require_writable(files.cache_dir("records"), "the cache")
     except UserError as error:
         raise UserError(f"{error}. Set RESNET_CACHE_DIR to a folder that takes files.") from None
-    # Only training images are shrunk: evaluation must see the bytes that predict and the export will see.
-    short_side = max(_LEAST_SHORT_SIDE, params.largest_image_size * 3 // 2)
-    shrunk = ("train", *(f"{grouping.FOLD}{number + 1}" for number in range(found.rule.folds)))
-    options = conversion.Options(params.split_seed, short_side, shrunk_splits=shrunk)
-    source = hashlib.sha256(
-        ascii((name, found.rule, found.hints, short_side, found.made, bool(found.corrections))).encode()
-    ).hexdigest()[:24]
-    entry = f"{source}-{conversion.fingerprint(found, options, times=True)[:16]}"
+    options = conversion.Options(
+        seed=params.split_seed,
+        max_short_side=max(_LEAST_SHORT_SIDE, params.largest_image_size * 3 // 2),
+        # Only training images are shrunk: evaluation must see the bytes that predict and the export will see.
+        shrunk_splits=("train", *grouping.fold_names(images.rule.folds)),
+    )
+    entry = _entry_name(images, name, options)
+    folder = files.cache_dir("records", entry)
     with _lock(entry):
-        folder, others = files.cache_dir("records", entry), files.list_dir(files.cache_dir("records"))
-        is_changed = any(other.startswith(f"{source}-") and other != entry for other in others)
-        _is_in_use(folder)
+        _forget_dead_users(folder)
         _hold(folder)
-        if (result := _usable(folder)) is None:
-            reason = "has changed; converting it again" if is_changed else "is converted once"
+        stored = _manifest_if_usable(folder)
+        if stored is None:
+            reason = "has changed; converting it again" if _has_earlier_state(entry) else "is converted once"
             console.info(f"{name} {reason}, into {folder}.")
-            result = conversion.convert(found, folder, options)
+            stored = conversion.convert(images, folder, options)
             files.write_text(os.path.join(folder, _SEAL), _checksum(folder))
-        elif result.skipped:
-            console.warning(f"{len(result.skipped):,} bad images are left out; {folder}/manifest.json lists them.")
+        elif stored.skipped:
+            console.warning(f"{len(stored.skipped):,} bad images are left out; {folder}/manifest.json lists them.")
     _remove_the_unused(entry)
-    return folder, result
+    return folder, stored
+
+
+def _has_earlier_state(entry: str) -> bool:
+    entries = files.list_dir(files.cache_dir("records"))
+    return any(other != entry and _source_of(other) == _source_of(entry) for other in entries)

@@ -16,10 +16,11 @@ def check_target(target: str, overwrite: bool, source: str) -> None:
     """Refuses, before any conversion, a target that takes no files or holds another data set."""
     files.require_writable(target, "--gcs_output_path")
     names = files.list_dir(target)
-    if overwrite or manifest.INCOMPLETE in names or not any(map(conversion.SHARD_NAME.fullmatch, names)):
+    has_shards = any(map(conversion.SHARD_NAME.fullmatch, names))
+    if overwrite or manifest.INCOMPLETE in names or not has_shards:
         return
-    found = manifest.read(target)
-    if found is None or found.source != source:
+    existing = manifest.read(target)
+    if existing is None or existing.source != source:
         raise UserError(f"{target} holds another data set. Choose another path, or pass --overwrite.")
 
 
@@ -28,8 +29,11 @@ def upload(folder: str, result: Manifest, target: str) -> None:
         console.info(f"{target} already holds this data set.")
         return
     shards = result.shards
-    plan, plan_path = {shard.name: shard.crc32 for shard in shards}, files.join(target, _PLAN)
-    earlier = text_files.read_json(plan_path, _PLAN_VERSION, dict)["crc32"] if files.exists(plan_path) else {}
+    checksums = {shard.name: shard.crc32 for shard in shards}
+    plan_path = files.join(target, _PLAN)
+    earlier_checksums = {}
+    if files.exists(plan_path):
+        earlier_checksums = text_files.read_json(plan_path, _PLAN_VERSION, dict)["crc32"]
 
     def send(shard: ShardEntry) -> None:
         path = files.join(target, shard.name)
@@ -38,10 +42,11 @@ def upload(folder: str, result: Manifest, target: str) -> None:
 
     with conversion.publishing(target, result):
         for name in files.list_dir(target):
-            if name in plan and earlier.get(name) != plan[name]:
+            if name in checksums and earlier_checksums.get(name) != checksums[name]:
                 files.remove(files.join(target, name))
-        text_files.write_json(plan_path, _PLAN_VERSION, {"crc32": plan})
-        if files.exists(digests := files.join(folder, manifest.DIGESTS)):
+        text_files.write_json(plan_path, _PLAN_VERSION, {"crc32": checksums})
+        digests = files.join(folder, manifest.DIGESTS)
+        if files.exists(digests):
             files.copy(digests, files.join(target, manifest.DIGESTS))
         with console.Progress("Uploading", len(shards), "shards") as progress:
             for _ in parallel.ordered_map(send, shards, _UPLOADS_AT_ONCE):

@@ -20,24 +20,27 @@ FLOWERS_SHA256 = "4c54ace7911aaffe13a365c34f650e71dd5bf1be0a58b464e5a7183e3e595d
 
 
 def draw(shape: str, random: np.random.Generator) -> Image.Image:
-    """In any colour, place and size, on a noisy background."""
-    width, height = (int(side) for side in random.integers(_SIDE, _SIDE + 16, 2))
+    """Returns the shape in any colour, place and size, on a noisy background."""
+    width, height = random.integers(_SIDE, _SIDE + 16, 2).tolist()
     background = random.integers(0, 90, 3) + random.normal(0, 12, (height, width, 3))
     image = Image.fromarray(background.clip(0, 255).astype(np.uint8))
-    pen, colour = ImageDraw.Draw(image), tuple(int(value) for value in random.integers(130, 256, 3))
+    colour = tuple(random.integers(130, 256, 3).tolist())
     radius = int(random.integers(12, 19))
-    x, y = (side // 2 + int(random.integers(-6, 7)) for side in (width, height))
-    box = (x - radius, y - radius, x + radius, y + radius)
+    x = width // 2 + int(random.integers(-6, 7))
+    y = height // 2 + int(random.integers(-6, 7))
+    left, right = x - radius, x + radius
+    top, bottom = y - radius, y + radius
+    pen = ImageDraw.Draw(image)
     if shape == "disc":
-        pen.ellipse(box, fill=colour)
+        pen.ellipse((left, top, right, bottom), fill=colour)
     elif shape == "ring":
-        pen.ellipse(box, outline=colour, width=4)
+        pen.ellipse((left, top, right, bottom), outline=colour, width=4)
     elif shape == "cross":
-        pen.line(box, colour, 5)
-        pen.line((box[0], box[3], box[2], box[1]), colour, 5)
+        pen.line((left, top, right, bottom), fill=colour, width=5)
+        pen.line((left, bottom, right, top), fill=colour, width=5)
     else:
-        for row in range(box[1], box[3], 9):
-            pen.line((box[0], row, box[2], row), colour, 4)
+        for row in range(top, bottom, 9):
+            pen.line((left, row, right, row), fill=colour, width=4)
     return image
 
 
@@ -54,9 +57,14 @@ def _download_flowers(folder: str) -> None:
     import pooch
 
     console.info(f"Downloading {FLOWERS_URL} (229 MB), once.")
-    unpack, place = pooch.Untar(extract_dir="."), os.path.dirname(folder)
     try:
-        pooch.retrieve(FLOWERS_URL, FLOWERS_SHA256, path=place, processor=unpack, progressbar=sys.stderr.isatty())
+        pooch.retrieve(
+            FLOWERS_URL,
+            FLOWERS_SHA256,
+            path=os.path.dirname(folder),
+            processor=pooch.Untar(extract_dir="."),
+            progressbar=sys.stderr.isatty(),
+        )
     except OSError as error:
         raise UserError(f"Cannot download {FLOWERS_URL}: {error}. Fetch and unpack it, and give that folder.") from None
     except ValueError:
@@ -69,10 +77,12 @@ SETS = {"demo": ("demo-1", _draw_demo), "flowers": ("flower_photos", _download_f
 
 def folder(name: str) -> str:
     """Returns the folder of images by class, making it the first time."""
-    inner, make = SETS[name]
-    with filelock.FileLock(files.cache_dir(f"{inner}.lock")):
-        if not os.path.isdir(path := files.cache_dir(inner)):
+    folder_name, fill = SETS[name]
+    path = files.cache_dir(folder_name)
+    with filelock.FileLock(files.cache_dir(f"{folder_name}.lock")):
+        if not os.path.isdir(path):
             with tempfile.TemporaryDirectory(dir=files.cache_dir()) as staging:
-                make(os.path.join(staging, inner))
-                os.rename(os.path.join(staging, inner), path)
+                staged = os.path.join(staging, folder_name)
+                fill(staged)
+                os.rename(staged, path)
     return path

@@ -1,18 +1,22 @@
-"""The layouts of a folder of labelled images. A row of LAYOUTS is all that training, predict and the converter know."""
+"""The layouts of a folder of labelled images, which training and the converter read through LAYOUTS.
+
+Each reader returns the folder's raw labels by split, or None for a folder of another layout.
+"""
 
 import collections
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 
 from resnet.common.base.errors import UserError, some
 from resnet.common.storage import files
 from resnet.datasets.folders import parquet_images
-from resnet.datasets.folders.survey import OTHER_TABLE, Splits, Survey
+from resnet.datasets.folders.survey import OTHER_TABLE, Survey, one_table_for_each_split
 from resnet.datasets.inventory import as_text
-from resnet.datasets.labels import names
-from resnet.datasets.splits.splitting import Labelled
+from resnet.datasets.labels import kinds, names
+from resnet.datasets.labels.kinds import RawLabel, RawSplits
+from resnet.datasets.labels.values import UNSPLIT
 from resnet.datasets.tables import label_files
 from resnet.datasets.tables.label_files import Table
 from resnet.datasets.tables.table_columns import NotOfImagesError
@@ -21,198 +25,285 @@ _LABEL_LIST = "synset_labels.txt"
 _CLASS_AND_NUMBER = re.compile(r"(.*\D)[._ -]\d+\.\w+")
 
 
-def _named_table(survey: Survey) -> Splits | None:
-    if not (path := survey.named_table()):
+def _parent_of_classes(survey: Survey) -> str:
+    """Returns the folder whose subfolders would be the classes."""
+    for folder, split in survey.split_folders(survey.base).items():
+        if split == "train":
+            return survey.skip_wrappers(folder)
+    return survey.base
+
+
+def _is_for_a_flat_split(table: Table, survey: Survey) -> bool:
+    """Whether it labels only a held-out folder without class folders, beside a training folder with them."""
+    parent = _parent_of_classes(survey)
+    if parent == survey.base or len(survey.tree.subfolders[parent]) < 2 or table.split == "train":
+        return False
+    split_folders = survey.split_folders(survey.base)
+    held_out = [survey.skip_wrappers(folder) for folder, split in split_folders.items() if split != "train"]
+    flat_folders = tuple(folder for folder in held_out if not survey.tree.subfolders[folder])
+    if not flat_folders:
+        return False
+    return bool(table.split) or all(image.startswith(flat_folders) for image in table.sample_labels())
+
+
+def _read_named_table(survey: Survey) -> RawSplits | None:
+    path = survey.named_table()
+    if not path:
         return None
     try:
-        table = Table(path, survey.tree, survey.index, survey.hints)
+        table = survey.open_table(path)
     except NotOfImagesError:
         if survey.hints.labels_csv or not survey.tables():  # Beside train.csv, a labels.csv may name the classes.
             raise
         return None
-    if (
-        (parent := _class_parent(survey)) != survey.base
-        and len(survey.tree.folders[parent]) > 1
-        and table.split != "train"
-    ):
-        flat = [survey.inside(folder) for folder, kind in survey.split_folders(survey.base).items() if kind != "train"]
-        flat = [folder for folder in flat if not survey.tree.folders[folder]]
-        if flat and (table.split or all(image.startswith(tuple(flat)) for image in table.sample_labels())):
-            return None  # It is for a flat split beside class folders.
-    if not (splits := survey.read([table])):
+    if _is_for_a_flat_split(table, survey):
+        return None
+    splits = survey.read_tables([table])
+    if not splits:
+        tree = survey.tree
+        example = f"images there are named as {tree.images[0]}" if tree.images else "it has no image"
         raise UserError(
-            f"No row of {table.path} gives a label to an image in {survey.tree.root}. {_example(table, survey)}"
+            f"No row of {table.path} gives a label to an image in {tree.root}. "
+            f"It was read with the {table.columns.describe()}; {example}."
         )
     return splits
 
 
-def _example(table: Table, survey: Survey) -> str:
-    there = f"images there are named as {survey.tree.images[0]}" if survey.tree.images else "it has no image"
-    return f"It was read with the {table.columns.describe()}; {there}."
-
-
-def _class_parent(survey: Survey) -> str:
-    """The folder whose folders would be the classes."""
-    training = [folder for folder, kind in survey.split_folders(survey.base).items() if kind == "train"]
-    return survey.inside(training[0]) if training else survey.base
-
-
-def _agrees(table: Table, by_folder: Labelled) -> bool:
+def _agrees_with_folders(table: Table, labels_by_folder: Mapping[str, str]) -> bool:
     """Whether its classes are the folders, under these names or others."""
-    pairs = {
-        (by_folder[image], label) for image, label in table.sample_labels().items() if label and image in by_folder
-    }
-    return len(pairs) == len(dict(pairs)) == len({label for _, label in pairs})
+    pairs = set()
+    for image, label in table.sample_labels().items():
+        if label is not None and image in labels_by_folder:
+            pairs.add((labels_by_folder[image], label))
+    folders = {folder for folder, _ in pairs}
+    labels = {label for _, label in pairs}
+    return len(pairs) == len(folders) == len(labels)
 
 
-def _found_tables(survey: Survey) -> Splits | None:
+def _seems_meant_for_labels(table: Table) -> bool:
+    return table.columns.is_label_certain or bool(re.search("train|label", table.name.lower()))
+
+
+def _tables_overrule_folders(survey: Survey, parent: str) -> bool:
+    """Whether to read tables though `parent` has class folders. Raises UserError if the user has to choose."""
+    hints = survey.hints
+    if hints.labels_csv:
+        return False
+    class_folders = survey.subfolder_names(parent)
+    tables = survey.tables(class_folders, with_text_files=False)
+    labels_by_folder = survey.labels_by_folder(parent) if tables else {}
+    differing = [table for table in tables if not _agrees_with_folders(table, labels_by_folder)]
+    for path in [table.relative_path for table in differing] + list(survey.unclear_tables):
+        survey.file_reasons[path] = OTHER_TABLE
+    if hints.is_first_version:
+        return False
+    rivals = [table for table in differing if _seems_meant_for_labels(table)]
+    is_table_asked_for = hints.label_column or hints.file_column or kinds.asked_for(hints).needs_table
+    if rivals and not is_table_asked_for:
+        raise UserError(
+            f"{rivals[0].path} gives other classes than the folders ({some(class_folders)}). Pass "
+            f"--labels_csv={rivals[0].relative_path} for the table's, or --data_layout=folders for the folders'."
+        )
+    has_groups = any(table.columns.group is not None and table.columns.is_label_certain for table in tables)
+    return bool(rivals or has_groups or hints.label_column)
+
+
+def _read_unnamed_tables(survey: Survey) -> RawSplits | None:
     """Tables that nobody named. Where folders could be the classes too, a table must not contradict them."""
-    parent = _class_parent(survey)
-    folders = [names.last(folder) for folder in survey.tree.folders[parent]]
-    if len(folders) > 1 and not all(map(names.is_filler, folders)) and survey.hints.data_layout == "auto":
-        if survey.hints.labels_csv:
-            return None
-        tables = survey.tables(folders, with_text_files=False)
-        by_folder = survey.by_class_folder(parent) if tables else {}
-        others = [table for table in tables if not _agrees(table, by_folder)]
-        survey.used |= dict.fromkeys([*(table.inner for table in others), *survey.unclear], OTHER_TABLE)
-        others = [
-            one for one in others if one.columns.is_sure or re.search("train|label", names.last(one.inner).lower())
-        ]
-        has_groups = any(one.columns.group is not None and one.columns.is_sure for one in tables)
-        if not (others or has_groups or survey.hints.label_column) or survey.hints.is_first_version:
-            return None
-        if others and not (survey.hints.label_column or survey.hints.file_column or survey.hints.multi_label):
-            raise UserError(
-                f"{others[0].path} gives other classes than the folders ({some(folders)}). Pass "
-                f"--labels_csv={others[0].inner} for the table's, or --data_layout=folders for the folders'."
-            )
-    tables = survey.one_for_each_split(survey.tables())
-    for path, error in survey.unclear.items():  # Only one that is of no split, beside a split's, can be passed over.
-        if names.split_in(path)[0] or not any(table.split == "train" for table in tables):
-            raise error
-    return survey.read(tables) if any(table.split in ("", "train") for table in tables) else None
-
-
-def _parquet(survey: Survey) -> Splits | None:
-    if len(survey.tree.folders[survey.base]) > 1 or not (found := parquet_images.find(survey.tree)):
+    parent = _parent_of_classes(survey)
+    folders = survey.subfolder_names(parent)
+    has_class_folders = len(folders) > 1 and not all(map(names.is_filler, folders))
+    if has_class_folders and survey.hints.data_layout == "auto" and not _tables_overrule_folders(survey, parent):
         return None
-    if len(groups := {path.rpartition("/")[0] for path in found if not label_files.folder_split(path)}) > 1:
-        raise UserError(f"{survey.tree.root} has Parquet files in {some(sorted(groups))}. Give one of those folders.")
-    splits: Splits = collections.defaultdict(dict)
-    for inner in found:
-        survey.used[inner] = None
-        for entry in parquet_images.labels(survey.tree, inner, survey.hints, survey.account):
-            splits[entry.split][entry.image] = entry.label
-            survey.groups |= {entry.image: entry.group} if entry.group else {}
-    if "" in splits and len(splits) > 1:
-        raise UserError(f"Only some Parquet files in {survey.tree.root} are named for a split: not {min(splits[''])}.")
-    survey.heeded |= {"file_column", "label_column"}
-    survey.unpack = functools.partial(parquet_images.unpack, survey.tree, found, survey.hints)
-    return {"": splits["train"]} if list(splits) == ["train"] else dict(splits)
+    tables = one_table_for_each_split(survey.tables())
+    table_splits = {table.split for table in tables}
+    for path, error in survey.unclear_tables.items():
+        # Only one that is of no split, beside the training split's, can be passed over.
+        if names.split_in(path) or "train" not in table_splits:
+            raise error
+    if table_splits.isdisjoint((UNSPLIT, "train")):
+        return None
+    return survey.read_tables(tables)
 
 
-def _flat_split(survey: Survey, folder: str, split: str, classes: Collection[str]) -> Labelled:
-    """A held-out folder with no class folders takes its labels from a table or a list."""
-    hints, images = survey.hints, survey.tree.direct[folder]
-    label_list = survey.tree.path(hints.label_list or survey.base + _LABEL_LIST)
+def _read_parquet(survey: Survey) -> RawSplits | None:
+    tree = survey.tree
+    if len(tree.subfolders[survey.base]) > 1:
+        return None
+    paths = parquet_images.find(tree)
+    if not paths:
+        return None
+    folders = {path.rpartition("/")[0] for path in paths if not names.split_of_folders(path)}
+    if len(folders) > 1:
+        raise UserError(f"{tree.root} has Parquet files in {some(sorted(folders))}. Give one of those folders.")
+    splits: dict[str, dict[str, RawLabel]] = collections.defaultdict(dict)
+    for path in paths:
+        survey.file_reasons[path] = None
+        for listed in parquet_images.listed_images(tree, path, survey.hints, survey.account):
+            splits[listed.split][listed.image] = listed.label
+            if listed.group:
+                survey.groups[listed.image] = listed.group
+    if UNSPLIT in splits and len(splits) > 1:
+        raise UserError(f"Only some Parquet files in {tree.root} are named for a split: not {min(splits[UNSPLIT])}.")
+    survey.heeded_settings |= {"file_column", "label_column"}
+    survey.unpack = functools.partial(parquet_images.unpack, tree, paths, survey.hints)
+    if list(splits) == ["train"]:
+        return {UNSPLIT: splits["train"]}
+    return dict(splits)
+
+
+def _gives_mostly_known_classes(table: Table, folder: str, classes: Collection[str]) -> bool:
+    labels = [label for image, label in table.sample_labels().items() if image.startswith(folder)]
+    known_count = sum(label is not None and kinds.class_name_in(label) in classes for label in labels)
+    return known_count * 2 > len(labels)
+
+
+def _read_flat_split(survey: Survey, folder: str, split: str, classes: Collection[str]) -> dict[str, str]:
+    """A held-out folder with no class folders takes its labels from a list or a table. Test images may have none."""
+    hints = survey.hints
+    label_list = survey.tree.full_path(hints.label_list or survey.base + _LABEL_LIST)
     if split == "validation" and (hints.label_list or (files.exists(label_list) and not hints.labels_csv)):
-        survey.heeded.add("label_list")
-        survey.used[label_list.removeprefix(f"{survey.tree.root}/")] = None
-        return label_files.read_label_list(label_list, images, hints)
-    named = [Table(survey.named_table(), survey.tree, survey.index, hints, classes)] if hints.labels_csv else []
-    for table in named or survey.tables(classes):
-        labels = [label for image, label in table.sample_labels().items() if image.startswith(folder)]
-        if table.split in ("", split) and sum(label in classes for label in labels) * 2 > len(labels):
-            table.split = split
-            found = survey.read([table]).values()
-            return {image: label for one in found for image, label in one.items() if image.startswith(folder)}
+        survey.heeded_settings.add("label_list")
+        survey.file_reasons[label_list.removeprefix(f"{survey.tree.root}/")] = None
+        return label_files.read_label_list(label_list, survey.tree.direct_images[folder], hints)
+    tables = [survey.open_table(survey.named_table(), classes)] if hints.labels_csv else survey.tables(classes)
+    for table in tables:
+        if _gives_mostly_known_classes(table, folder, classes) and table.split in (UNSPLIT, split):
+            table.split = split  # Where a training image has the same name, its rows then mean this split's.
+            labels: dict[str, RawLabel] = {}
+            for images in survey.read_tables([table]).values():
+                labels |= {image: label for image, label in images.items() if image.startswith(folder)}
+            return kinds.as_class_names(labels, table.path)
     if split == "test":
         return {}
     raise UserError(
-        f"The images in {survey.tree.path(folder)} have no labels. Put them in one folder per class, name a table "
+        f"The images in {survey.tree.full_path(folder)} have no labels. Put them in one folder per class, name a table "
         f"of them {split}.csv, or list their classes in {label_list}, one a line in file order."
     )
 
 
-def _split_folders(survey: Survey) -> Splits | None:
-    named, tree = survey.split_folders(survey.base), survey.tree
-    training = [folder for folder, kind in named.items() if kind == "train"]
-    # `train` beside `car` and `bus` is a class; beside `val`, or with folders inside, it is a split.
-    if not training or not (len(named) > 1 or tree.folders[training[0]]):
+def _read_split_folders(survey: Survey) -> RawSplits | None:
+    tree = survey.tree
+    split_by_folder = survey.split_folders(survey.base)
+    training_folders = [folder for folder, split in split_by_folder.items() if split == "train"]
+    if not training_folders:
         return None
-    if len(set(named.values())) < len(named):
-        raise UserError(f"{tree.path(survey.base)} has two folders for one split: {some(named)}. Keep one of each.")
-    if not (train := survey.by_class_folder(parent := survey.inside(training[0]))):
-        raise UserError(f"The images in {tree.path(parent)} have no labels. {advice(survey)}")
+    # `train` beside `car` and `bus` is a class; beside `val`, or with folders inside, it is a split.
+    if len(split_by_folder) == 1 and not tree.subfolders[training_folders[0]]:
+        return None
+    if len(set(split_by_folder.values())) < len(split_by_folder):
+        raise UserError(
+            f"{tree.full_path(survey.base)} has two folders for one split: {some(split_by_folder)}. Keep one of each."
+        )
+    parent = survey.skip_wrappers(training_folders[0])
+    splits = {"train": survey.labels_by_folder(parent)}
+    if not splits["train"]:
+        raise UserError(f"The images in {tree.full_path(parent)} have no labels. {advice_on_labelling(survey)}")
     survey.check_merged_folders(parent)
-    splits, classes = {"train": train}, set(train.values())
-    for folder, split in ((survey.inside(folder, classes), kind) for folder, kind in named.items() if kind != "train"):
-        splits[split] = survey.by_class_folder(folder) or _flat_split(survey, folder, split, classes)
-    if set(map(names.folded, classes)).isdisjoint(map(names.folded, found := set(splits.get("test", {}).values()))):
-        splits["test"] = splits["test"] if len(found) > 1 else {}  # One folder such as test/unknown labels nothing.
+    classes = set(splits["train"].values())
+    for split_folder, split in split_by_folder.items():
+        if split != "train":
+            folder = survey.skip_wrappers(split_folder, classes)
+            splits[split] = survey.labels_by_folder(folder) or _read_flat_split(survey, folder, split, classes)
+    test_classes = set(splits.get("test", {}).values())
+    if len(test_classes) == 1 and names.folded(test_classes.pop()) not in map(names.folded, classes):
+        del splits["test"]  # One folder such as test/unknown labels nothing.
     return splits
 
 
-def _splits_in_classes(survey: Survey) -> Splits | None:
-    classes = {folder: survey.split_folders(folder) for folder in survey.tree.folders[survey.base]}
-    is_split = (
-        len(found) == len(survey.tree.folders[one]) and "train" in found.values() for one, found in classes.items()
-    )
-    if len(classes) < 2 or not all(is_split) or max(map(len, classes.values())) < 2 or survey.hints.is_first_version:
+def _read_splits_in_classes(survey: Survey) -> RawSplits | None:
+    tree = survey.tree
+    split_folders_by_class = {folder: survey.split_folders(folder) for folder in tree.subfolders[survey.base]}
+    if len(split_folders_by_class) < 2 or survey.hints.is_first_version:
         return None
-    splits: Splits = collections.defaultdict(dict)
-    for folder, found in classes.items():
-        for inner, split in found.items():
-            splits[split] |= dict.fromkeys(survey.tree.under(inner), as_text(names.last(folder)))
+    for class_folder, split_folders in split_folders_by_class.items():
+        has_only_splits = len(split_folders) == len(tree.subfolders[class_folder])
+        if not has_only_splits or "train" not in split_folders.values():
+            return None
+    if all(len(split_folders) == 1 for split_folders in split_folders_by_class.values()):
+        return None
+    splits: dict[str, dict[str, str]] = collections.defaultdict(dict)
+    for class_folder, split_folders in split_folders_by_class.items():
+        class_name = as_text(names.last_part(class_folder))
+        for folder, split in split_folders.items():
+            splits[split] |= dict.fromkeys(tree.images_under(folder), class_name)
     return dict(splits)
 
 
-def _class_folders(survey: Survey) -> Splits | None:
-    if not (found := survey.by_class_folder(survey.base)):
+def _read_class_folders(survey: Survey) -> RawSplits | None:
+    labels = survey.labels_by_folder(survey.base)
+    if not labels:
         return None
     survey.check_merged_folders(survey.base)
-    return {"": found}
+    return {UNSPLIT: labels}
 
 
-def _file_names(survey: Survey) -> Splits | None:
+def _classes_in_file_names(survey: Survey) -> dict[str, str]:
+    """Returns the start of the name of each image that is named like cat.12.jpg."""
+    classes = {}
+    for image in survey.tree.images:
+        if match := _CLASS_AND_NUMBER.fullmatch(names.last_part(image)):
+            classes[image] = match[1]
+    return classes
+
+
+def _read_file_names(survey: Survey) -> RawSplits | None:
     """Only on request: IMG_1 and DSC_2 would pass for two classes."""
     if survey.hints.data_layout == "auto":
         return None
-    splits: Splits = collections.defaultdict(dict)
-    for image in survey.tree.images:
-        if match := _CLASS_AND_NUMBER.fullmatch(names.last(image)):
-            splits[label_files.folder_split(image)][image] = as_text(match[1])
-    return dict(splits) if "train" in splits and len(splits) > 1 and "" not in splits else {"": _together(splits)}
+    splits: dict[str, dict[str, str]] = collections.defaultdict(dict)
+    for image, class_name in _classes_in_file_names(survey).items():
+        splits[names.split_of_folders(image)][image] = as_text(class_name)
+    if "train" in splits and len(splits) > 1 and UNSPLIT not in splits:
+        return dict(splits)
+    return {UNSPLIT: {image: label for images in splits.values() for image, label in images.items()}}
 
 
-def _together(splits: Splits) -> Labelled:
-    return {image: label for found in splits.values() for image, label in found.items()}
-
-
-def advice(survey: Survey) -> str:
-    """For images that have no labels."""
-    starts = {match[1] for image in survey.tree.images if (match := _CLASS_AND_NUMBER.fullmatch(names.last(image)))}
-    by_name = f" If their names start with the class ({some(sorted(starts))}), pass --data_layout=file_names."
-    text = "Put them in one folder per class, or give a table of them as --labels_csv." + by_name * (len(starts) > 1)
-    return " ".join([text, *survey.doubts[:1]])
+def advice_on_labelling(survey: Survey) -> str:
+    """Returns what to tell a user whose images have no labels."""
+    advice = "Put them in one folder per class, or give a table of them as --labels_csv."
+    name_starts = sorted(set(_classes_in_file_names(survey).values()))
+    if len(name_starts) > 1:
+        advice += f" If their names start with the class ({some(name_starts)}), pass --data_layout=file_names."
+    if survey.table_errors:
+        advice += f" {survey.table_errors[0]}"
+    return advice
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """`read` gives None for a folder of another layout. `kind` is the `data_layout` that asks for it."""
+    """`data_layout` is the value of that setting which asks for it."""
 
     name: str
-    read: Callable[[Survey], Splits | None]
-    kind: str = "folders"
+    read: Callable[[Survey], RawSplits | None]
+    data_layout: str = "folders"
+
+    @property
+    def has_class_folders(self) -> bool:
+        return self.data_layout == "folders"
+
+    @property
+    def has_label_cells(self) -> bool:
+        return self.data_layout in ("table", "parquet")
 
 
 LAYOUTS = [  # The first that reads a folder counts.
-    Layout("images with a table of labels", _named_table, "table"),
-    Layout("Parquet files of images", _parquet, "parquet"),
-    Layout("images with a table of labels", _found_tables, "table"),
-    Layout("split folders of class folders", _split_folders),
-    Layout("class folders of split folders", _splits_in_classes),
-    Layout("class folders", _class_folders),
-    Layout("the class at the start of each file's name", _file_names, "file_names"),
+    Layout("images with a table of labels", _read_named_table, data_layout="table"),
+    Layout("Parquet files of images", _read_parquet, data_layout="parquet"),
+    Layout("images with a table of labels", _read_unnamed_tables, data_layout="table"),
+    Layout("split folders of class folders", _read_split_folders),
+    Layout("class folders of split folders", _read_splits_in_classes),
+    Layout("class folders", _read_class_folders),
+    Layout("the class at the start of each file's name", _read_file_names, data_layout="file_names"),
 ]
+
+
+def read(survey: Survey) -> tuple[Layout | None, RawSplits]:
+    """Returns the folder's layout and its splits that have images; or None and no splits, if no layout fits."""
+    for layout in LAYOUTS:
+        if survey.hints.data_layout not in ("auto", layout.data_layout):
+            continue
+        splits = layout.read(survey)
+        if splits is not None:
+            return layout, {name: images for name, images in splits.items() if images}
+    return None, {}

@@ -7,52 +7,82 @@ from resnet.common.base.errors import UserError, some
 from resnet.datasets.inventory import Account, Tree
 from resnet.datasets.labels import names
 from resnet.datasets.labels.hints import Hints
+from resnet.datasets.labels.values import UNSPLIT
 from resnet.datasets.tables import table_columns, table_rows
-from resnet.datasets.tables.label_files import NO_LABEL, Entry
+from resnet.datasets.tables.label_files import NO_LABEL, ListedImage
+
+_SAMPLE_ROWS = 200
+_IMAGES_READ_AT_ONCE = 64
 
 
-def _image_columns(path: str) -> tuple[list[str], list[str]]:
-    """Those that hold bytes, alone or under the key `bytes`; and the others."""
-    schema = next(table_rows.parquet_batches(path))
-    images = [field.name for field in schema if "binary" in str(field.type) and "list" not in str(field.type)]
-    return images, [name for name in schema.names if name not in images]
+def _column_names(full_path: str) -> tuple[list[str], list[str]]:
+    """Returns the columns that hold bytes, alone or under the key `bytes`; and the others."""
+    schema = next(table_rows.parquet_batches(full_path))
+    image_columns = [field.name for field in schema if "binary" in str(field.type) and "list" not in str(field.type)]
+    other_columns = [name for name in schema.names if name not in image_columns]
+    return image_columns, other_columns
 
 
 def find(tree: Tree) -> list[str]:
-    found = (path for path in tree.others if path.lower().endswith(".parquet"))
-    return [path for path in found if _image_columns(tree.path(path))[0]]
+    """Returns the Parquet files that hold images."""
+    paths = []
+    for path in tree.other_files:
+        if path.lower().endswith(".parquet"):
+            image_columns, _ = _column_names(tree.full_path(path))
+            if image_columns:
+                paths.append(path)
+    return paths
 
 
-def _image_column(path: str, hints: Hints) -> str:
-    found, _ = _image_columns(path)
-    if len(chosen := [name for name in found if hints.file_column in ("", name)]) != 1:
-        raise UserError(f"{path} has images in {some(found)}. Give one of them as --file_column.")
+def _image_column(full_path: str, hints: Hints) -> str:
+    image_columns, _ = _column_names(full_path)
+    chosen = [name for name in image_columns if hints.file_column in ("", name)]
+    if len(chosen) != 1:
+        raise UserError(f"{full_path} has images in {some(image_columns)}. Give one of them as --file_column.")
     return chosen[0]
 
 
-def labels(tree: Tree, inner: str, hints: Hints, account: Account) -> Iterator[Entry]:
-    path = tree.path(inner)
-    image, others = _image_column(path, hints), _image_columns(path)[1]
-    if not others:
-        raise UserError(f"{path} has images, but no column of labels.")
-    (_, header), *rows = table_rows.read(path, others)
-    columns = table_columns.columns_of(path, header, [cells for _, cells in rows[:200]], None, hints)
-    own = next(filter(None, (names.split_in(part)[0] for part in reversed(inner.split("/")))), "")
-    if (note := ("Table", f"image from {image}, {columns.describe()}")) not in account.notes:
-        account.notes.append(note)
-    for number, cells in rows:
-        if label := columns.label_of(cells, where := f"{path}, row {number}"):
-            yield Entry(f"{inner}/{number}", label, columns.split_of(cells, where) or own, "", columns.group_of(cells))
+def _split_of_file(path: str) -> str:
+    """Returns the split that the file's name mentions, or else its nearest folder's that mentions one."""
+    for part in reversed(path.split("/")):
+        if split := names.split_in(part):
+            return split
+    return UNSPLIT
+
+
+def listed_images(tree: Tree, path: str, hints: Hints, account: Account) -> Iterator[ListedImage]:
+    full_path = tree.full_path(path)
+    image_column = _image_column(full_path, hints)
+    _, other_columns = _column_names(full_path)
+    if not other_columns:
+        raise UserError(f"{full_path} has images, but no column of labels.")
+    (_, header), *rows = table_rows.read(full_path, other_columns)
+    sample = [row for _, row in rows[:_SAMPLE_ROWS]]
+    columns = table_columns.detect(full_path, header, sample, file=None, hints=hints)
+    description = f"image from {image_column}, {columns.describe()}"
+    if ("Table", description) not in account.notes:  # A set's files are mostly alike.
+        account.note("Table", description)
+    file_split = _split_of_file(path)
+    for number, row in rows:
+        where = f"{full_path}, row {number}"
+        label = columns.label_of(row, where)
+        if label is None:
+            account.leave_out(NO_LABEL, [f"{path}:{number}"])
         else:
-            account.leave(NO_LABEL, [f"{inner}:{number}"])
+            split = columns.split_of(row, where) or file_split
+            yield ListedImage(f"{path}/{number}", label, split, group=columns.group_of(row))
 
 
-def unpack(tree: Tree, inners: Sequence[str], hints: Hints, target: str) -> None:
+def unpack(tree: Tree, paths: Sequence[str], hints: Hints, target: str) -> None:
     """Conversion reads the images in a shuffled order, which Parquet's row groups are too large for."""
-    for inner in inners:
-        os.makedirs(os.path.join(target, inner))
-        column = _image_column(tree.path(inner), hints)
-        next(batches := table_rows.parquet_batches(tree.path(inner), [column], rows=64))
-        for number, cell in enumerate((cell for batch in batches for cell in batch.column(0).to_pylist()), 1):
-            with open(os.path.join(target, inner, str(number)), "wb") as file:
-                file.write((cell.get("bytes") if isinstance(cell, dict) else cell) or b"")
+    for path in paths:
+        folder = os.path.join(target, path)
+        os.makedirs(folder)
+        full_path = tree.full_path(path)
+        batches = table_rows.parquet_batches(full_path, [_image_column(full_path, hints)], rows=_IMAGES_READ_AT_ONCE)
+        next(batches)  # The schema.
+        cells = (cell for batch in batches for cell in batch.column(0).to_pylist())
+        for number, cell in enumerate(cells, 1):
+            content = cell.get("bytes") if isinstance(cell, dict) else cell
+            with open(os.path.join(folder, str(number)), "wb") as file:
+                file.write(content or b"")

@@ -5,6 +5,7 @@ import functools
 import posixpath
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import NamedTuple
 
 from resnet.common.base import console
 from resnet.common.base.errors import UserError, some
@@ -12,181 +13,261 @@ from resnet.common.storage import files
 from resnet.datasets.inventory import Account, Reason, Tree, as_text
 from resnet.datasets.labels import names
 from resnet.datasets.labels.hints import Hints
-from resnet.datasets.splits.splitting import SPLIT_NAMES, Labelled
+from resnet.datasets.labels.kinds import RawLabel, RawSplits
+from resnet.datasets.labels.names import SPLIT_NAMES
+from resnet.datasets.labels.values import UNSPLIT
 from resnet.datasets.tables import table_rows
 from resnet.datasets.tables.file_index import FileIndex
-from resnet.datasets.tables.label_files import Table, folder_split
+from resnet.datasets.tables.label_files import ListedImage, Table
 from resnet.datasets.tables.table_columns import NotOfImagesError
 
-Splits = dict[str, Labelled]  # Images that are in no split come under the empty name.
 UNUSED_TABLE = Reason("tables that are not used")
 OTHER_TABLE = Reason("tables that may give other classes than the folders, for --labels_csv", matters=True)
-_USUAL_NAMES = re.compile(r"(_?(labels?|classes|metadata|annotations?|solution|groundtruth|loc))*")
-_NO_LABELS = re.compile(r"submission|predictions|readme|licen[cs]e", re.IGNORECASE)
+_USUAL_TABLE_NAME = re.compile(r"(_?(labels?|classes|metadata|annotations?|solution|groundtruth|loc))*")
+_NEVER_LABELS = re.compile(r"submission|predictions|readme|licen[cs]e", re.IGNORECASE)
 _MOST_TABLES = 40  # More in one folder are notes on single images.
 
 
-class Survey:
-    """`used` has the files, other than images, that were read (None) or have a reason of their own not to be."""
+class _Listed(NamedTuple):
+    label: RawLabel
+    split: str
+    table: str
 
+
+class Survey:
     def __init__(self, root: str, hints: Hints) -> None:
-        self.tree, self.hints, self.account = Tree(root), hints, Account()
-        self.used: dict[str, Reason | None] = {}
-        self.heeded: set[str] = set()  # The hints that had an effect.
-        self.first_keys: dict[str, tuple[str, str, str]] = {}  # Version 1's key, to its split, label and image.
+        self.tree = Tree(root)
+        self.hints = hints
+        self.account = Account()
+        # Of the files other than images: None for those that were read, or a special reason why one was not.
+        self.file_reasons: dict[str, Reason | None] = {}
+        self.heeded_settings: set[str] = set()
+        self.first_version_rows: dict[str, ListedImage] = {}  # By format version 1's key, where that is not the path.
         self.groups: dict[str, str] = {}  # By image.
-        self.unpack: Callable[[str], None] | None = None
-        self.doubts: list[str] = []  # Why tables were passed over, should no layout fit.
-        self.unclear: dict[str, UserError] = {}
-        self.base = ""  # Below the folders that unpacking an archive leaves.
-        while len(inside := self.tree.folders[self.base]) == 1 and self.tree.folders[inside[0]]:
-            if names.last(inside[0]).lower() in SPLIT_NAMES and not self._has_splits(inside[0]):
+        self.unpack: Callable[[str], None] | None = None  # Writes the images to a folder, if they are not files yet.
+        self.table_errors: list[str] = []  # Why tables were passed over, should no layout fit.
+        self.unclear_tables: dict[str, UserError] = {}  # Those of them that may hold the labels.
+        self.base = self._find_base()
+
+    def _find_base(self) -> str:
+        """Returns the folder below those that unpacking an archive leaves."""
+        base = ""
+        while len(self.tree.subfolders[base]) == 1:
+            [only_folder] = self.tree.subfolders[base]
+            is_split = names.last_part(only_folder).lower() in SPLIT_NAMES and not self._has_splits(only_folder)
+            if is_split or not self.tree.subfolders[only_folder]:
                 break
-            self.base = inside[0]
+            base = only_folder
+        return base
+
+    def subfolder_names(self, folder: str) -> list[str]:
+        return [names.last_part(subfolder) for subfolder in self.tree.subfolders[folder]]
 
     def _has_splits(self, folder: str) -> bool:
-        return len(set(names.splits_among(list(map(names.last, self.tree.folders[folder]))).values())) > 1
+        splits = names.splits_among(self.subfolder_names(folder))
+        return len(set(splits.values())) > 1
 
     @functools.cached_property
     def index(self) -> FileIndex:
         return FileIndex(self.tree)
 
     def split_folders(self, parent: str) -> dict[str, str]:
-        """The folders in `parent` that are named as splits, each with its split."""
-        folders = {names.last(folder): folder for folder in self.tree.folders[parent]}
-        found = names.splits_among(list(folders))
-        exact = {name: SPLIT_NAMES[name.lower()] for name in folders if name.lower() in SPLIT_NAMES}
-        if self.hints.is_first_version and "train" in exact.values():
-            found = {}
-        found = exact | {name: kind for name, kind in found.items() if kind not in exact.values()}
-        return {folders[name]: kind for name, kind in found.items()}
+        """Returns the folders in `parent` that are named as splits, each with its split. Exact names come first."""
+        folders = {names.last_part(folder): folder for folder in self.tree.subfolders[parent]}
+        splits = {name: SPLIT_NAMES[name.lower()] for name in folders if name.lower() in SPLIT_NAMES}
+        named_exactly = set(splits.values())
+        if not (self.hints.is_first_version and "train" in named_exactly):
+            for name, split in names.splits_among(list(folders)).items():
+                if split not in named_exactly:
+                    splits[name] = split
+        return {folders[name]: split for name, split in splits.items()}
 
-    def inside(self, folder: str, classes: Collection[str] = ()) -> str:
+    def skip_wrappers(self, folder: str, classes: Collection[str] = ()) -> str:
         """Steps into a split's only folder, where that is no class: training_set/training_set, val/images."""
-        while len(inner := self.tree.folders[folder]) == 1 and not self.tree.direct[folder]:
-            name = names.last(inner[0])
-            has_classes = len(self.tree.folders[inner[0]]) > 1 or bool(classes)
-            if name in classes or not (names.is_filler(name) or (has_classes and self.tree.folders[inner[0]])):
+        while len(self.tree.subfolders[folder]) == 1 and not self.tree.direct_images[folder]:
+            [only_folder] = self.tree.subfolders[folder]
+            name = names.last_part(only_folder)
+            fewest_class_folders = 1 if classes else 2
+            holds_classes = len(self.tree.subfolders[only_folder]) >= fewest_class_folders
+            if name in classes or not (names.is_filler(name) or holds_classes):
                 break
-            folder = inner[0]
+            folder = only_folder
         return folder
 
-    def by_class_folder(self, parent: str) -> Labelled:
-        self.heeded.add("class_depth")
-        found, level = dict[str, str](), self.tree.folders[parent]
+    def labels_by_folder(self, parent: str) -> dict[str, str]:
+        """Returns each image's class: the path of its folder, down to `class_depth` levels below `parent`."""
+        self.heeded_settings.add("class_depth")
+        class_folders = self.tree.subfolders[parent]
         for _ in range(self.hints.class_depth - 1):
-            level = [inner for folder in level for inner in self.tree.folders[folder] or [folder]]
-        for folder in level:
-            found |= dict.fromkeys(self.tree.under(folder), as_text(folder[len(parent) : -1]))
-        return found
+            deeper = []
+            for folder in class_folders:
+                deeper += self.tree.subfolders[folder] or [folder]
+            class_folders = deeper
+        labels: dict[str, str] = {}
+        for folder in class_folders:
+            class_name = as_text(folder.removeprefix(parent).removesuffix("/"))
+            labels |= dict.fromkeys(self.tree.images_under(folder), class_name)
+        return labels
 
     def check_merged_folders(self, parent: str) -> None:
-        level = [parent]
+        """Warns of class folders that have several subfolders. Raises UserError where one can hardly be a class."""
+        class_folders = [parent]
         for _ in range(self.hints.class_depth):
-            level = [inner for folder in level for inner in self.tree.folders[folder]]
-        merged, classes = [one for one in level if len(self.tree.folders[one]) > 1], set(map(names.last, level))
-        for folder in () if self.hints.allow_odd_classes or self.hints.is_first_version else merged:
-            name, within = names.last(folder), set(map(names.last, self.tree.folders[folder]))
-            is_again = len(within & (others := classes - {name})) >= max(0.9 * len(others), 2)
-            if is_again or (names.split_in(name)[0] and name.lower() != "train"):
-                what = "holds the whole set again" if is_again else "is named like a split"
-                raise UserError(
-                    f"{self.tree.path(folder)} would be a class, but it has the folders {some(sorted(within))} and "
-                    f"{what}. Move or rename it, or give it alone. If that is meant, pass --allow_odd_classes."
-                )
-        if merged:
-            inner = some(map(names.last, self.tree.folders[merged[0]]), 3)
-            console.warning(
-                f"The subfolders of {len(merged):,} classes are merged: {merged[0]} has {inner}. If those are the "
-                f"classes, pass --class_depth={self.hints.class_depth + 1} to keep them apart."
-            )
+            class_folders = [subfolder for folder in class_folders for subfolder in self.tree.subfolders[folder]]
+        merging = [folder for folder in class_folders if len(self.tree.subfolders[folder]) > 1]
+        if not merging:
+            return
+        if not (self.hints.allow_odd_classes or self.hints.is_first_version):
+            class_names = {names.last_part(folder) for folder in class_folders}
+            for folder in merging:
+                self._refuse_if_no_class(folder, class_names)
+        examples = some(self.subfolder_names(merging[0]), 3)
+        console.warning(
+            f"The subfolders of {len(merging):,} classes are merged: {merging[0]} has {examples}. If those are the "
+            f"classes, pass --class_depth={self.hints.class_depth + 1} to keep them apart."
+        )
+
+    def _refuse_if_no_class(self, folder: str, class_names: set[str]) -> None:
+        name = names.last_part(folder)
+        subfolder_names = set(self.subfolder_names(folder))
+        other_classes = class_names - {name}
+        if len(subfolder_names & other_classes) >= max(0.9 * len(other_classes), 2):
+            fault = "holds the whole set again"
+        elif names.split_in(name) and name.lower() != "train":
+            fault = "is named like a split"
+        else:
+            return
+        raise UserError(
+            f"{self.tree.full_path(folder)} would be a class, but it has the folders {some(sorted(subfolder_names))} "
+            f"and {fault}. Move or rename it, or give it alone. If that is meant, pass --allow_odd_classes."
+        )
 
     def named_table(self) -> str:
-        """The one that the user names, or else labels.csv."""
-        if path := self.hints.labels_csv:
-            if not files.exists(self.tree.path(path)):
-                raise UserError(f"labels_csv {self.tree.path(path)} does not exist. For none, pass --labels_csv=null.")
-            return path.removeprefix(f"{self.tree.root}/")
-        return next((path for path in self.tree.others if path.lower() == "labels.csv"), "")
+        """Returns the path of the table that the user names, or else of labels.csv, or else an empty string."""
+        if self.hints.labels_csv:
+            full_path = self.tree.full_path(self.hints.labels_csv)
+            if not files.exists(full_path):
+                raise UserError(f"labels_csv {full_path} does not exist. For none, pass --labels_csv=null.")
+            return self.hints.labels_csv.removeprefix(f"{self.tree.root}/")
+        for path in self.tree.other_files:
+            if path.lower() == "labels.csv":
+                return path
+        return ""
+
+    def open_table(self, path: str, known_classes: Collection[str] = ()) -> Table:
+        return Table(path, self.tree, self.index, self.hints, known_classes)
 
     @functools.cached_property
     def _table_files(self) -> list[str]:
         """Those beside the data, in a split's folder, or in a folder that has no images."""
-        by_folder = collections.defaultdict(list)
-        for path in self.tree.others:
-            if path.lower().endswith(table_rows.EXTENSIONS) and not _NO_LABELS.search(names.last(path)):
-                by_folder[path[: path.rfind("/") + 1]].append(path)
-        splits = self.split_folders(self.base)
-        near = {*splits, *map(self.inside, splits), *filter(names.is_filler, self.tree.folders[self.base])}
-        places = (f for f in by_folder if self.base.startswith(f) or f in near or f not in self.tree.folders)
-        return [path for folder in places if len(by_folder[folder]) <= _MOST_TABLES for path in by_folder[folder]]
+        paths_by_folder = collections.defaultdict(list)
+        for path in self.tree.other_files:
+            name = names.last_part(path)
+            if name.lower().endswith(table_rows.EXTENSIONS) and not _NEVER_LABELS.search(name):
+                paths_by_folder[path.removesuffix(name)].append(path)
+        near_folders = {folder for folder in self.tree.subfolders[self.base] if names.is_filler(folder)}
+        for folder in self.split_folders(self.base):
+            near_folders |= {folder, self.skip_wrappers(folder)}
+        table_files = []
+        for folder, paths in paths_by_folder.items():
+            is_near = self.base.startswith(folder) or folder in near_folders
+            has_images = folder in self.tree.subfolders
+            if (is_near or not has_images) and len(paths) <= _MOST_TABLES:
+                table_files += paths
+        return table_files
 
-    def tables(self, classes: Collection[str] = (), with_text_files: bool = True) -> list[Table]:
-        """Those whose first rows label images that are here. `unclear` gets the errors of those that may."""
-        found = []
-        for path in (path for path in self._table_files if with_text_files or not _is_text(path)):
+    def tables(self, known_classes: Collection[str] = (), with_text_files: bool = True) -> list[Table]:
+        """Returns the tables whose first rows label images that are here, and notes why others could not be opened."""
+        tables = []
+        for path in self._table_files:
+            if _is_text_file(path) and not with_text_files:
+                continue
             try:
-                if (table := Table(path, self.tree, self.index, self.hints, classes)).sample:
-                    found.append(table)
-                    self.used.setdefault(path, UNUSED_TABLE)
+                table = self.open_table(path, known_classes)
             except UserError as error:
-                if not _is_text(path):
-                    self.doubts.append(str(error))
-                    self.used.setdefault(path, UNUSED_TABLE)
-                    if not isinstance(error, NotOfImagesError) and names.split_in(names.last(path))[0] != "test":
-                        self.unclear[path] = error
-        return found
+                if not _is_text_file(path):
+                    self._note_table_error(path, error)
+                continue
+            if table.sample:
+                tables.append(table)
+                self.file_reasons.setdefault(path, UNUSED_TABLE)
+        return tables
 
-    def one_for_each_split(self, tables: Iterable[Table]) -> list[Table]:
-        groups = collections.defaultdict(list)
-        for table in tables:
-            groups[table.split, posixpath.dirname(table.inner) if table.split else ""].append(table)
-        chosen = []
-        for group in groups.values():
-            group = [table for table in group if not _is_text(table.inner)] or group
-            group = [table for table in group if _is_usual(table)] or group
-            if len(group) > 1:
-                raise UserError(
-                    f"{some(table.inner for table in group)} all label the images. Give one as --labels_csv."
-                )
-            chosen += group
-        if training := [table for table in chosen if table.split == "train"]:
-            label = _label_names(training[0])  # A test table has other columns, and often no label.
-            return [table for table in chosen if table.split and _label_names(table) == label]
-        return chosen
+    def _note_table_error(self, path: str, error: UserError) -> None:
+        self.table_errors.append(str(error))
+        self.file_reasons.setdefault(path, UNUSED_TABLE)
+        if not isinstance(error, NotOfImagesError) and names.split_in(names.last_part(path)) != "test":
+            self.unclear_tables[path] = error
 
-    def read(self, tables: Sequence[Table]) -> Splits:
+    def read_tables(self, tables: Sequence[Table]) -> RawSplits:
         """An image's split is the one that its row says, or else its table's name, or else its folder's."""
-        self.heeded |= {"labels_csv", "file_column", "label_column"}
-        found: dict[str, tuple[str, str, str]] = {}
-        by_name = len({table.split for table in tables}) > 1
+        self.heeded_settings |= {"labels_csv", "file_column", "label_column"}
+        listed_by_image: dict[str, _Listed] = {}
+        tables_name_splits = len({table.split for table in tables}) > 1
         for table in tables:
-            self.used[table.inner] = None
-            for entry in table.entries(self.account):
-                said = entry.split or table.split * by_name
-                if entry.group:
-                    self.groups[entry.image] = entry.group
-                if entry.first_key != entry.image:
-                    self.first_keys[entry.first_key] = said, entry.label, entry.image
-                if entry.image and found.setdefault(entry.image, new := (entry.label, said, table.inner)) != new:
-                    raise UserError(f"{entry.image} is in both {found[entry.image][2]} and {table.inner}. Keep one.")
-        of_folder = functools.cache(lambda folder: folder_split(f"{folder}/"))
-        kinds = {image: said or of_folder(posixpath.dirname(image)) for image, (_, said, _) in found.items()}
-        is_split = {"train"} < set(kinds.values()) and "" not in kinds.values() and not self.hints.is_first_version
-        splits: Splits = collections.defaultdict(dict)
-        for image, (label, said, _) in found.items():
-            splits[kinds[image] if is_split else said][image] = label
+            self.file_reasons[table.relative_path] = None
+            table_split = table.split if tables_name_splits else UNSPLIT
+            for row in table.listed_images(self.account):
+                split = row.split or table_split
+                if row.group:
+                    self.groups[row.image] = row.group
+                if row.first_version_key != row.image:
+                    self.first_version_rows[row.first_version_key] = ListedImage(row.image, row.label, split)
+                if not row.image:
+                    continue
+                listed = _Listed(row.label, split, table.relative_path)
+                earlier = listed_by_image.setdefault(row.image, listed)
+                if earlier != listed:
+                    raise UserError(f"{row.image} is in both {earlier.table} and {listed.table}. Keep one.")
+        return self._by_split(listed_by_image)
+
+    def _by_split(self, listed_by_image: dict[str, _Listed]) -> RawSplits:
+        """Folders decide the split only if every image then has one, and there is more than train."""
+        split_of_folder = functools.cache(lambda folder: names.split_of_folders(f"{folder}/"))
+        with_folders = {
+            image: listed.split or split_of_folder(posixpath.dirname(image))
+            for image, listed in listed_by_image.items()
+        }
+        split_names = set(with_folders.values())
+        folders_decide = {"train"} < split_names and UNSPLIT not in split_names and not self.hints.is_first_version
+        splits: dict[str, dict[str, RawLabel]] = collections.defaultdict(dict)
+        for image, listed in listed_by_image.items():
+            split = with_folders[image] if folders_decide else listed.split
+            splits[split][image] = listed.label
         return dict(splits)
 
 
-def _is_text(path: str) -> bool:
+def one_table_for_each_split(tables: Iterable[Table]) -> list[Table]:
+    """Raises UserError where several tables could be a split's, and their names don't tell which."""
+    rivals_by_place = collections.defaultdict(list)
+    for table in tables:
+        folder = posixpath.dirname(table.relative_path) if table.split else ""
+        rivals_by_place[table.split, folder].append(table)
+    chosen = []
+    for rivals in rivals_by_place.values():
+        rivals = [table for table in rivals if not _is_text_file(table.name)] or rivals
+        rivals = [table for table in rivals if _has_usual_name(table)] or rivals
+        if len(rivals) > 1:
+            paths = some(table.relative_path for table in rivals)
+            raise UserError(f"{paths} all label the images. Give one as --labels_csv.")
+        chosen += rivals
+    training = [table for table in chosen if table.split == "train"]
+    if not training:
+        return chosen
+    label_name = _label_column_name(training[0])  # A test table has other columns, and often no label.
+    return [table for table in chosen if table.split and _label_column_name(table) == label_name]
+
+
+def _is_text_file(path: str) -> bool:
     return path.lower().endswith(".txt")
 
 
-def _is_usual(table: Table) -> bool:
-    return bool(_USUAL_NAMES.fullmatch("".join(names.split_in(posixpath.splitext(names.last(table.inner))[0])[1])))
+def _has_usual_name(table: Table) -> bool:
+    stem = posixpath.splitext(table.name)[0]
+    return bool(_USUAL_TABLE_NAME.fullmatch("".join(names.parse(stem).other_words)))
 
 
-def _label_names(table: Table) -> object:
+def _label_column_name(table: Table) -> str | None:
+    """Returns None for one-hot columns."""
     columns = table.columns
-    return "one-hot" if len(columns.label) > 1 else names.folded(columns.header[columns.label[0]])
+    return names.folded(columns.header[columns.label[0]]) if len(columns.label) == 1 else None

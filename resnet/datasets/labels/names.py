@@ -4,55 +4,118 @@ import collections
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from resnet.datasets.splits.splitting import SPLIT_NAMES
-
+SPLIT_NAMES = {
+    "train": "train",
+    "training": "train",
+    "validation": "validation",
+    "valid": "validation",
+    "val": "validation",
+    "test": "test",
+    "testing": "test",
+}
 _FILLERS = "set|sets|data|dataset|images?|imgs?|photos?|pictures?|pics|files|split|seg|raw|jpe?g|png|part|batch|dir"
 _SPLIT_WORD = re.compile(rf"({'|'.join(sorted(SPLIT_NAMES, key=len, reverse=True))})(?:{_FILLERS})?")
 
 
-def last(path: str) -> str:
+class ParsedName(NamedTuple):
+    """`split` is empty unless the name mentions exactly one. `other_words` leaves out fillers such as `images`."""
+
+    split: str
+    other_words: tuple[str, ...]
+
+
+def last_part(path: str) -> str:
     return path.rstrip("/").rpartition("/")[2]
 
 
 def words(name: str) -> list[str]:
-    """Without digits. TrainSet_2 has two."""
+    """Returns the words in lower case, without digits. TrainSet_2 has two."""
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_A-Za-z]+", name)]
 
 
-def split_in(name: str) -> tuple[str, tuple[str, ...]]:
-    """The one split that a name mentions, or nothing; and its other words, but for fillers such as `images`."""
-    found = [(word, _SPLIT_WORD.fullmatch(word)) for word in words(name)]
-    kinds = {SPLIT_NAMES[match[1]] for _, match in found if match}
-    rest = tuple(word for word, match in found if not match and not re.fullmatch(_FILLERS, word))
-    return kinds.pop() if len(kinds) == 1 else "", rest
+def parse(name: str) -> ParsedName:
+    splits = set()
+    other_words = []
+    for word in words(name):
+        if match := _SPLIT_WORD.fullmatch(word):
+            splits.add(SPLIT_NAMES[match[1]])
+        elif not re.fullmatch(_FILLERS, word):
+            other_words.append(word)
+    split = splits.pop() if len(splits) == 1 else ""
+    return ParsedName(split, tuple(other_words))
+
+
+def split_in(name: str) -> str:
+    """Returns the one split that a name mentions, or an empty string."""
+    return parse(name).split
+
+
+def split_of_folders(path: str) -> str:
+    """Returns the split that the nearest of a file's folders is named for, or an empty string."""
+    for folder in reversed(path.split("/")[:-1]):
+        parsed = parse(folder)
+        if parsed.split and not parsed.other_words:
+            return parsed.split
+    return ""
 
 
 def splits_among(names: Sequence[str]) -> dict[str, str]:
-    """The names that are a split's. `flowers_train` is one beside `flowers_test`; `train_station` is none."""
-    found = {name: split_in(name) for name in names}
-    kinds = collections.defaultdict(set)
-    for kind, rest in found.values():
-        kinds[rest].add(kind)
-    return {name: kind for name, (kind, rest) in found.items() if kind and (not rest or len(kinds[rest] - {""}) > 1)}
+    """Returns the split for each name that is one's. `flowers_train` is, beside `flowers_test`; `train_station` not."""
+    with_split = {}
+    splits_by_other_words = collections.defaultdict(set)
+    for name in names:
+        parsed = parse(name)
+        if parsed.split:
+            with_split[name] = parsed
+            splits_by_other_words[parsed.other_words].add(parsed.split)
+    return {
+        name: parsed.split
+        for name, parsed in with_split.items()
+        if not parsed.other_words or len(splits_by_other_words[parsed.other_words]) > 1
+    }
 
 
 def is_filler(name: str) -> bool:
     """Whether it names no class: `images`, `train_2`, `HAM10000_images_part_1`."""
-    return bool(split_in(name)[0]) or any(re.fullmatch(_FILLERS, word) for word in words(name))
+    return bool(split_in(name)) or any(re.fullmatch(_FILLERS, word) for word in words(name))
 
 
 def folded(text: str) -> str:
-    """Equal for spellings that differ in letter case, or as a Mac's differ from others."""
+    """Returns a text that is equal for spellings that differ in letter case, or as a Mac's differ from others."""
     return unicodedata.normalize("NFC", text).casefold()
 
 
+def column_key(header_cell: str) -> str:
+    """Returns a text that is equal for `File name`, `file-name` and `file_name`."""
+    return re.sub(r"[\s-]+", "_", header_cell.lower())
+
+
+def natural_order(names: Iterable[str]) -> list[str]:
+    """Returns each name once, with 2 before 10."""
+
+    def key(name: str) -> tuple[list[str | int], str]:
+        parts = re.split(r"([0-9]{1,30})", name)  # The numbers are at the odd indices.
+        return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+    return sorted(set(names), key=key)
+
+
+def _spelling_key(label: str) -> str:
+    if len(label) <= 1:  # Single letters differ: they may be the classes.
+        return label
+    single_spaced = " ".join(folded(label).split())
+    return re.sub(r"^(\d+)\.0$", r"\1", single_spaced)
+
+
 def commonest_spellings(labels: Iterable[str]) -> dict[str, str]:
-    """For each label that another spelling outnumbers, that one. Single letters differ: they may be the classes."""
-    chosen: dict[str, str] = {}
-    merged = {}
-    for label, _ in sorted(collections.Counter(labels).items(), key=lambda one: (-one[1], one[0])):
-        key = re.sub(r"^(\d+)\.0$", r"\1", " ".join(folded(label).split())) if len(label) > 1 else label
-        if chosen.setdefault(key, label) != label:
-            merged[label] = chosen[key]
-    return merged
+    """Returns, for each label that another spelling outnumbers, that spelling."""
+    counts = collections.Counter(labels)
+    commonest_by_key: dict[str, str] = {}
+    respelt = {}
+    for label in sorted(counts, key=lambda label: (-counts[label], label)):
+        commonest = commonest_by_key.setdefault(_spelling_key(label), label)
+        if commonest != label:
+            respelt[label] = commonest
+    return respelt

@@ -1,86 +1,126 @@
-"""Splits and folds that keep each group of images whole, and give every class or tag its share of each part."""
+"""Splits and folds that keep each group of images whole, and give every class its share of each part."""
 
 import collections
 from collections.abc import Iterable, Mapping, Sequence
 
 from resnet.common.base.errors import UserError
-from resnet.datasets.labels import tags
+from resnet.datasets.labels import values
+from resnet.datasets.labels.values import Labelled, Splits
 from resnet.datasets.splits import splitting
-from resnet.datasets.splits.splitting import Labelled, SplitRule
+from resnet.datasets.splits.splitting import SplitRule
 
 Groups = Mapping[str, str]  # From an image's path to its group. One that is not there is a group by itself.
-FOLD = "fold"  # With its number from 1, the name of a converted split.
+_FOLD = "fold"
+_NO_CLASS = ""  # Images without a tag are spread as if they were a class.
 
 
-def merged(groups: Groups, alike: Iterable[Sequence[str]]) -> dict[str, str]:
-    """Joins the groups of images that must stay together."""
-    leaders: dict[str, str] = {}
+def fold_name(number: int) -> str:
+    """Returns the name of the converted split for a fold. They count from 1."""
+    return f"{_FOLD}{number}"
 
-    def leader(group: str) -> str:
-        while group in leaders:
-            leaders[group] = leaders.get(leaders[group], leaders[group])
-            group = leaders[group]
+
+def fold_names(count: int) -> list[str]:
+    return [fold_name(number) for number in range(1, count + 1)]
+
+
+def is_fold(split: str) -> bool:
+    return split.startswith(_FOLD)
+
+
+def _group_of(path: str, groups: Groups) -> str:
+    return groups.get(path, f"/{path}")
+
+
+def merged(groups: Groups, inseparable: Iterable[Sequence[str]]) -> dict[str, str]:
+    """Returns the groups after joining those of the images in each of `inseparable`."""
+    parents: dict[str, str] = {}  # A union-find forest over the groups.
+
+    def root_of(group: str) -> str:
+        while group in parents:
+            parents[group] = parents.get(parents[group], parents[group])
+            group = parents[group]
         return group
 
-    own = dict(groups)
-    for paths in alike:
-        first, *others = sorted({leader(own.setdefault(path, f"/{path}")) for path in paths})
-        leaders |= dict.fromkeys(others, first)
-    return {path: leader(group) for path, group in own.items()}
+    group_by_path = dict(groups)
+    for paths in inseparable:
+        for path in paths:
+            group_by_path[path] = _group_of(path, groups)
+        first, *others = sorted({root_of(group_by_path[path]) for path in paths})
+        parents |= dict.fromkeys(others, first)
+    return {path: root_of(group) for path, group in group_by_path.items()}
 
 
-def _apportioned(images: Labelled, groups: Groups, shares: Mapping[str, float], seed: int) -> dict[str, Labelled]:
-    """Gives each group to the part that is furthest behind in its classes: rare classes and large groups first."""
+def _class_counts(images: Labelled, paths: Iterable[str]) -> collections.Counter[str]:
+    return collections.Counter(name for path in paths for name in values.classes_of(images[path]) or [_NO_CLASS])
+
+
+def _apportion(images: Labelled, groups: Groups, fractions: Mapping[str, float], seed: int) -> Splits:
+    """Gives each group to the part that is furthest behind in its classes: large groups and rare classes first."""
     members = collections.defaultdict(list)
     for path in images:
-        members[groups.get(path, f"/{path}")].append(path)
-    if len(members) < len(shares):
+        members[_group_of(path, groups)].append(path)
+    if len(members) < len(fractions):
         what = "groups" if len(members) < len(images) else "images"
         raise UserError(
-            f"{len(members):,} {what} are too few for {len(shares)} parts ({', '.join(shares)}). "
+            f"{len(members):,} {what} are too few for {len(fractions)} parts ({', '.join(fractions)}). "
             "See --group_column, --num_folds and --test_split."
         )
-    totals = collections.Counter(tag for label in images.values() for tag in tags.of(label) or [""])
-    counts = {
-        group: collections.Counter(tag for path in paths for tag in tags.of(images[path]) or [""])
-        for group, paths in members.items()
-    }
-    order = splitting.shuffled(members, seed)
-    order.sort(key=lambda group: (-len(members[group]), min(map(totals.__getitem__, counts[group]))))
-    held, sizes = {part: collections.Counter[str]() for part in shares}, collections.Counter[str]()
-    placed: dict[str, list[str]] = {part: [] for part in shares}
+    totals = _class_counts(images, images)
+    group_counts = {group: _class_counts(images, paths) for group, paths in members.items()}
+    part_counts = {part: collections.Counter[str]() for part in fractions}
+    part_sizes = collections.Counter[str]()
+    groups_by_part: dict[str, list[str]] = {part: [] for part in fractions}
+
+    def priority(group: str) -> tuple[int, int]:
+        size_of_rarest_class = min(totals[name] for name in group_counts[group])
+        return -len(members[group]), size_of_rarest_class
 
     def fullness(part: str, group: str) -> tuple[float, float]:
-        in_classes = sum(n / totals[tag] ** 2 * (held[part][tag] + n / 2) for tag, n in counts[group].items())
-        return in_classes / shares[part], sizes[part] / shares[part]
+        """Returns how full the part is in the group's classes and, to break a tie, in all."""
+        in_classes = sum(
+            count / totals[name] ** 2 * (part_counts[part][name] + count / 2)
+            for name, count in group_counts[group].items()
+        )
+        return in_classes / fractions[part], part_sizes[part] / fractions[part]
 
-    for group in order:
-        part = min(shares, key=lambda part: fullness(part, group))
-        held[part].update(counts[group])
-        sizes[part] += len(members[group])
-        placed[part].append(group)
-    for part in (part for part in shares if not placed[part]):
-        placed[part].append(max(placed.values(), key=len).pop())
-    return {part: {path: images[path] for group in found for path in members[group]} for part, found in placed.items()}
+    for group in sorted(splitting.shuffled(members, seed), key=priority):
+        emptiest = min(fractions, key=lambda part: fullness(part, group))
+        part_counts[emptiest].update(group_counts[group])
+        part_sizes[emptiest] += len(members[group])
+        groups_by_part[emptiest].append(group)
+    for part_groups in groups_by_part.values():
+        if not part_groups:
+            longest = max(groups_by_part.values(), key=len)
+            part_groups.append(longest.pop())
+
+    parts: Splits = {}
+    for part, part_groups in groups_by_part.items():
+        parts[part] = {path: images[path] for group in part_groups for path in members[group]}
+    return parts
 
 
-def is_plain(images: Labelled, groups: Groups) -> bool:
+def can_stratify(images: Labelled, groups: Groups) -> bool:
     """Whether each image can be placed by itself, by its one class."""
-    return not groups and not next(iter(images.values()), "").startswith(tags.MARK)
+    return not groups and all(map(values.is_single_class, images.values()))
 
 
-def split(images: Labelled, rule: SplitRule, groups: Groups) -> dict[str, Labelled]:
-    shares = {"train": 1 - rule.validation - rule.test, "validation": rule.validation, "test": rule.test}
-    if is_plain(images, groups) or shares["train"] <= 0:
+def split(images: Labelled, rule: SplitRule, groups: Groups) -> Splits:
+    """Returns train, validation and test. One whose fraction is 0 is empty."""
+    fractions = {"train": 1 - rule.validation - rule.test, "validation": rule.validation, "test": rule.test}
+    if can_stratify(images, groups) or fractions["train"] <= 0:  # It refuses fractions that leave no training image.
         return splitting.stratified_split(images, rule)
-    wanted = {name: share for name, share in shares.items() if share}
-    return {name: {} for name in shares} | _apportioned(images, groups, wanted, rule.seed)
+    wanted = {name: fraction for name, fraction in fractions.items() if fraction}
+    parts = _apportion(images, groups, wanted, rule.seed)
+    return {name: parts.get(name, {}) for name in fractions}
 
 
-def folds(images: Labelled, rule: SplitRule, groups: Groups) -> dict[str, Labelled]:
-    return _apportioned(images, groups, {f"{FOLD}{number + 1}": 1.0 for number in range(rule.folds)}, rule.seed)
+def folds(images: Labelled, rule: SplitRule, groups: Groups) -> Splits:
+    return _apportion(images, groups, dict.fromkeys(fold_names(rule.folds), 1.0), rule.seed)
 
 
 def across_splits(splits: Mapping[str, Labelled], groups: Groups) -> set[str]:
-    found = [{groups[path] for path in images if path in groups} for images in splits.values()]
-    return {group for group, count in collections.Counter(g for one in found for g in one).items() if count > 1}
+    """Returns the groups that have images in more than one split."""
+    split_counts = collections.Counter[str]()
+    for images in splits.values():
+        split_counts.update({groups[path] for path in images if path in groups})
+    return {group for group, count in split_counts.items() if count > 1}

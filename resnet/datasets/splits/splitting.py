@@ -3,31 +3,20 @@
 import collections
 import dataclasses
 import hashlib
-import re
 from collections.abc import Iterable
 
 from resnet.common.base.errors import UserError
-
-SPLIT_NAMES = dict.fromkeys(("train", "training"), "train")
-SPLIT_NAMES |= dict.fromkeys(("validation", "valid", "val"), "validation") | dict.fromkeys(("test", "testing"), "test")
-Labelled = dict[str, str]  # From an image's path, relative to the root, to its class name.
+from resnet.datasets.labels.values import Labelled, Splits
 
 
 @dataclasses.dataclass(frozen=True)
 class SplitRule:
+    """`validation` and `test` are fractions of the images."""
+
     validation: float = 0.1
     test: float = 0.1
     seed: int = 0
     folds: int = 0
-
-
-def natural_order(names: Iterable[str]) -> list[str]:
-    """Sorts 2 before 10."""
-
-    def key(name: str) -> tuple[list[str | int], str]:
-        return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]{1,30})", name))], name
-
-    return sorted(set(names), key=key)
 
 
 def shuffled(paths: Iterable[str], seed: object) -> list[str]:
@@ -35,20 +24,21 @@ def shuffled(paths: Iterable[str], seed: object) -> list[str]:
     return sorted(paths, key=lambda path: hashlib.blake2b(f"{seed}/{path}".encode(errors="replace")).digest())
 
 
-def stratified_split(images: Labelled, rule: SplitRule) -> dict[str, Labelled]:
+def stratified_split(images: Labelled, rule: SplitRule) -> Splits:
     """Splits each class alike. A small class gives one image to training first, then to validation, then to test."""
     if rule.validation + rule.test >= 1:
         raise UserError("validation_split and test_split together must be below 1.")
-    by_class = collections.defaultdict(list)
-    for path, name in images.items():
-        by_class[name].append(path)
-    splits: dict[str, Labelled] = {"train": {}, "validation": {}, "test": {}}
-    for name, paths in by_class.items():
-        rest = shuffled(paths, rule.seed)
-        # Held-out images come from opposite ends, so changing one share does not move the other split.
-        for split, share in (("validation", rule.validation), ("test", rule.test)):
-            count = min(max(round(share * len(paths)), 1), len(rest) - 1) if share else 0
-            splits[split] |= dict.fromkeys(rest[:count], name)
-            rest = rest[count:][::-1]
-        splits["train"] |= dict.fromkeys(rest, name)
+    paths_by_label = collections.defaultdict(list)
+    for path, label in images.items():
+        paths_by_label[label].append(path)
+    splits: Splits = {"train": {}, "validation": {}, "test": {}}
+    for label, paths in paths_by_label.items():
+        remaining = shuffled(paths, rule.seed)
+        for split, fraction in (("validation", rule.validation), ("test", rule.test)):
+            wanted = max(round(fraction * len(paths)), 1) if fraction else 0
+            count = min(wanted, len(remaining) - 1)
+            splits[split] |= dict.fromkeys(remaining[:count], label)
+            # Held-out images come from opposite ends, so changing one fraction does not move the other split.
+            remaining = remaining[count:][::-1]
+        splits["train"] |= dict.fromkeys(remaining, label)
     return splits

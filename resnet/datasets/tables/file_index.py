@@ -12,12 +12,19 @@ from resnet.datasets.labels import names
 _ELSEWHERE = re.compile(r"/|[A-Za-z]:/|\w+:/")  # A path of another machine, or an address.
 
 
-def _parts(path: str) -> list[str]:
-    return [part.lstrip("0") or "0" if part.isdecimal() else part for part in names.folded(path).split("/")]
+def normalized(cell: str) -> str:
+    """Returns the cell as a path with forward slashes, and with no needless dots."""
+    return posixpath.normpath(cell.replace("\\", "/"))
+
+
+def _loose_parts(path: str) -> list[str]:
+    """Returns the path's parts, with neither letter case nor a number's leading zeros."""
+    parts = names.folded(path).split("/")
+    return [(part.lstrip("0") or "0") if part.isdecimal() else part for part in parts]
 
 
 def _may_lead_outside(path: str) -> bool:
-    """Or through a hidden folder, which the tree lacks too."""
+    """Whether it may lead out of the tree, or through a hidden folder, which the tree lacks too."""
     return path.startswith((".", "/")) or "/." in path
 
 
@@ -27,62 +34,76 @@ def _is_file(path: str) -> bool:
 
 class FileIndex:
     def __init__(self, tree: Tree) -> None:
-        self._tree, self._all = tree, set(tree.images)
-        self._depth = max((folder.count("/") for folder in tree.folders), default=0) + 1
-        self._by_depth: dict[int, dict[str, list[str]]] = {}
+        self._tree = tree
+        self._images = set(tree.images)
+        self._most_parts = max((folder.count("/") for folder in tree.subfolders), default=0) + 1
+        self._endings_by_length: dict[int, dict[str, list[str]]] = {}
 
     @functools.cached_property
-    def _by_stem(self) -> dict[str, list[str]]:
-        found = collections.defaultdict(list)
+    def _images_by_stem(self) -> dict[str, list[str]]:
+        images = collections.defaultdict(list)
         for path in self._tree.images:
-            found[posixpath.splitext(path)[0]].append(path)
-        return found
-
-    def _ending(self, parts: list[str]) -> list[str]:
-        """The images whose path ends so, with its extension or without."""
-        if (depth := len(parts)) not in self._by_depth:
-            found = self._by_depth[depth] = collections.defaultdict[str, list[str]](list)
-            for path in self._tree.images:
-                for spelling in {path, posixpath.splitext(path)[0]}:
-                    found["/".join(_parts(spelling)[-depth:])].append(path)
-        return self._by_depth[depth].get("/".join(parts), [])
-
-    def exactly(self, cell: str, folder: str = "") -> list[str]:
-        """By its path from `folder` or the root, perhaps without its extension. It may also lead out of the root."""
-        if folder + cell in self._all:
-            return [folder + cell]
-        path = posixpath.normpath(cell.replace("\\", "/"))
-        for whole in dict.fromkeys((posixpath.normpath(folder + path), path)):
-            if found := [whole] * (whole in self._all) or self._by_stem.get(whole):
-                return found
-        return [path] if _may_lead_outside(path) and _is_file(self._tree.path(path)) else []
-
-    def find(self, cell: str, folder: str = "") -> list[str]:
-        """Every image that fits. No other folder's file of the same name stands in for one that is missing."""
-        if folder + cell in self._all:
-            return [folder + cell]
-        name = cell.replace("\\", "/").rpartition("/")[2]
-        if not name or not (_may_lead_outside(cell) or self._ending(_parts(name))):  # Quickly, for millions of rows.
-            return []
-        if found := self.exactly(cell, folder):
-            return found
-        path = posixpath.normpath(cell.replace("\\", "/"))
-        parts = [part for part in _parts(path) if part != ".."]
-        for depth in range(min(len(parts), self._depth), 0, -1):
-            found = self._ending(parts[-depth:])
-            if depth < len(parts):  # Then the image's whole path must be the cell's end.
-                whole = [one for one in found if one.count("/") + 1 == depth]
-                is_foreign = _ELSEWHERE.match(path) and parts[-depth - 1] not in self._folder_names
-                found = whole or (found if is_foreign else [])
-            if found:
-                return found
-        return []
+            images[posixpath.splitext(path)[0]].append(path)
+        return images
 
     @functools.cached_property
     def _folder_names(self) -> set[str]:
-        return {part for folder in (*self._tree.folders, *self._tree.empty) for part in _parts(folder)}
+        folders = (*self._tree.subfolders, *self._tree.empty_folders)
+        return {part for folder in folders for part in _loose_parts(folder)}
 
-    def in_root(self, path: str) -> str:
-        """The tree's own name for a path that leads into it from outside."""
-        inner = path.removeprefix(f"{self._tree.root}/")
-        return inner if inner in self._all else path
+    def _images_ending_in(self, parts: list[str]) -> list[str]:
+        """Returns the images whose path ends in these loose parts, with its extension or without."""
+        length = len(parts)
+        if length not in self._endings_by_length:
+            images_by_ending = collections.defaultdict(list)
+            for path in self._tree.images:
+                for spelling in {path, posixpath.splitext(path)[0]}:
+                    ending = "/".join(_loose_parts(spelling)[-length:])
+                    images_by_ending[ending].append(path)
+            self._endings_by_length[length] = images_by_ending
+        return self._endings_by_length[length].get("/".join(parts), [])
+
+    def find_exactly(self, cell: str, folder: str = "") -> list[str]:
+        """Returns the images at this path from `folder` or the root. It may lack its extension, or lead outside."""
+        if folder + cell in self._images:
+            return [folder + cell]
+        path = normalized(cell)
+        for candidate in (posixpath.normpath(folder + path), path):
+            if candidate in self._images:
+                return [candidate]
+            if candidate in self._images_by_stem:
+                return self._images_by_stem[candidate]
+        if _may_lead_outside(path) and _is_file(self._tree.full_path(path)):
+            return [path]
+        return []
+
+    def find(self, cell: str, folder: str = "") -> list[str]:
+        """Returns every image that fits. No other folder's file of the same name stands in for one that is missing."""
+        if folder + cell in self._images:
+            return [folder + cell]
+        file_name = cell.replace("\\", "/").rpartition("/")[2]
+        if not file_name:
+            return []
+        if not _may_lead_outside(cell) and not self._images_ending_in(_loose_parts(file_name)):
+            return []  # Quickly, for millions of rows.
+        return self.find_exactly(cell, folder) or self._find_by_ending(normalized(cell))
+
+    def _find_by_ending(self, path: str) -> list[str]:
+        parts = [part for part in _loose_parts(path) if part != ".."]
+        for length in range(min(len(parts), self._most_parts), 0, -1):
+            images = self._images_ending_in(parts[-length:])
+            if length < len(parts):
+                # The cell says more than was matched. Then its end must be the image's whole path, unless what comes
+                # before is a folder of another machine.
+                whole_matches = [image for image in images if image.count("/") + 1 == length]
+                is_foreign = _ELSEWHERE.match(path) and parts[-length - 1] not in self._folder_names
+                if whole_matches or not is_foreign:
+                    images = whole_matches
+            if images:
+                return images
+        return []
+
+    def relative_to_root(self, path: str) -> str:
+        """Returns the tree's own name for a path that leads into it from outside. Any other is returned as it is."""
+        relative = path.removeprefix(f"{self._tree.root}/")
+        return relative if relative in self._images else path

@@ -9,138 +9,196 @@ from collections.abc import Collection, Iterator, Sequence
 from resnet.common.base.errors import UserError, some
 from resnet.common.storage import text_files
 from resnet.datasets.inventory import Account, Reason, Tree
-from resnet.datasets.labels import names, tags
+from resnet.datasets.labels import names
 from resnet.datasets.labels.hints import Hints
-from resnet.datasets.splits.splitting import Labelled, natural_order
-from resnet.datasets.tables import table_columns, table_rows
+from resnet.datasets.labels.kinds import RawLabel
+from resnet.datasets.tables import file_index, table_columns, table_rows
 from resnet.datasets.tables.file_index import FileIndex
-from resnet.datasets.tables.table_columns import NotOfImagesError, cell_of
+from resnet.datasets.tables.table_columns import NotOfImagesError, Row, cell_of
 
 NO_FILE = Reason("rows that name no image", matters=True, of_files=False)
 NO_LABEL = Reason("rows with no label", matters=True, of_files=False)
 _NO_DATA = Reason("titles, repeated headers and repeated rows", of_files=False)
 _SAMPLE_ROWS = 1000
+_ROWS_FOR_THE_WIDTH = 20
 
 
-def read_label_list(path: str, images: Sequence[str], hints: Hints) -> Labelled:
-    lines = filter(None, map(str.strip, text_files.lines(path, table_rows.MOST_BYTES)))
+def read_label_list(path: str, images: Sequence[str], hints: Hints) -> dict[str, str]:
+    """Returns each image's label, from a list with a line for each in the order of their names."""
+    lines = (line.strip() for line in text_files.lines(path, table_rows.MOST_BYTES) if line.strip())
     labels = list(itertools.islice(lines, len(images)))
-    if (count := len(labels) + sum(1 for _ in lines)) != len(images):
+    count = len(labels) + sum(1 for _ in lines)
+    if count != len(images):
         raise UserError(
             f"{path} has {count:,} labels but {posixpath.dirname(images[0])} has {len(images):,} images. "
             "It needs one line for each image, in the order of their names."
         )
-    by_text, by_number = (dict(zip(order(images), labels, strict=True)) for order in (sorted, natural_order))
-    is_numbered = len({re.sub(r"\d+", "", posixpath.splitext(image)[0]) for image in images}) * 2 <= len(images)
-    if is_numbered and by_text != by_number and not hints.is_first_version:
+    in_text_order = dict(zip(sorted(images), labels, strict=True))
+    in_number_order = dict(zip(names.natural_order(images), labels, strict=True))
+    stems_without_digits = {re.sub(r"\d+", "", posixpath.splitext(image)[0]) for image in images}
+    are_numbered = len(stems_without_digits) * 2 <= len(images)
+    if are_numbered and in_text_order != in_number_order and not hints.is_first_version:
         raise UserError(
             f"{path} may follow the files by number (2 before 10) or as text (10 before 2), and the labels differ. "
             "Put each file's name before its label, with a comma between, and give that table as --labels_csv."
         )
-    return by_text
+    return in_text_order
 
 
 @dataclasses.dataclass(frozen=True)
-class Entry:
-    """`split` is from the table's column, if it has one. `first_key` is the name by which version 1 split the image."""
+class ListedImage:
+    """What a table says of one image. `split` and `group` are empty where it has no such column.
+
+    `first_version_key` is the name by which format version 1 split the image.
+    """
 
     image: str
-    label: str
+    label: RawLabel
     split: str
-    first_key: str
+    first_version_key: str = ""
     group: str = ""
 
 
 class Table:
-    """Opening one reads its first rows, to tell its columns. `inner` is its path from the root, or an absolute one."""
+    """Opening one reads its first rows, to tell its columns. `relative_path` is from the root, or else absolute.
 
-    def __init__(self, inner: str, tree: Tree, index: FileIndex, hints: Hints, classes: Collection[str] = ()) -> None:
-        self.inner, self.path, self._index, self._hints = inner, tree.path(inner), index, hints
-        folder = posixpath.dirname(inner)
-        self._folder = f"{folder}/" if f"{folder}/" in tree.folders else ""
-        stem = posixpath.splitext(names.last(inner))[0]
-        self.split = names.split_in(stem)[0] or names.split_in(names.last(self._folder))[0]
-        sample = [cells for _, cells in itertools.islice(table_rows.read(self.path), _SAMPLE_ROWS)]
-        if not sample:
+    `split` is the one that the table or its folder is named for, if any.
+    """
+
+    def __init__(
+        self, relative_path: str, tree: Tree, index: FileIndex, hints: Hints, known_classes: Collection[str] = ()
+    ) -> None:
+        self.relative_path = relative_path
+        self.path = tree.full_path(relative_path)
+        self.name = names.last_part(relative_path)
+        self._index = index
+        self._hints = hints
+        folder = f"{posixpath.dirname(relative_path)}/"
+        self._folder = folder if folder in tree.subfolders else ""
+        self.split = names.split_in(posixpath.splitext(self.name)[0]) or names.split_in(names.last_part(self._folder))
+
+        rows = [cells for _, cells in itertools.islice(table_rows.read(self.path), _SAMPLE_ROWS)]
+        if not rows:
             raise NotOfImagesError(f"{self.path} is empty.")
+        header_index = table_columns.header_index(rows, self._names_image, hints)
+        if header_index is None:
+            self._header_number = 0
+            header = table_columns.numbered_header(self._width_of(rows))
+        else:
+            self._header_number = header_index + 1
+            header = rows[header_index]
+        rows = rows[self._header_number :]
+        file_column = table_columns.file_column(self.path, header, rows, self._names_image, hints)
+        self.sample = [row for row in rows if self._names_image(cell_of(row, file_column))]
+        self.columns = table_columns.detect(self.path, header, self.sample, file_column, hints, known_classes)
+        self._folded_header = [names.folded(cell) for cell in header]
 
-        def names_image(cell: str) -> bool:
-            return bool(index.find(cell, self._folder))
+    def _names_image(self, cell: str) -> bool:
+        return bool(self._index.find(cell, self._folder))
 
-        place = table_columns.header_place(sample, names_image, hints)
-        self._skipped, self._has_header = (0, False) if place is None else (place + 1, True)
-        rows = sample[self._skipped :]
-        width = max((len(row) for row in rows[:20] if any(map(names_image, row))), default=0)
-        header = [f"column {number + 1}" for number in range(width)] if place is None else sample[place]
-        file = table_columns.file_column(self.path, header, rows, names_image, hints)
-        self.sample = [row for row in rows if names_image(cell_of(row, file))]
-        self.columns = table_columns.columns_of(self.path, header, self.sample, file, hints, classes)
+    def _width_of(self, rows: Sequence[Row]) -> int:
+        image_rows = [row for row in rows[:_ROWS_FOR_THE_WIDTH] if any(map(self._names_image, row))]
+        return max(map(len, image_rows), default=0)
 
-    def _one(self, found: list[str], split: str, where: str) -> str:
+    def sample_labels(self) -> dict[str, RawLabel | None]:
+        """Returns the labels of the images that the first rows name beyond doubt. None is a missing label."""
+        labels = {}
+        for row in self.sample:
+            images = self._index.find(cell_of(row, self.columns.file), self._folder)
+            if len(images) == 1:
+                labels[images[0]] = self.columns.label_of(row, self.path)
+        return labels
+
+    def listed_images(self, account: Account) -> Iterator[ListedImage]:
+        """Reads the whole table, and yields each image once.
+
+        With `is_first_version` it also yields the rows whose file is missing, with an empty `image`.
+        """
+        by_image: dict[str, ListedImage] = {}
+        row_count = 0
+        used_count = 0
+        for number, (line, row) in enumerate(table_rows.read(self.path), 1):
+            if number == self._header_number:
+                continue
+            row_count += 1
+            if number < self._header_number or self._repeats_header(row):
+                account.leave_out(_NO_DATA, [f"{self.name}:{line}"])
+                continue
+            listed = self._read_row(row, line, account)
+            if listed is None:
+                continue
+            if not listed.image:
+                yield listed
+                continue
+            earlier = by_image.get(listed.image)
+            if earlier is not None:
+                listed = self._combine(earlier, listed, line)
+            if listed == earlier:
+                account.leave_out(_NO_DATA, [f"{self.name}:{line}"])
+            else:
+                by_image[listed.image] = listed
+                used_count += 1
+        yield from by_image.values()
+        usage = f"{used_count:,} of {row_count:,} rows used"
+        account.note("Table", f"{self.relative_path}: {usage}; {self.columns.describe()}")
+
+    def _where(self, line: int) -> str:
+        return f"{self.path}, line {line}"
+
+    def _repeats_header(self, row: Row) -> bool:
+        file = self.columns.file
+        if names.folded(cell_of(row, file)) != cell_of(self._folded_header, file):  # Quickly, for millions of rows.
+            return False
+        return [names.folded(cell) for cell in row] == self._folded_header
+
+    def _read_row(self, row: Row, line: int, account: Account) -> ListedImage | None:
+        """Returns None for a row that is left out."""
+        columns = self.columns
+        where = self._where(line)
+        if any("\n" in cell_of(row, column) for column in (columns.file, *columns.label)):
+            raise UserError(f'{where}: a quote (") opens here, and is not closed on this line.')
+        file_cell = cell_of(row, columns.file)
+        candidates = self._index.find(file_cell, self._folder)
+        if not candidates:
+            account.leave_out(NO_FILE, [f"{self.name}:{line} {file_cell}"])
+            return self._without_image(row, where) if self._hints.is_first_version and file_cell else None
+        if any(row[len(columns.header) :]):
+            raise UserError(f"{where}: more cells than the first row has. Quote a name that has a comma.")
+        label = columns.label_of(row, where)
+        if label is None:
+            account.leave_out(NO_LABEL, [f"{self.name}:{line} {cell_of(row, columns.label[0])}".strip()])
+            return None
+        split = columns.split_of(row, where)
+        image = self._choose_image(candidates, split, where)
+        key = image
+        if self._hints.is_first_version and not self._index.find_exactly(file_cell, self._folder):
+            key = file_index.normalized(file_cell)
+        return ListedImage(image, label, split, first_version_key=key, group=columns.group_of(row))
+
+    def _without_image(self, row: Row, where: str) -> ListedImage | None:
+        label = self.columns.label_of(row, where)
+        if label is None:
+            return None
+        key = file_index.normalized(cell_of(row, self.columns.file))
+        return ListedImage("", label, self.columns.split_of(row, where), first_version_key=key)
+
+    def _choose_image(self, candidates: list[str], split: str, where: str) -> str:
         """Kaggle's sets may give a training and a test image one name. A table that names no split is of training."""
-        if len(found) > 1:
-            found = [path for path in found if path.startswith(self._folder)] or found
-        if len(found) > 1:
-            found = [path for path in found if folder_split(path) == (split or self.split or "train")] or found
-        if len(found) > 1:
-            raise UserError(f"{where}: several images fit: {some(found)}. Write the path from the data's folder.")
-        return found[0]
+        if len(candidates) > 1:
+            candidates = [path for path in candidates if path.startswith(self._folder)] or candidates
+        if len(candidates) > 1:
+            wanted = split or self.split or "train"
+            candidates = [path for path in candidates if names.split_of_folders(path) == wanted] or candidates
+        if len(candidates) > 1:
+            raise UserError(f"{where}: several images fit: {some(candidates)}. Write the path from the data's folder.")
+        return candidates[0]
 
-    def sample_labels(self) -> Labelled:
-        """Of the images that its first rows name beyond doubt."""
-        found = ((self._index.find(cell_of(row, self.columns.file), self._folder), row) for row in self.sample)
-        return {paths[0]: self.columns.label_of(row, self.path) for paths, row in found if len(paths) == 1}
-
-    def entries(self, account: Account) -> Iterator[Entry]:
-        """With `is_first_version`, also those whose image is missing, which then is empty."""
-        columns, name, seen, count = self.columns, names.last(self.inner), dict[str, Entry](), 0
-        more_rows = 0
-        header = list(map(names.folded, columns.header))
-        for count, (line, cells) in enumerate(table_rows.read(self.path), 1):
-            cell, where = cell_of(cells, columns.file), f"{self.path}, line {line}"
-            is_header = names.folded(cell) == cell_of(header, columns.file) and list(map(names.folded, cells)) == header
-            if count <= self._skipped or is_header:
-                account.leave(_NO_DATA, [f"{name}:{line}"] * (count != self._skipped))
-                continue
-            if any("\n" in cell_of(cells, column) for column in (columns.file, *columns.label)):
-                raise UserError(f'{where}: a quote (") opens here, and is not closed on this line.')
-            if not (found := self._index.find(cell, self._folder)):
-                account.leave(NO_FILE, [f"{name}:{line} {cell}"])
-                if self._hints.is_first_version and cell and (label := columns.label_of(cells, where)):
-                    yield Entry("", label, columns.split_of(cells, where), _as_written(cell))
-                continue
-            if any(cells[len(header) :]):
-                raise UserError(f"{where}: more cells than the first row has. Quote a name that has a comma.")
-            if not (label := columns.label_of(cells, where)):
-                account.leave(NO_LABEL, [f"{name}:{line} {cell_of(cells, columns.label[0])}".strip()])
-                continue
-            split = columns.split_of(cells, where)
-            image = self._one(found, split, where)
-            is_exact = not self._hints.is_first_version or self._index.exactly(cell, self._folder)
-            entry = Entry(image, label, split, image if is_exact else _as_written(cell), columns.group_of(cells))
-            if (before := seen.setdefault(image, entry)) is entry:
-                continue
-            is_known = names.folded(label) in names.folded(before.label).split(tags.ROW)
-            if (before.split, before.group) != (split, entry.group) or not (is_known or columns.has_tags):
-                hint = "" if is_known or columns.has_tags else " If an image may have several, pass --multi_label."
-                what = "group" if before.group != entry.group else "label or split"
-                raise UserError(f"{where}: {image} was already listed with another {what}.{hint}")
-            account.leave(_NO_DATA, [f"{name}:{line}"] * is_known)
-            if not is_known:
-                seen[image], more_rows = (
-                    dataclasses.replace(before, label=before.label + tags.ROW + label),
-                    more_rows + 1,
-                )
-        yield from seen.values()
-        used, rows = len(seen) + more_rows, count - self._has_header
-        account.notes.append(("Table", f"{self.inner}: {used:,} of {rows:,} rows used; {columns.describe()}"))
-
-
-def _as_written(cell: str) -> str:
-    return posixpath.normpath(cell.replace("\\", "/"))
-
-
-def folder_split(path: str) -> str:
-    """The split that the nearest of an image's folders is named for, or nothing."""
-    kinds = (names.split_in(folder) for folder in reversed(path.split("/")[:-1]))
-    return next((kind for kind, rest in kinds if kind and not rest), "")
+    def _combine(self, earlier: ListedImage, again: ListedImage, line: int) -> ListedImage:
+        """Returns what two rows of one image say together. Raises UserError if they contradict each other."""
+        kind = self.columns.kind
+        label = kind.with_another_row(earlier.label, again.label)
+        if label is None or earlier.split != again.split or earlier.group != again.group:
+            what = "group" if earlier.group != again.group else "label or split"
+            advice = kind.several_rows_advice if label is None else ""
+            raise UserError(f"{self._where(line)}: {again.image} was already listed with another {what}.{advice}")
+        return dataclasses.replace(earlier, label=label)

@@ -2,15 +2,16 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from resnet.common.base.errors import UserError, did_you_mean, some
-from resnet.datasets.labels import names, tags
+from resnet.datasets.labels import kinds, names
 from resnet.datasets.labels.hints import Hints
-from resnet.datasets.splits.splitting import SPLIT_NAMES
+from resnet.datasets.labels.kinds import LabelKind, RawLabel
+from resnet.datasets.labels.names import column_key
 
 # Both in the order of preference.
-_FILE_NAMES: tuple[str, ...] = (
+_FILE_NAMES = (
     "file",
     "filename",
     "file_name",
@@ -20,213 +21,274 @@ _FILE_NAMES: tuple[str, ...] = (
     "image",
     "image_id",
     "id",
+    "file_path",
+    "image_name",
+    "imageid",
+    "img",
+    "img_path",
+    "id_code",
+    "fname",
 )
-_FILE_NAMES += ("file_path", "image_name", "imageid", "img", "img_path", "id_code", "fname")
 _LABEL_NAMES = ("label", "class", "class_name", "category", "labels", "target", "classid", "class_id", "label_name")
-_IS_VALIDATION = {"true": "validation", "1": "validation", "false": "train", "0": "train"}
-_SPLITS = SPLIT_NAMES | dict.fromkeys(("dev", "eval"), "validation")
-_ZERO, _ONE = ("0", "0.0", "false"), ("1", "1.0", "true")
-_NO_LABEL = re.compile(r"|#(N/A|[A-Z/0]+[!?])|N/A|n/a|NA|<NA>|NaN|nan|NULL|null|\\N")
+_ROW_NUMBER_NAMES = ("", "index", "unnamed:_0")  # As pandas writes them.
+_SPLIT_BY_FLAG = {"true": "validation", "1": "validation", "false": "train", "0": "train"}
+_SPLIT_BY_NAME = names.SPLIT_NAMES | {"dev": "validation", "eval": "validation"}
 Row = Sequence[str]
+CellsByColumn = Mapping[int, Sequence[str]]
+NamesImage = Callable[[str], bool]  # Whether a cell names an image that is there.
 
 
 class NotOfImagesError(UserError):
     """The table names none of the images, or gives them no labels."""
 
 
-def _key(cell: str) -> str:
-    return re.sub(r"[\s-]+", "_", cell.lower())
-
-
 def cell_of(row: Row, column: int | None) -> str:
+    """Returns an empty string where there is no such column, or the row is too short."""
     return row[column] if column is not None and column < len(row) else ""
+
+
+def numbered_header(width: int) -> list[str]:
+    """Returns a header for a table that has none."""
+    return [f"column {number}" for number in range(1, width + 1)]
 
 
 @dataclasses.dataclass(frozen=True)
 class Columns:
-    """`label` has one column, or one for each class. `is_sure` is false where it was only the last one left."""
+    """`label` has one column, or one for each class. `is_label_certain` is false where it was only the last one left.
+
+    `known_classes` are those that the training images are known to have.
+    """
 
     header: Row
     file: int | None
     label: Sequence[int]
     split: int | None
-    is_sure: bool
-    classes: Collection[str] = ()
-    group: int | None = None
-    has_tags: bool = False
+    group: int | None
+    is_label_certain: bool
+    kind: LabelKind
+    known_classes: Collection[str]
 
     def group_of(self, row: Row) -> str:
-        """Empty where it is missing."""
-        text = cell_of(row, self.group)
-        return "" if _NO_LABEL.fullmatch(text) else names.folded(text).removesuffix(".0")
+        """Returns an empty string where the group is missing."""
+        cell = cell_of(row, self.group)
+        return "" if kinds.is_missing(cell) else names.folded(cell).removesuffix(".0")
 
-    def label_of(self, row: Row, where: str) -> str:
-        """Empty where it is missing. For tags, an empty cell says that the image has none."""
-        if self.has_tags and len(self.label) == 1:
-            text = cell_of(row, self.label[0]) or tags.MARK
-            return "" if _NO_LABEL.fullmatch(text) else text
+    def label_of(self, row: Row, where: str) -> RawLabel | None:
+        """Returns None where the label is missing. `where` names the row in errors."""
         if len(self.label) == 1:
-            text = cell_of(row, self.label[0])
-            # ImageNet's boxes follow its class in one cell.
-            text = first if text not in self.classes and (first := text.partition(" ")[0]) in self.classes else text
-            return "" if _NO_LABEL.fullmatch(text) else text
+            return self.kind.from_cell(cell_of(row, self.label[0]), self.known_classes)
         cells = {self.header[column]: cell_of(row, column).lower() for column in self.label}
-        marked = [name for name, cell in cells.items() if cell not in (*_ZERO, "")]
-        if self.has_tags:
-            if odd := [name for name in marked if cells[name] not in _ONE]:
-                raise UserError(f"{where}: a tag's column needs 0 or 1, but {odd[0]} has {cells[odd[0]][:40]!r}.")
-            return tags.joined(marked) if any(cells.values()) else ""
-        if len(marked) > 1 or any(cells[name] not in _ONE for name in marked):
-            raise UserError(
-                f"{where}: an image needs a 1 in just one class's column, but this has {some(marked)}. "
-                "To learn them all as tags, pass --multi_label; to learn one column, give it as --label_column."
-            )
-        return "".join(marked)
+        return self.kind.from_one_hot(cells, where)
 
     def split_of(self, row: Row, where: str) -> str:
+        """Returns an empty string if the table has no column of splits."""
         if self.split is None:
             return ""
-        text = cell_of(row, self.split)
-        known = _IS_VALIDATION if _key(self.header[self.split]).startswith("is_val") else _SPLITS
-        if text.lower() not in known:
-            raise UserError(f"{where}: the split must be train, validation or test, not {text!r}.")
-        return known[text.lower()]
+        cell = cell_of(row, self.split)
+        is_flag = column_key(self.header[self.split]).startswith("is_val")
+        splits = _SPLIT_BY_FLAG if is_flag else _SPLIT_BY_NAME
+        if cell.lower() not in splits:
+            raise UserError(f"{where}: the split must be train, validation or test, not {cell!r}.")
+        return splits[cell.lower()]
 
     def describe(self) -> str:
-        label = self.header[self.label[0]] if len(self.label) == 1 else f"{len(self.label):,} one-hot columns"
-        roles = {"file": cell_of(self.header, self.file), "label": label, "split": cell_of(self.header, self.split)}
-        roles["group"] = cell_of(self.header, self.group)
+        roles = {
+            "file": cell_of(self.header, self.file),
+            "label": self.header[self.label[0]] if len(self.label) == 1 else f"{len(self.label):,} one-hot columns",
+            "split": cell_of(self.header, self.split),
+            "group": cell_of(self.header, self.group),
+        }
+        description = ", ".join(f"{role} from {name}" for role, name in roles.items() if name)
         used = {self.file, self.split, self.group, *self.label}
-        others = [name or "(unnamed)" for column, name in enumerate(self.header) if column not in used]
-        described = ", ".join(f"{role} from {name}" for role, name in roles.items() if name)
-        return described + f"; not used: {some(others, 8)}" * bool(others)
+        unused = [name or "(unnamed)" for column, name in enumerate(self.header) if column not in used]
+        if unused:
+            description += f"; not used: {some(unused, 8)}"
+        return description
 
 
-def _given(setting: str, name: str, header: Row, path: str) -> int:
-    keys = list(map(_key, header))
-    if _key(name) in keys:
-        return keys.index(_key(name))
+def _given_column(setting: str, name: str, header: Row, path: str) -> int:
+    """Returns the column that a setting gives by its name, or by its number from 1."""
+    keys = [column_key(cell) for cell in header]
+    if column_key(name) in keys:
+        return keys.index(column_key(name))
     if name in map(str, range(1, len(header) + 1)):
         return int(name) - 1
     raise NotOfImagesError(f"{path} has no {setting} {name}, only {some(header, 12)}.{did_you_mean(name, header)}")
 
 
-def _first_named(header: Row, wanted: Sequence[str], among: Collection[int]) -> int | None:
-    keys = {_key(header[column]): column for column in sorted(among, reverse=True)}
-    return next((keys[name] for name in wanted if name in keys), None)
+def _first_named(header: Row, wanted_names: Sequence[str], candidates: Collection[int]) -> int | None:
+    """Returns the leftmost candidate with the earliest of the names, or None."""
+    for name in wanted_names:
+        for column in sorted(candidates):
+            if column_key(header[column]) == name:
+                return column
+    return None
 
 
-def header_place(sample: Sequence[Row], names_image: Callable[[str], bool], hints: Hints) -> int | None:
-    """The header is the first row with a file column's name, or else the last above the images. Titles come before."""
-    first = next((place for place, row in enumerate(sample) if any(map(names_image, row))), None)
-    known = (_key(hints.file_column),) if hints.file_column else _FILE_NAMES
-    above = sample[: None if first is None else first + 1]
-    for place, row in enumerate(above):
-        if len(list(filter(None, row))) > 1 and set(map(_key, row)) & set(known):
-            return place
-    if first is None:
+def _has_several_cells(row: Row) -> bool:
+    return sum(1 for cell in row if cell) > 1
+
+
+def _first_image_cell(sample: Sequence[Row], names_image: NamesImage) -> tuple[int, int] | None:
+    """Returns the row and column of the first cell that names an image, or None."""
+    for index, row in enumerate(sample):
+        for column, cell in enumerate(row):
+            if names_image(cell):
+                return index, column
+    return None
+
+
+def header_index(sample: Sequence[Row], names_image: NamesImage, hints: Hints) -> int | None:
+    """Returns the index of the header among a table's first rows, or None if it has none. Titles come before it.
+
+    The header is the first row with a file column's name, or else the last above the images.
+    """
+    image_cell = _first_image_cell(sample, names_image)
+    file_names = {column_key(hints.file_column)} if hints.file_column else set(_FILE_NAMES)
+    candidates = sample if image_cell is None else sample[: image_cell[0] + 1]
+    for index, row in enumerate(candidates):
+        if _has_several_cells(row) and any(column_key(cell) in file_names for cell in row):
+            return index
+    if image_cell is None:
         return 0
-    # In a table with no header, the rows above may be of images that are missing.
-    named = next(cell for cell in sample[first] if names_image(cell))
-    column, is_name = list(sample[first]).index(named), re.compile(r"[^\d.]*" if "." not in named else r"[^.]*")
-    fits = [
-        at for at in range(first) if sum(map(bool, sample[at])) > 1 and is_name.fullmatch(cell_of(sample[at], column))
-    ]
-    return fits[-1] if fits else None
+    # In a table with no header, the rows above may be of images that are missing. A column's name looks unlike those.
+    image_row, column = image_cell
+    has_extensions = "." in sample[image_row][column]
+    column_name = re.compile(r"[^.]*" if has_extensions else r"[^\d.]*")
+    for index in reversed(range(image_row)):
+        if _has_several_cells(sample[index]) and column_name.fullmatch(cell_of(sample[index], column)):
+            return index
+    return None
 
 
-def file_column(path: str, header: Row, sample: Sequence[Row], names_image: Callable[[str], bool], hints: Hints) -> int:
+def file_column(path: str, header: Row, sample: Sequence[Row], names_image: NamesImage, hints: Hints) -> int:
+    """Returns the column that names the images. Raises UserError if none does, or several do."""
     if hints.file_column:
-        return _given("file_column", hints.file_column, header, path)
-    hits = [sum(names_image(cell_of(row, column)) for row in sample) for column in range(len(header))]
-    fitting = [column for column, count in enumerate(hits) if count and count * 2 > max(hits)]
-    if (column := _first_named(header, _FILE_NAMES, fitting or range(len(header)))) is not None:
-        return column
+        return _given_column("file_column", hints.file_column, header, path)
+
+    def count_images(column: int) -> int:
+        return sum(names_image(cell_of(row, column)) for row in sample)
+
+    def has_only_numbers(column: int) -> bool:
+        return all(cell_of(row, column).isdecimal() for row in sample)
+
+    all_columns = range(len(header))
+    image_counts = [count_images(column) for column in all_columns]
+    candidates = [column for column in all_columns if image_counts[column] * 2 > max(image_counts)]
+    named = _first_named(header, _FILE_NAMES, candidates or all_columns)
+    if named is not None:
+        return named
     # Row numbers and class ids fit images that are numbered too.
-    fitting = [c for c in fitting if not all(cell_of(row, c).isdecimal() for row in sample)] or fitting
-    if len(fitting) > 1:
-        raise UserError(f"{path}: {some(header[c] for c in fitting)} all name images. Give one as --file_column.")
-    if not fitting:
+    candidates = [column for column in candidates if not has_only_numbers(column)] or candidates
+    if len(candidates) > 1:
+        listed = some(header[column] for column in candidates)
+        raise UserError(f"{path}: {listed} all name images. Give one as --file_column.")
+    if not candidates:
         raise NotOfImagesError(
             f"{path} needs columns named file and label, or their names as --file_column and --label_column. "
             f"None of its columns ({some(header, 8)[:200]}) names an image that is there."
         )
-    return fitting[0]
+    return candidates[0]
 
 
-def columns_of(
-    path: str, header: Row, sample: Sequence[Row], file: int | None, hints: Hints, classes: Collection[str] = ()
+def detect(
+    path: str, header: Row, sample: Sequence[Row], file: int | None, hints: Hints, known_classes: Collection[str] = ()
 ) -> Columns:
-    """`sample` has rows that name images. `classes` are those that the training images are known to have."""
-    values = {c: [cell_of(row, c) for row in sample] for c in range(len(header)) if c != file}
-    group = _group_column(path, header, values, hints)
-    values.pop(group, None)  # type: ignore[arg-type]
-    found = _labels_and_split(path, header, sample, file, values, hints, classes)
-    return dataclasses.replace(found, group=group, has_tags=hints.multi_label)
-
-
-def _group_column(path: str, header: Row, among: Collection[int], hints: Hints) -> int | None:
-    """One that is named group counts unasked, unless it is the label."""
-    if hints.group_column:
-        is_off = hints.group_column.lower() == "none"
-        return None if is_off else _given("group_column", hints.group_column, header, path)
-    others = [c for c in among if _key(header[c]) not in ("group", "split", "", "index", "unnamed:_0")]
-    group = _first_named(header, ("group",), among) if others and not hints.is_first_version else None
-    return None if group is None or _key(hints.label_column) in ("group", str(group + 1)) else group
-
-
-def _labels_and_split(
-    path: str,
-    header: Row,
-    sample: Sequence[Row],
-    file: int | None,
-    values: dict[int, list[str]],
-    hints: Hints,
-    classes: Collection[str],
-) -> Columns:
-    split = _first_named(header, ("split",), values)
-    if split is None and not hints.is_first_version:
-        split = _first_named(header, ("is_valid", "is_val", "is_validation"), values)
-        of_splits = (c for c, cells in values.items() if {cell.lower() for cell in cells} <= _SPLITS.keys())
-        is_label = {_key(hints.label_column)} if hints.label_column else _LABEL_NAMES
-        split = (
-            next((c for c in of_splits if sample and _key(header[c]) not in is_label), None) if split is None else split
-        )
+    """Returns the role of each column but `file`. `sample` has rows that name images."""
+    kind = kinds.asked_for(hints)
+    remaining = {}
+    for column in range(len(header)):
+        if column != file:
+            remaining[column] = [cell_of(row, column) for row in sample]
+    group = _group_column(path, header, remaining, hints)
+    remaining = {column: cells for column, cells in remaining.items() if column != group}
+    split = _split_column(header, remaining, hints)
+    candidates = {
+        column: cells
+        for column, cells in remaining.items()
+        if column != split and column_key(header[column]) not in _ROW_NUMBER_NAMES
+    }
     if hints.label_column:
-        asked = hints.label_column.split(",") if hints.multi_label else [hints.label_column]
-        label = [_given("label_column", name.strip(), header, path) for name in asked]
-        return Columns(header, file, label, split, True, classes)
-    rest = [c for c, cells in values.items() if c != split and _key(header[c]) not in ("", "index", "unnamed:_0")]
-    known = [
-        c
-        for c in rest
-        if sum(cell.partition(" ")[0] in classes or cell in classes for cell in values[c]) * 2 > len(sample)
-    ]
-    named = _first_named(header, _LABEL_NAMES, known or rest)
-    if named is not None or len(known) == 1:
-        return Columns(header, file, known if named is None else [named], split, True, classes)
-    binary = [c for c in rest if all(cell.lower() in (*_ZERO, *_ONE) for cell in values[c])]
-    if hints.multi_label:  # A tag's column may have empty cells for its zeros.
-        binary = [c for c in rest if any(values[c]) and all(one.lower() in (*_ZERO, *_ONE, "") for one in values[c])]
-    if len(binary) > 1 and sample and (len(binary) == len(rest) or hints.multi_label or _one_each(binary, values)):
-        return Columns(header, file, binary, split, True)
-    if header[0] == "column 1":  # No header. A label repeats, which an id or a size hardly does.
-        repeating = [c for c in rest if 1 < len(set(values[c])) <= len(sample) // 2]
-        rest = rest[:1] if hints.is_first_version else repeating if len(rest) > 1 and len(repeating) == 1 else rest
-    if not rest:
-        raise NotOfImagesError(f"{path} has no column of labels, only {some(header, 8)}.")
-    if len(rest) > 1:
-        raise AmbiguousError(
-            f"{path}: any of {some((header[c] for c in rest), 12)} may be the label. Give --label_column."
-        )
-    return Columns(header, file, rest, split, False, classes)
-
-
-class AmbiguousError(UserError):
-    """Several columns may hold the label."""
-
-
-def _one_each(columns: Sequence[int], values: dict[int, list[str]]) -> bool:
-    return all(
-        sum(cell.lower() in _ONE for cell in row) == 1 for row in zip(*(values[c] for c in columns), strict=True)
+        asked = kind.label_column_names(hints.label_column)
+        label = [_given_column("label_column", name, header, path) for name in asked]
+    else:
+        label = _evident_label_columns(header, candidates, kind, known_classes)
+    return Columns(
+        header=header,
+        file=file,
+        label=label or [_last_label_column(path, header, candidates, hints)],
+        split=split,
+        group=group,
+        is_label_certain=bool(label),
+        kind=kind,
+        known_classes=known_classes,
     )
+
+
+def _group_column(path: str, header: Row, candidates: Collection[int], hints: Hints) -> int | None:
+    """A column that is named group counts unasked, unless it is the label."""
+    if hints.group_column.lower() == "none":
+        return None
+    if hints.group_column:
+        return _given_column("group_column", hints.group_column, header, path)
+    never_labels = ("group", "split", *_ROW_NUMBER_NAMES)
+    has_another_label = any(column_key(header[column]) not in never_labels for column in candidates)
+    if hints.is_first_version or not has_another_label:
+        return None
+    group = _first_named(header, ("group",), candidates)
+    if group is None or column_key(hints.label_column) in ("group", str(group + 1)):
+        return None
+    return group
+
+
+def _split_column(header: Row, candidates: CellsByColumn, hints: Hints) -> int | None:
+    if hints.is_first_version:
+        return _first_named(header, ("split",), candidates)
+    named = _first_named(header, ("split", "is_valid", "is_val", "is_validation"), candidates)
+    if named is not None:
+        return named
+    label_names = (column_key(hints.label_column),) if hints.label_column else _LABEL_NAMES
+    for column, cells in candidates.items():
+        has_only_splits = bool(cells) and all(cell.lower() in _SPLIT_BY_NAME for cell in cells)
+        if has_only_splits and column_key(header[column]) not in label_names:
+            return column
+    return None
+
+
+def _has_mostly_classes(cells: Sequence[str], classes: Collection[str]) -> bool:
+    count = sum(cell in classes or cell.partition(" ")[0] in classes for cell in cells)
+    return count * 2 > len(cells)
+
+
+def _evident_label_columns(
+    header: Row, candidates: CellsByColumn, kind: LabelKind, known_classes: Collection[str]
+) -> list[int]:
+    """Returns the columns whose names or cells show that they are the label. It is empty if none do."""
+    with_classes = [column for column, cells in candidates.items() if _has_mostly_classes(cells, known_classes)]
+    named = _first_named(header, _LABEL_NAMES, with_classes or candidates)
+    if named is not None:
+        return [named]
+    if len(with_classes) == 1:
+        return with_classes
+    one_hot = kind.one_hot_columns(candidates)
+    has_rows = any(candidates.values())
+    return one_hot if len(one_hot) > 1 and has_rows else []
+
+
+def _last_label_column(path: str, header: Row, candidates: CellsByColumn, hints: Hints) -> int:
+    """Returns the one column that is left to be the label. Raises UserError if there are none or several."""
+    columns = list(candidates)
+    has_header = list(header[:1]) != numbered_header(1)
+    if not has_header:
+        # A label repeats, which an id or a size hardly does.
+        repeating = [column for column, cells in candidates.items() if 1 < len(set(cells)) <= len(cells) // 2]
+        if hints.is_first_version:
+            columns = columns[:1]
+        elif len(repeating) == 1:
+            columns = repeating
+    if not columns:
+        raise NotOfImagesError(f"{path} has no column of labels, only {some(header, 8)}.")
+    if len(columns) > 1:
+        listed = some((header[column] for column in columns), 12)
+        raise UserError(f"{path}: any of {listed} may be the label. Give --label_column.")
+    return columns[0]

@@ -3,7 +3,7 @@
 import importlib.util
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from resnet.common.base.errors import UserError
@@ -15,35 +15,40 @@ Rows = Iterator[tuple[int, list[str]]]  # With the number of each one's line.
 _LINES_FOR_THE_KEYS = 100
 
 
-def _cell(value: object) -> str:
+def _as_cell(value: object) -> str:
     if isinstance(value, list) and len(value) == 1:
-        return _cell(value[0])
-    return (
-        ""
-        if value is None
-        else value.strip()
-        if isinstance(value, str)
-        else json.dumps(value, default=str, ensure_ascii=False)
-    )
+        return _as_cell(value[0])
+    if value is None:
+        return ""
+    if isinstance(value, str):
+        return value.strip()
+    return json.dumps(value, default=str, ensure_ascii=False)
 
 
-def _json_lines(path: str) -> Rows:
-    def objects() -> Iterator[tuple[int, dict[str, Any]]]:
-        for number, line in enumerate(text_files.lines(path, MOST_BYTES), 1):
-            try:
-                if line.strip():
-                    yield number, dict(json.loads(line).items())
-            except (ValueError, AttributeError, RecursionError):
-                raise UserError(f"{path}, line {number}: this is not one JSON object.") from None
+def _json_objects(path: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    for number, line in enumerate(text_files.lines(path, MOST_BYTES), 1):
+        if not line.strip():
+            continue
+        try:
+            value = json.loads(line)
+        except (ValueError, RecursionError):
+            value = None
+        if not isinstance(value, dict):
+            raise UserError(f"{path}, line {number}: this is not one JSON object.")
+        yield number, value
 
-    first = list(itertools.islice(found := objects(), _LINES_FOR_THE_KEYS))
-    keys = list(dict.fromkeys(key for _, one in first for key in one))
+
+def _json_rows(path: str) -> Rows:
+    objects = _json_objects(path)
+    first_objects = list(itertools.islice(objects, _LINES_FOR_THE_KEYS))
+    keys = list(dict.fromkeys(key for _, row in first_objects for key in row))
     yield 0, keys
-    yield from ((number, [_cell(one.get(key)) for key in keys]) for number, one in itertools.chain(first, found))
+    for number, row in itertools.chain(first_objects, objects):
+        yield number, [_as_cell(row.get(key)) for key in keys]
 
 
 def parquet_batches(path: str, columns: list[str] | None = None, rows: int = 4096) -> Iterator[Any]:
-    """The schema first, and then batches of rows."""
+    """Yields the schema first, and then batches of rows."""
     if importlib.util.find_spec("pyarrow") is None:
         raise UserError(f'Reading {path} needs pyarrow. In the checkout, run: pip install ".[parquet]"')
     import pyarrow.parquet
@@ -57,23 +62,41 @@ def parquet_batches(path: str, columns: list[str] | None = None, rows: int = 409
         raise UserError(f"{path} is damaged, or not a Parquet file: {str(error)[:200]}") from None
 
 
-def _parquet(path: str, columns: list[str] | None) -> Rows:
-    schema = next(batches := parquet_batches(path, columns))
-    yield 0, (columns := columns or list(schema.names))
-    # Hugging Face stores class ids, with their names in the schema, and -1 for no label.
-    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    features = {key: one[0] if isinstance(one, list) else one.get("feature", one) for key, one in features.items()}
-    named = {key: dict(enumerate(one["names"])) for key, one in features.items() if "names" in one}
+def _class_names_by_column(schema: Any) -> dict[str, dict[int, str]]:
+    """Hugging Face stores class ids, with their names in the schema, and -1 for no label."""
+    metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    class_names = {}
+    for column, feature in metadata.get("info", {}).get("features", {}).items():
+        # A list of classes is described in either of two ways.
+        element = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        if "names" in element:
+            class_names[column] = dict(enumerate(element["names"]))
+    return class_names
 
-    def by_name(key: str, value: Any) -> Any:
-        return [by_name(key, one) for one in value] if isinstance(value, list) else named[key].get(value)
 
-    for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
-        yield number, [_cell(by_name(key, row[key]) if key in named else row[key]) for key in columns]
+def _with_class_names(value: Any, class_names: Mapping[int, str]) -> Any:
+    if isinstance(value, list):
+        return [_with_class_names(item, class_names) for item in value]
+    return class_names.get(value)
+
+
+def _parquet_rows(path: str, columns: list[str] | None) -> Rows:
+    batches = parquet_batches(path, columns)
+    schema = next(batches)
+    header = columns or list(schema.names)
+    yield 0, header
+    class_names = _class_names_by_column(schema)
+    rows = (row for batch in batches for row in batch.to_pylist())
+    for number, row in enumerate(rows, 1):
+        for column in class_names.keys() & row.keys():
+            row[column] = _with_class_names(row[column], class_names[column])
+        yield number, [_as_cell(row[column]) for column in header]
 
 
 def read(path: str, columns: list[str] | None = None) -> Rows:
     """JSON lines and Parquet begin with a row of their keys. `columns` picks among a Parquet file's."""
     if path.lower().endswith(".parquet"):
-        return _parquet(path, columns)
-    return _json_lines(path) if path.lower().endswith(".jsonl") else text_files.csv_rows(path, MOST_BYTES)
+        return _parquet_rows(path, columns)
+    if path.lower().endswith(".jsonl"):
+        return _json_rows(path)
+    return text_files.csv_rows(path, MOST_BYTES)

@@ -43,9 +43,7 @@ class Manifest:
     skipped: dict[str, str]
     source: str
     warnings: tuple[str, ...] = ()
-    tag_sets: tuple[
-        tuple[int, ...], ...
-    ] = ()  # With several labels for an image: the classes that each label stands for.
+    tag_sets: tuple[tuple[int, ...], ...] = ()  # For multi-label data: the classes that each label stands for.
 
     @property
     def shards(self) -> list[ShardEntry]:
@@ -61,4 +59,5 @@ class Manifest:
 
 
 def read(folder: str) -> Manifest | None:
+    """Returns None if the folder has no manifest."""
     return text_files.read_json_if_there(files.join(folder, FILE_NAME), FORMAT_VERSION, Manifest)

@@ -1,110 +1,109 @@
-"""TFRecord shards and the keys of their examples."""
+"""A split and its shards, which yield images and labels: inside a tf.data pipeline, or one by one on the host."""
 
 import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, ClassVar
 
+import numpy as np
 import tensorflow as tf
 
 from resnet.common.base import runtime
-from resnet.common.base.errors import UserError, some
-from resnet.common.devices.faults import first_line
 from resnet.common.estimator.specs import until_the_end
 from resnet.common.storage import files
-from resnet.datasets.tfrecords.manifest import DamagedError
+from resnet.datasets.tfrecords.keys import OUR_KEYS, Keys, explained
+from resnet.images import reading
 
-NO_LABEL = -(2**40)
 _REMOTE_READ_BYTES = 8 * 2**20
+_RECORDS_FETCHED_AT_ONCE = 16
 
 
 @dataclasses.dataclass(frozen=True)
-class Keys:
-    """The keys of an example. `first_label` is the label of class 0."""
+class Example:
+    """One image of a split, on the host.
 
-    image: str
-    label: str | None
-    first_label: int = 0
-    class_name: str | None = None
-    file_name: str | None = None
-    compression: str = ""
-    found: tuple[str, ...] = ()  # All the keys of the first record, for messages.
+    `image` is encoded bytes, or an input_fn's uint8 array of [height, width, channels]. `classes` is None where there
+    is no label, or the model has no class for it. `name` is the image's file, where the record says.
+    """
 
-    def features(self, names: bool = False) -> dict[str, Any]:
-        features = {self.image: tf.io.FixedLenFeature([], tf.string)}
-        if self.label:
-            features[self.label] = tf.io.FixedLenFeature([], tf.int64, NO_LABEL)
-        for key in (self.class_name, self.file_name) if names else ():
-            if key:
-                features[key] = tf.io.FixedLenFeature([], tf.string, "")
-        return features
+    image: bytes | np.ndarray
+    classes: tuple[int, ...] | None
+    name: str = ""
 
-    def parse(self, record: bytes) -> tuple[bytes, str, int]:
-        """The image, the file's name if there is one, and the label counted from 0, or -1."""
-        found = tf.train.Example.FromString(record).features.feature
-        image, name = (next(iter(found[key or ""].bytes_list.value), b"") for key in (self.image, self.file_name))
-        label = next(iter(found[self.label or ""].int64_list.value), self.first_label - 1)
-        return image, name.decode(errors="replace"), label - self.first_label
+    def encoded(self) -> bytes:
+        """Returns the image as a file's bytes. An array is encoded as PNG."""
+        if isinstance(self.image, bytes):
+            return self.image
+        with runtime.on_this_cpu():
+            return bytes(tf.io.encode_png(self.image, compression=0).numpy())
 
-    @property
-    def is_tpu(self) -> bool:
-        return self.image == "image/encoded"
-
-
-_ONLY_IMAGE = Keys("image/encoded", None)
+    def size(self) -> tuple[int, int]:
+        """Returns the width and the height, without decoding. Raises BadImageError."""
+        if isinstance(self.image, bytes):
+            return reading.open_header(self.image).size
+        return self.image.shape[1], self.image.shape[0]
 
 
 @dataclasses.dataclass(frozen=True)
 class Shard:
-    """A file with `records` records, if they were counted.
+    """A file of `size` bytes with `records` records, if they were counted.
 
-    Where files are too few to hold some out whole, `held_share` picks evenly spaced records, and `held` says whether
-    this shard is those or the rest. One of ours that has no labels gives bare JPEG files in place of records.
+    Where files are too few to hold some out whole, `held_out_fraction` picks evenly spaced records, and `is_held_out`
+    says whether this shard is those or the rest. One of ours that has no labels gives bare JPEG files, not records.
     """
 
     path: str
     size: int
     records: int | None = None
-    held_share: float = 0.0
-    held: bool = False
+    held_out_fraction: float = 0.0
+    is_held_out: bool = False
     compression: str = ""
     has_labels: bool = True
 
     @property
     def count(self) -> int | None:
+        """How many records it yields, or None if the file was not counted."""
         if self.records is None:
             return None
-        held = math.floor(self.records * self.held_share)
-        return held if self.held else self.records - held
+        held_out_count = math.floor(self.records * self.held_out_fraction)
+        return held_out_count if self.is_held_out else self.records - held_out_count
 
     def read(self) -> tf.data.Dataset:
         return self.read_alike(self.path)
 
     def read_alike(self, path: str | tf.Tensor) -> tf.data.Dataset:
         """Reads another file of the same split."""
-        records = tf.data.TFRecordDataset(
-            path, self.compression, _REMOTE_READ_BYTES if files.is_remote(self.path) else None
-        )
+        buffer_size = _REMOTE_READ_BYTES if files.is_remote(self.path) else None
+        records = tf.data.TFRecordDataset(path, self.compression, buffer_size)
         if not self.has_labels:
-            return records.map(lambda one: tf.io.parse_single_example(one, _ONLY_IMAGE.features())[_ONLY_IMAGE.image])
-        if not self.held_share:
+            only_image = Keys(OUR_KEYS.image, label=None)
+            return records.map(lambda record: tf.io.parse_single_example(record, only_image.features())[OUR_KEYS.image])
+        if not self.held_out_fraction:
             return records
 
-        def wanted(index: tf.Tensor, record: tf.Tensor) -> tf.Tensor:
-            at = tf.cast(index, tf.float64)
-            return tf.equal(tf.floor((at + 1) * self.held_share) > tf.floor(at * self.held_share), self.held)
+        def is_wanted(index: tf.Tensor, record: tf.Tensor) -> tf.Tensor:
+            position = tf.cast(index, tf.float64)
+            held_out_before = tf.floor(position * self.held_out_fraction)
+            held_out_after = tf.floor((position + 1) * self.held_out_fraction)
+            return tf.equal(held_out_after > held_out_before, self.is_held_out)
 
-        return records.enumerate().filter(wanted).map(lambda index, record: record)
+        return records.enumerate().filter(is_wanted).map(lambda index, record: record)
 
 
 @dataclasses.dataclass(frozen=True)
 class Split:
     """`count` is exact where the shards were counted. `all_jpeg` is known only of our own conversions.
 
-    `classes` has the model's class for each label, counted from 0. `identity` changes with the content, as KIND:HASH.
+    `classes` has the model's class for each label, counted from 0. For multi-label data, `tag_sets` has its classes in
+    place of that one. `identity` changes with the content, as KIND:HASH.
+
+    Its shards' datasets yield records, which only the split can open. So they are shuffled, cached and skipped as they
+    are, and `parse` comes last.
     """
+
+    is_stream: ClassVar[bool] = False  # Whether each pass may give other pixels, so that none may be cached.
 
     name: str
     shards: Sequence[Shard]
@@ -113,11 +112,10 @@ class Split:
     all_jpeg: bool = False
     classes: Sequence[int] = ()
     identity: str = ""
-    tag_sets: Sequence[Sequence[int]] = ()  # Where a label stands for several classes, or none: those, in place of one.
-    is_stream: bool = False  # Each pass may give other pixels, so none is cached.
+    tag_sets: Sequence[Sequence[int]] = ()
 
     def classes_of(self, label: int) -> tuple[int, ...] | None:
-        """None for a label that the model has no class for."""
+        """Returns the model's classes for a label counted from 0, or None if it has no class for it."""
         if not 0 <= label < len(self.classes):
             return None
         return tuple(self.tag_sets[label]) if self.tag_sets else (self.classes[label],)
@@ -128,72 +126,87 @@ class Split:
 
     @property
     def size(self) -> int:
+        """In bytes."""
         return sum(shard.size for shard in self.shards)
 
     def sources(self) -> tf.data.Dataset:
-        """A dataset for each shard. They are made inside the graph, whose size then does not grow with the shards."""
-        kinds = [list(shards) for _, shards in itertools.groupby(self.shards, lambda shard: shard.has_labels)]
-        parts = (tf.data.Dataset.from_tensor_slices([s.path for s in one]).map(one[0].read_alike) for one in kinds)
+        """Returns a dataset for each shard. They are made inside the graph, whose size then does not grow with them."""
+        parts = []
+        for _, group in itertools.groupby(self.shards, lambda shard: shard.has_labels):
+            shards = list(group)
+            paths = tf.data.Dataset.from_tensor_slices([shard.path for shard in shards])
+            parts.append(paths.map(shards[0].read_alike))
         return functools.reduce(tf.data.Dataset.concatenate, parts)
 
+    def parse(self, record: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns a record's image and its label as stored, inside a graph."""
+        parsed = tf.io.parse_single_example(record, self.keys.features())
+        return parsed[self.keys.image], parsed[self.keys.label]
 
-def damaged(path: str, error: tf.errors.OpError) -> Exception:
-    """Explains a failure to read one shard."""
-    if isinstance(error, tf.errors.DataLossError):
-        return DamagedError(path)
-    if isinstance(error, tf.errors.InvalidArgumentError):
-        return UserError(f"{path} has a record that cannot be used: {first_line(error)}")
-    return error
+    def examples(self) -> Iterator[Example]:
+        """Yields every example in file order. One without a file's name is called SHARD#INDEX.
+
+        Raises UserError at a damaged shard.
+        """
+        for shard in self.shards:
+            for index, record in enumerate(self._records_of(shard)):
+                yield self._named_example(record, shard, index)
+
+    def examples_at(self, positions: Collection[int]) -> Iterator[tuple[int, Example]]:
+        """Yields those of `examples()` at these positions, each after its position.
+
+        It opens only the shards that hold them, where the shards were counted, and reads no further than it must.
+        """
+        start = 0
+        for shard in self.shards:
+            end = math.inf if shard.count is None else start + shard.count
+            indices = {position - start for position in positions if start <= position < end}
+            read_count = 0
+            for index, record in enumerate(itertools.islice(self._records_of(shard), max(indices, default=-1) + 1)):
+                read_count += 1
+                if index in indices:
+                    yield start + index, self._named_example(record, shard, index)
+            start += read_count if shard.count is None else shard.count
+
+    def examples_from(self, make_records: Callable[[], tf.data.Dataset]) -> Iterator[Example]:
+        """Yields the examples of a dataset of this split's records, such as a shuffled one."""
+        return map(self._example, self._fetch(make_records))
+
+    def _records_of(self, shard: Shard) -> Iterator[Any]:
+        try:
+            yield from self._fetch(shard.read)
+        except tf.errors.OpError as error:
+            raise explained(shard.path, error) from None
+
+    def _named_example(self, record: Any, shard: Shard, index: int) -> Example:
+        example = self._example(record)
+        return example if example.name else dataclasses.replace(example, name=f"{files.basename(shard.path)}#{index}")
+
+    def _fetch(self, make_records: Callable[[], tf.data.Dataset]) -> Iterator[Any]:
+        """Yields a dataset's records on the host."""
+        for batch in on_the_host(lambda: make_records().batch(_RECORDS_FETCHED_AT_ONCE)):
+            yield from batch.numpy()
+
+    def _example(self, record: Any) -> Example:
+        """Opens a record that `_fetch` gave."""
+        features = tf.train.Example.FromString(record).features.feature
+        images = features[self.keys.image].bytes_list.value
+        names = features[self.keys.file_name or ""].bytes_list.value
+        labels = features[self.keys.label or ""].int64_list.value
+        return Example(
+            image=images[0] if images else b"",
+            classes=self.classes_of(labels[0] - self.keys.first_label) if labels else None,
+            name=names[0].decode(errors="replace") if names else "",
+        )
 
 
-def one_by_one(make: Callable[[], tf.data.Dataset]) -> Iterator[bytes]:
-    """The records of a dataset, read on this machine. No device scope is held while the caller has one."""
+def on_the_host(make_dataset: Callable[[], tf.data.Dataset]) -> Iterator[Any]:
+    """Yields a dataset's elements, read on this machine. No device scope is held while the caller has one."""
     with runtime.on_this_cpu():
-        batches = until_the_end(make().batch(16))
+        elements = until_the_end(make_dataset())
     while True:
         with runtime.on_this_cpu():
-            batch = next(batches, None)
-        if batch is None:
+            element = next(elements, None)
+        if element is None:
             return
-        yield from batch.numpy()
-
-
-def _first_record(path: str) -> tuple[bytes, str]:
-    """With the file's compression."""
-    for compression in ("", "GZIP", "ZLIB"):
-        try:
-            return next(iter(tf.data.TFRecordDataset(path, compression))).numpy(), compression
-        except (tf.errors.DataLossError, StopIteration):
-            continue
-        except tf.errors.OpError as error:
-            raise damaged(path, error) from None
-    raise DamagedError(path)
-
-
-def detect_keys(path: str, image_key: str = "", label_key: str = "") -> Keys:
-    """Tells the keys that are not given from a file's first record."""
-    record, compression = _first_record(path)
-    try:
-        found = tf.train.Example.FromString(record).features.feature
-    except Exception:  # protobuf's error types differ between its builds.
-        raise UserError(f"{path} does not hold tf.train.Example records.") from None
-
-    def first(kind: str, *keys: str) -> str | None:
-        return next((key for key in keys if key in found and len(getattr(found[key], kind).value) == 1), None)
-
-    images = [image_key] if image_key else ["image/encoded", "image", "image_raw"]
-    if (image := first("bytes_list", *images)) is None:
-        raise UserError(
-            f"{path} has no image under {' or '.join(images)}. Its keys are {some(sorted(found), 12)}. "
-            "Name the image's as --image_key, and the label's as --label_key."
-        )
-    label = first("int64_list", *([label_key] if label_key else ["image/class/label", "class", "label", "target"]))
-    return Keys(
-        image,
-        label,
-        first_label=1 if label == "image/class/label" else 0,
-        class_name=first("bytes_list", "image/class/synset", "image/class/text", "label"),
-        file_name=first("bytes_list", "image/filename", "id", "file_name", "image_name"),
-        compression=compression,
-        found=tuple(sorted(found)),
-    )
+        yield element

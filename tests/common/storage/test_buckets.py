@@ -99,7 +99,7 @@ def test_a_failing_listing_is_not_an_empty_folder(gcs, bucket):
 
 
 def test_an_interrupted_upload_is_refused_as_data_and_carries_on(gcs, bucket, photos, tmp_path, monkeypatch):
-    monkeypatch.setattr(conversion, "_SMALLEST_SHARD", 10_000)
+    monkeypatch.setattr(conversion, "_SMALLEST_SHARD_BYTES", 10_000)
     target = f"gs://{bucket}/data"
     gcs.fault = lambda method, name: 403 if method == "POST" and "/validation-" in name else None
     with pytest.raises(PermissionError):

@@ -1,0 +1,135 @@
+"""What `data_dir` or an `input_fn` holds: its splits, their sizes and the classes."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import safetensors.numpy
+
+from resnet.catalog import class_names
+from resnet.common.base import console
+from resnet.common.base.errors import UserError, some
+from resnet.common.storage import files
+from resnet.datasets.convert import copies
+from resnet.datasets.labels.hints import Hints
+from resnet.datasets.tfrecords import manifest
+from resnet.datasets.tfrecords.records import Shard, Split
+from resnet.settings.draft import DataFacts
+from resnet.settings.resolution import Settings
+
+# The settings that only one kind of data heeds.
+SETTINGS_FOR_RECORDS = ("label_offset", "image_key", "label_key")
+SETTINGS_FOR_IMAGES = (
+    "test_split",
+    "split_seed",
+    *(field.name for field in dataclasses.fields(Hints) if field.name != "multi_label"),
+)
+SETTINGS_FOR_FILES = ("validation_split", *SETTINGS_FOR_RECORDS, *SETTINGS_FOR_IMAGES)
+
+
+def identity(kind: str, *content: object) -> str:
+    """Returns a split's identity, as KIND:HASH. Model folders store these, so they must never change."""
+    return f"{kind}:{copies.digest(ascii(content).encode()):016x}"
+
+
+@dataclasses.dataclass(frozen=True)
+class DataSet:
+    """`class_names` is empty where the records carry none, and `num_classes` is 0 where they were not read."""
+
+    location: str
+    splits: Mapping[str, Split]
+    class_names: tuple[str, ...] = ()
+    num_classes: int = 0
+    unused_settings: tuple[str, ...] = ()
+    lines: tuple[tuple[str, str], ...] = ()  # For the summary: the layout, and what was left out.
+    digests_path: str = ""
+    tag_sets: Sequence[Sequence[int]] = ()
+    folds: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)  # Those that make up a split.
+    unlabeled: Split | None = None
+    is_image_folder: bool = False  # Only then can it be corrected, or dealt into folds.
+
+    @property
+    def for_training(self) -> Split:
+        """The training split, with the images that have no label."""
+        train = self.split("train")
+        if self.unlabeled is None:
+            return train
+        shards = [*train.shards, *self.unlabeled.shards]
+        return dataclasses.replace(train, shards=shards, count=train.count + self.unlabeled.count)
+
+    def digests(self, split: str) -> np.ndarray:
+        """Returns the digest of each file of a split that we converted. For other records it is empty."""
+        if split not in self.splits or not self.splits[split].identity.startswith("images:"):
+            return np.empty(0, np.uint64)
+        try:
+            stored = safetensors.numpy.load(files.read_bytes(self.digests_path))
+            return np.concatenate([stored[name] for name in self.folds.get(split, [split])])
+        except FileNotFoundError:  # The shards were copied without it.
+            return np.empty(0, np.uint64)
+        except (safetensors.SafetensorError, KeyError):
+            raise manifest.DamagedError(self.digests_path) from None
+
+    @property
+    def facts(self) -> DataFacts:
+        counts = {name: split.count for name, split in self.splits.items()}
+        if self.unlabeled:
+            counts["train"] = self.for_training.count
+        return DataFacts(counts, self.class_names, self.num_classes, self.unused_settings, self._starts_at_one)
+
+    @property
+    def _starts_at_one(self) -> bool:
+        """Whether labels count as tensorflow/tpu's do."""
+        return all(split.keys.first_label == 1 for split in self.splits.values() if split.keys.label)
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [shard for split in self.splits.values() for shard in split.shards]
+
+    def for_model(self, settings: Settings) -> "DataSet":
+        """Returns it with the model's classes for each label. Raises UserError if the two don't fit."""
+        classes = self._model_classes(settings)
+        if self.tag_sets and not settings.params.task.has_label_rows:
+            raise UserError(f"The images of {self.location} have several labels. Train a model with --multi_label.")
+        tag_sets = [tuple(classes[tag] for tag in tags) for tags in self.tag_sets]
+        if tag_sets:
+            classes = [0] * len(tag_sets)  # A label is a set's number, and `classes` only counts them.
+        splits = {
+            name: dataclasses.replace(split, classes=classes, tag_sets=tag_sets) for name, split in self.splits.items()
+        }
+        return dataclasses.replace(self, splits=splits)
+
+    def _model_classes(self, settings: Settings) -> Sequence[int]:
+        """Returns the model's class for each of the data's."""
+        model_names = settings.params.class_names
+        may_rename = "class_names" in settings.given
+        classes = class_names.label_map(self.class_names, self.num_classes, model_names, may_rename)
+        if may_rename and self.class_names and set(model_names).isdisjoint(self.class_names):
+            pairs = (f"{name} is {model_names[index]}" for name, index in zip(self.class_names, classes, strict=True))
+            console.notice(f"class_names renames the data's classes: {some(pairs)}.")
+        # Named classes have found their places.
+        has_room_for_background = self.num_classes < len(model_names) and not self.class_names
+        if class_names.has_background(model_names) and self._starts_at_one and has_room_for_background:
+            return classes[1:]
+        return classes
+
+    @property
+    def split_to_predict(self) -> str:
+        return "test" if "test" in self.splits or "validation" not in self.splits else "validation"
+
+    def split(self, name: str, labelled: bool = True) -> Split:
+        """Raises UserError if there is no such split, or if it must be `labelled` and is not."""
+        if name not in self.splits:
+            message = f"{self.location} has no {name} split, only {' and '.join(self.splits)}."
+            if self.folds:
+                message += " The folds together were trained on all but the test split."
+            elif name == "validation":
+                message += " Pass --validation_split=0.1 to hold some out, or use --mode=train."
+            raise UserError(message)
+        split = self.splits[name]
+        if labelled and split.keys.label is None:
+            raise UserError(
+                f"The {name} records in {self.location} have no labels, so they can only be predicted. "
+                f"Their keys are {some(split.keys.all_keys, 12)}. "
+                "If one holds each image's class as a whole number, give it as --label_key."
+            )
+        return split
