@@ -15,29 +15,41 @@ from resnet.common.base.errors import run_command
 from resnet.tools.cloud_tools import disk, doctor, jobs, plan, vm
 
 
-def run(arguments: Sequence[str]) -> bool:
-    """Returns whether all was well."""
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+    """Returns the subcommand's flags. `run` is its function, and `trainer_flags` are those that it passes on."""
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     commands = parser.add_subparsers(required=True, dest="command")
     for module in (plan, doctor, vm, disk, jobs):
-        module.add_to(commands)
-    flags, others = parser.parse_known_args(arguments)
-    if others and not flags.takes_trainer_flags:
-        parser.error(f"unrecognized arguments: {' '.join(others)}")
-    flags.trainer_flags = [argument for argument in others if argument != "--"]
-    with contextlib.redirect_stdout(sys.stderr if flags.json else sys.stdout):
-        facts = flags.run(flags)
-    if facts is None:
+        module.add_commands(commands)
+    flags, unknown = parser.parse_known_args(arguments)
+    if unknown and not flags.takes_trainer_flags:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    flags.trainer_flags = [argument for argument in unknown if argument != "--"]
+    return flags
+
+
+def run(arguments: Sequence[str]) -> bool:
+    """Runs a subcommand and prints its result. Returns whether it succeeded."""
+    flags = _parse(arguments)
+    message_stream = sys.stderr if flags.json else sys.stdout
+    with contextlib.redirect_stdout(message_stream):
+        result = flags.run(flags)
+    if result is None:
         return True
     if flags.json:
-        print(json.dumps(facts.data, indent=1))
+        print(json.dumps(result.data, indent=1))
     else:
-        console.info(facts.text)
-    return not facts.failed
+        console.info(result.text)
+    return not result.failed
+
+
+def _run_and_exit() -> None:
+    succeeded = run(sys.argv[1:])
+    sys.exit(0 if succeeded else 1)
 
 
 def main() -> None:
-    run_command(lambda: sys.exit(0 if run(sys.argv[1:]) else 1))
+    run_command(_run_and_exit)
 
 
 if __name__ == "__main__":

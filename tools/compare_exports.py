@@ -20,19 +20,21 @@ if not __package__:  # Run as a script.
 from resnet.common.base import console
 from resnet.common.base.errors import UserError, run_command
 from resnet.common.config import command_line
-from resnet.common.config.schema import Group, Schema, Values, setting
+from resnet.common.config.schema import Group, Schema, setting
 from resnet.common.storage import files
 from resnet.inference import exports, runners
+from resnet.inference.answers import Runner
 from resnet.inference.exports import Export
 from resnet.settings import model_folder, precedence
 from resnet.settings.params import Given
 from resnet.startup import start
 
 _TIMED_RUNS = 15
+_HEADER = f"{'version':<9}{'format':<16}{'MB':>9}{'zipped MB':>11}{'top-1':>9}{'loss':>9}{'ms':>9}"
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags(Group):
+class CompareExportsFlags(Group):
     export_dir: str = setting("", "A folder of versions, or one version.", auto="MODEL_DIR/export")
     model_dir: str = setting("", "The model folder, for its data.")
     data_dir: str = setting("", "The data to evaluate on.", auto="the model folder's")
@@ -40,50 +42,71 @@ class Flags(Group):
     num_eval_images: int | None = setting(None, "Evaluate only the first so many images.", auto="all", at_least=1)
 
 
-def _sizes(export: Export) -> tuple[int, int]:
-    """As it is, and as zip would make it."""
-    plain = zipped = 0
+def _megabytes(export: Export) -> tuple[float, float]:
+    """Returns the export's size as it is, and as zip would make it."""
+    plain_bytes = 0
+    zipped_bytes = 0
     for path in export.parts():
         data = files.read_bytes(path)
-        plain, zipped = plain + len(data), zipped + len(zlib.compress(data))
-    return plain, zipped
+        plain_bytes += len(data)
+        zipped_bytes += len(zlib.compress(data))
+    return plain_bytes / 1e6, zipped_bytes / 1e6
 
 
-def _measure(export: Export, given: Values) -> str:
-    with start.started(Given(given).updated(resnet_checkpoint=export.path)) as context:
-        from resnet.evaluation import answering
-        from resnet.pipeline import predict_input
-
-        runner, split = runners.load(export), context.data.split(context.params.eval_split)
-        metrics = answering.evaluate(runner, split, context.params).metrics
-        image = next(predict_input.record_items(split)).read()
+def _median_milliseconds(runner: Runner, image: bytes) -> float:
     seconds = []
     for _ in range(_TIMED_RUNS):
         started = time.perf_counter()
         runner.run([runner.prepare(image)])
         seconds.append(time.perf_counter() - started)
-    plain, zipped = _sizes(export)
-    accuracy = f"{metrics['top_1_accuracy']:>9.2%}{metrics['loss']:>9.4f}"
-    return f"{plain / 1e6:>9.2f}{zipped / 1e6:>11.2f}{accuracy}{1000 * statistics.median(seconds):>9.1f}"
+    return 1000 * statistics.median(seconds)
+
+
+def _measure(export: Export, given: Given) -> str:
+    """Returns the export's cells of the table, from its size on."""
+    with start.started(given.updated(resnet_checkpoint=export.path)) as context:
+        from resnet.evaluation import answering
+        from resnet.pipeline import predict_input
+
+        runner = runners.load(export)
+        split = context.data.split(context.params.eval_split)
+        metrics = answering.evaluate(runner, split, context.params).metrics
+        image = next(predict_input.record_items(split)).read()
+    milliseconds = _median_milliseconds(runner, image)
+    plain, zipped = _megabytes(export)
+    return f"{plain:>9.2f}{zipped:>11.2f}{metrics['top_1_accuracy']:>9.2%}{metrics['loss']:>9.4f}{milliseconds:>9.1f}"
+
+
+def _eval_settings(flags: CompareExportsFlags) -> Given:
+    """Returns the trainer's settings for an evaluation. Raises UserError if no data is known."""
+    saved = model_folder.read(files.absolute(flags.model_dir)) if flags.model_dir else None
+    data_dir = flags.data_dir
+    if not data_dir and saved:
+        data_dir = saved.in_force.get("data_dir", "")
+    if not data_dir:
+        raise UserError("Give --data_dir, or the --model_dir of a training run.")
+    values = {
+        "mode": "eval",
+        "data_dir": data_dir,
+        "eval_split": flags.eval_split,
+        "num_eval_images": flags.num_eval_images,
+    }
+    return Given(precedence.given_values([], [], values))
 
 
 def run(arguments: Sequence[str]) -> None:
-    flags = command_line.read_params(arguments, __doc__, Schema(Flags))
+    flags = command_line.read_params(arguments, __doc__, Schema(CompareExportsFlags))
     if not (flags.export_dir or flags.model_dir):
         raise UserError("Give --export_dir or --model_dir. See --help.")
     export_dir = files.absolute(flags.export_dir or files.join(flags.model_dir, "export"))
-    found = list(exports.newest_first(export_dir))[::-1]
-    if not found:
+    versions = list(exports.newest_first(export_dir))
+    if not versions:
         raise UserError(f"{export_dir} holds no export. Give --export_dir.")
-    saved = model_folder.read(files.absolute(flags.model_dir)) if flags.model_dir else None
-    data_dir = flags.data_dir or (saved.in_force.get("data_dir") if saved else "")
-    if not data_dir:
-        raise UserError("Give --data_dir, or the --model_dir of a training run.")
-    values = {"mode": "eval", "data_dir": data_dir, "eval_split": flags.eval_split}
-    given = precedence.given_values([], [], values | {"num_eval_images": flags.num_eval_images})
-    lines = [f"{'version':<9}{'format':<16}{'MB':>9}{'zipped MB':>11}{'top-1':>9}{'loss':>9}{'ms':>9}"]
-    for version, by_format in found:
-        lines += [f"{version:<9}{name:<16}{_measure(export, given)}" for name, export in by_format.items()]
+    given = _eval_settings(flags)
+    lines = [_HEADER]
+    for version, by_format in reversed(versions):
+        for format_name, export in by_format.items():
+            lines.append(f"{version:<9}{format_name:<16}{_measure(export, given)}")
     console.info("\n".join(lines))
 
 

@@ -71,7 +71,7 @@ def test_every_export_and_the_server_answer_as_the_model_does(confident):
         assert [known.familiarity, strange.familiarity] == pytest.approx([e.familiarity for e in expected], abs=close)
     runner = runners.load(exports.find(str(confident / "export"), "saved_model"))
     answers = runner.run([runner.prepare(KNOWN), runner.prepare(STRANGE)])
-    reply = protocol.reply(protocol.Predict("classify", (), True), answers, runner.description.class_names)
+    reply = protocol.reply(protocol.PredictRequest("classify", (), True), answers, runner.description.class_names)
     assert [row["known"] for row in json.loads(json.dumps(reply))["predictions"]] == [True, False]
 
 

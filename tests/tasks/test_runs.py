@@ -89,7 +89,7 @@ def test_folds_of_tags_from_training_to_every_export(tagged, folded, capsys):
 
     runner = runners.load(exports.find(str(folded / "export"), "saved_model"))
     answers = runner.run([runner.prepare(Image.open(tagged / "5.png"))])
-    [served] = json.loads(json.dumps(protocol.reply(protocol.Predict("classify", (), True), answers, TAGS)))[
+    [served] = json.loads(json.dumps(protocol.reply(protocol.PredictRequest("classify", (), True), answers, TAGS)))[
         "predictions"
     ]
     graph = runner._model.signatures["classify"](

@@ -69,7 +69,7 @@ def mail(tmp_path, monkeypatch):
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.load_cert_chain(certificate, key)
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
-    monkeypatch.setenv(notices.PASSWORD, SECRET)
+    monkeypatch.setenv(notices.PASSWORD_VARIABLE, SECRET)
 
     async def receive(server, session, envelope):
         if session.host_name != envelope.mail_from.rpartition("@")[2]:  # Google's relay turns away "localhost".
@@ -203,7 +203,7 @@ def test_a_bad_setting_is_not_tried_again_and_the_mail_has_the_log(photos, tmp_p
 
 
 def test_jobs_take_turns_restart_a_bounded_number_of_times_and_can_be_cancelled(fake_trainer, capsys, monkeypatch):
-    monkeypatch.setenv(notices.PASSWORD, SECRET)
+    monkeypatch.setenv(notices.PASSWORD_VARIABLE, SECRET)
     for seed in (1, 2, 3, 4):
         submit(seed, "--max_restarts=2")
     until(lambda: states() == ["running", "queued", "queued", "queued"])
@@ -248,15 +248,15 @@ def test_a_version_1_record_opens_and_failed_notices_only_say_so(jobs_dir, mail,
     assert states() == ["interrupted"]
     record, (flags, messages) = job_store.load(1), mail("starttls")
     record.notify["email"]["port"], record.notify["webhook"] = int(flags[2].partition("=")[2]), f"{webhook[0]}/broken"
-    monkeypatch.setattr(notices, "PAUSES", (0,))
-    monkeypatch.setenv(notices.PASSWORD, "wrong")
+    monkeypatch.setattr(notices, "_RETRY_PAUSES", (0,))
+    monkeypatch.setenv(notices.PASSWORD_VARIABLE, "wrong")
     outcomes = notices.send(record)
     assert ("Authentication" in outcomes["email"], "Error 500" in outcomes["webhook"], len(webhook[1])) == (
         True,
         True,
         2,
     )
-    monkeypatch.setenv(notices.PASSWORD, SECRET)
+    monkeypatch.setenv(notices.PASSWORD_VARIABLE, SECRET)
     monkeypatch.delenv("SSL_CERT_FILE")
     assert ("CERTIFICATE_VERIFY_FAILED" in notices.send(record)["email"], messages) == (True, [])
 
@@ -269,7 +269,7 @@ def test_a_notice_is_sent_with_the_accelerators_out_of_reach(jobs_dir, monkeypat
         seen.append((os.environ.get("TPU_LOAD_LIBRARY"), os.environ["CUDA_VISIBLE_DEVICES"]))
 
     seen = []
-    monkeypatch.setattr(job_runner._Runner, "_train", lambda *_: reach() or 0)
+    monkeypatch.setattr(job_runner._JobRunner, "_train", lambda *_: reach() or 0)
     monkeypatch.setattr(notices, "send", lambda record: reach() or {})
-    job_runner._Runner(job_store.load(1), 0, types.SimpleNamespace(signal_number=0)).run()
+    job_runner._JobRunner(job_store.load(1), 0, types.SimpleNamespace(signal_number=0)).run()
     assert seen == [(None, "0"), ("0", "")]

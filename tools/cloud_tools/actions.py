@@ -1,6 +1,6 @@
-"""What the subcommands share: parsers, facts that print as text or JSON, and commands that run only with --yes.
+"""What the subcommands share: their parsers, results that print as text or JSON, and actions.
 
-Those cost money or change a disk, so they are shown first. No shell ever reads them.
+An action costs money or changes a disk, so its commands are shown first, and run only with --yes.
 """
 
 import argparse
@@ -8,101 +8,105 @@ import dataclasses
 import itertools
 import re
 import shlex
-import shutil
-import subprocess
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from resnet.common.base import console
-from resnet.common.base.errors import UserError
+from resnet.tools.cloud_tools import programs
 
-Command = Sequence[str]
-_HOW_TO_GET = {"gcloud": "Install the Google Cloud CLI, and run: gcloud init", "kaggle": "Run: pip install kaggle"}
+DRY_RUN_TEXT = "Nothing was run. To run it, add --yes."
 
 
 @dataclasses.dataclass(frozen=True)
-class Facts:
+class CommandResult:
+    """`data` is printed with --json, and `text` without. `failed` makes the exit status 1."""
+
     data: dict[str, Any]
     text: str
     failed: bool = False
 
 
-def add_parser(
+def matching(pattern: str, description: str) -> Callable[[str], str]:
+    """Returns an argparse type that takes only such text. That also keeps another program from reading it as a flag."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise argparse.ArgumentTypeError(f"{text!r} is not {description}")
+        return text
+
+    return check
+
+
+RESOURCE_NAME = matching(
+    r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", "a name of lowercase letters, digits and dashes that starts with a letter"
+)
+_PROJECT_ID = matching(r"[a-z0-9][-a-z0-9.:]*", "a project")
+
+
+def add_group(commands: Any, name: str, description: str | None) -> Any:
+    """Adds a command such as `vm`, and returns the object to which its own subcommands are added."""
+    parser = commands.add_parser(name, help=description, description=description)
+    return parser.add_subparsers(required=True, dest="action")
+
+
+def add_command(
     commands: Any,
     name: str,
     description: str | None,
-    run: Callable[[argparse.Namespace], Facts | None],
+    run: Callable[[argparse.Namespace], CommandResult | None],
+    *,
     takes_trainer_flags: bool = False,
-    prints_facts: bool = True,
+    has_json: bool = True,
 ) -> argparse.ArgumentParser:
+    """Adds a subcommand that `run` carries out, and returns its parser."""
     parser: argparse.ArgumentParser = commands.add_parser(
         name, help=description, description=description, allow_abbrev=False
     )
     parser.set_defaults(run=run, takes_trainer_flags=takes_trainer_flags, json=False)
-    if prints_facts:
+    if has_json:
         parser.add_argument("--json", action="store_true", help="print one JSON object, and messages to stderr")
     return parser
 
 
-def add_group(commands: Any, name: str, description: str) -> Any:
-    return commands.add_parser(name, help=description, description=description).add_subparsers(
-        required=True, dest="action"
-    )
-
-
-def table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in itertools.zip_longest(*rows, fillvalue="")]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
-def matching(pattern: str, what: str) -> Callable[[str], str]:
-    """An argparse type. It also keeps a value from being read as a flag."""
-
-    def checked(text: str) -> str:
-        if not re.fullmatch(pattern, text, re.ASCII):
-            raise argparse.ArgumentTypeError(f"{text!r} is not {what}")
-        return text
-
-    return checked
-
-
-NAME = matching(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", "a name: small letters, digits and dashes, from a letter")
-
-
 def add_action(
-    commands: Any, name: str, description: str, run: Callable[[argparse.Namespace], Facts]
+    commands: Any, name: str, description: str, run: Callable[[argparse.Namespace], CommandResult]
 ) -> argparse.ArgumentParser:
-    parser = add_parser(commands, name, description, run)
+    """Adds a subcommand that is a dry run without --yes, and returns its parser."""
+    parser = add_command(commands, name, description, run)
     parser.add_argument("--yes", action="store_true", help="do it; without this, only show what would be run")
     return parser
 
 
-def add_place(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--zone", "--tpu_zone", required=True, type=NAME, help="such as us-central1-b")
-    parser.add_argument(
-        "--project", "--gcp_project", type=matching(r"[a-z0-9][-a-z0-9.:]*", "a project"), help="default: gcloud's"
-    )
+def add_zone_and_project(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--zone", "--tpu_zone", required=True, type=RESOURCE_NAME, help="such as us-central1-b")
+    parser.add_argument("--project", "--gcp_project", type=_PROJECT_ID, help="default: gcloud's")
 
 
-def gcloud(flags: argparse.Namespace, *words: str) -> list[str]:
-    return ["gcloud", *words, f"--zone={flags.zone}", *([f"--project={flags.project}"] if flags.project else [])]
+def add_prices(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--prices", help="a YAML file of prices that replace the built-in ones")
 
 
-def execute(command: Command, capture: bool = False) -> str:
-    """What the program prints goes to stderr, unless it is captured and returned."""
-    if shutil.which(command[0]) is None:
-        raise UserError(f"{command[0]} is not installed. {_HOW_TO_GET.get(command[0], '')}".strip())
-    sys.stderr.flush()
-    result = subprocess.run(command, stdout=subprocess.PIPE if capture else 2, text=True, check=False)
-    if result.returncode:
-        raise UserError(f"This ended with status {result.returncode}: {shlex.join(command)}")
-    return result.stdout or ""
+def run_if_confirmed(
+    flags: argparse.Namespace, commands: Sequence[Sequence[str]], *, cost: str, next_step: str = "", **json_fields: Any
+) -> CommandResult:
+    """Shows the commands and what they cost, and runs them if --yes was given."""
+    for command in commands:
+        console.info(shlex.join(command))
+    console.info(cost)
+    data = {"commands": commands, "ran": flags.yes, "cost": cost, **json_fields}
+    if not flags.yes:
+        return CommandResult(data, DRY_RUN_TEXT)
+    for command in commands:
+        programs.run(command)
+    return CommandResult(data, f"Done. {next_step}".strip())
 
 
-def offer(flags: argparse.Namespace, commands: Sequence[Command], cost: str, then: str = "", **facts: Any) -> Facts:
-    console.info("\n".join([*map(shlex.join, commands), cost]))
-    for command in commands if flags.yes else ():
-        execute(command)
-    text = f"Done. {then}".strip() if flags.yes else "Nothing was run. To run it, add --yes."
-    return Facts({"commands": commands, "ran": flags.yes, "cost": cost, **facts}, text)
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """Returns the rows in aligned columns. A row may be shorter than the others."""
+    columns = itertools.zip_longest(*rows, fillvalue="")
+    widths = [max(map(len, column)) for column in columns]
+    lines = []
+    for row in rows:
+        cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=False)]
+        lines.append("  ".join(cells).rstrip())
+    return "\n".join(lines)

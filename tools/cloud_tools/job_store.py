@@ -13,15 +13,21 @@ from resnet.common.storage import text_files
 
 FORMAT_VERSION = 1
 ENDED = ("succeeded", "failed", "cancelled")
+_LOG_BYTES_PER_LINE = 1000  # How far from its end a log is read.
 
 
 def root() -> str:
-    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return os.path.abspath(os.environ.get("RESNET_JOBS_DIR") or os.path.join(state, "resnet-trainer", "jobs"))
+    """Returns the folder of this user's jobs."""
+    state_home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    default = os.path.join(state_home, "resnet-trainer", "jobs")
+    return os.path.abspath(os.environ.get("RESNET_JOBS_DIR") or default)
 
 
 def try_lock(path: str) -> IO[bytes] | None:
-    """The lock lasts until every process that has the file has closed it or died, so a reboot leaves none."""
+    """Returns the file, open and locked, or None if another process holds its lock.
+
+    The lock lasts until every process that has the file has closed it or died, so a reboot leaves none.
+    """
     file = open(path, "ab")  # noqa: SIM115 - the caller holds it
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -32,8 +38,8 @@ def try_lock(path: str) -> IO[bytes] | None:
 
 
 @contextlib.contextmanager
-def changing() -> Iterator[None]:
-    """Held while a job is made, looked at or taken over, since a look at a job's lock takes it for a moment."""
+def store_lock() -> Iterator[None]:
+    """Held while a job is created, inspected or resumed, since testing a job's own lock takes that for a moment."""
     os.makedirs(root(), mode=0o700, exist_ok=True)
     with open(os.path.join(root(), "changes.lock"), "ab") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
@@ -41,8 +47,12 @@ def changing() -> Iterator[None]:
 
 
 @dataclasses.dataclass
-class Record:
-    """`state` is queued, running or one of ENDED. `notify` says where notices go, and holds no password."""
+class JobRecord:
+    """A job's job.json.
+
+    `folder` is the trainer's working folder. `state` is queued, running or one of ENDED. `notify` says where notices
+    go, and holds no password; `notices` says how each went.
+    """
 
     id: int
     name: str
@@ -62,6 +72,7 @@ class Record:
     notices: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def path(self, name: str) -> str:
+        """Returns the path of a file in the job's own folder."""
         return os.path.join(root(), str(self.id), name)
 
     def save(self) -> None:
@@ -69,7 +80,7 @@ class Record:
 
     @property
     def is_alive(self) -> bool:
-        with changing():
+        with store_lock():
             lock = try_lock(self.path("lock"))
             if lock is not None:
                 lock.close()
@@ -81,17 +92,21 @@ class Record:
 
 
 def ids() -> list[int]:
-    return sorted(int(name) for name in (os.listdir(root()) if os.path.isdir(root()) else ()) if name.isdecimal())
+    if not os.path.isdir(root()):
+        return []
+    return sorted(int(name) for name in os.listdir(root()) if name.isdecimal())
 
 
-def load(job_id: int) -> Record:
+def load(job_id: int) -> JobRecord:
+    """Returns the job's record. Raises UserError if it is missing or damaged."""
     path = os.path.join(root(), str(job_id), "job.json")
     if not os.path.exists(path):
         raise UserError(f"There is no job {job_id} in {root()}.")
-    return text_files.read_json(path, FORMAT_VERSION, Record)
+    return text_files.read_json(path, FORMAT_VERSION, JobRecord)
 
 
-def records(warn: bool = True) -> Iterator[Record]:
+def records(warn: bool = True) -> Iterator[JobRecord]:
+    """Yields every record that can be read, oldest first."""
     for job_id in ids():
         try:
             yield load(job_id)
@@ -100,16 +115,21 @@ def records(warn: bool = True) -> Iterator[Record]:
                 console.warning(str(error))
 
 
-def state_of(record: Record) -> str:
-    """A job that has not ended and has no process is `interrupted`, as after a reboot."""
+def state_of(record: JobRecord) -> str:
+    """Returns the job's state, or `interrupted` if it has not ended and has no process, as after a reboot."""
     if record.state in ENDED or record.is_alive:
         return record.state
     state = load(record.id).state  # It may have ended just now.
     return state if state in ENDED else "interrupted"
 
 
-def log_tail(record: Record, lines: int) -> str:
-    with contextlib.suppress(FileNotFoundError), open(record.path("log.txt"), "rb") as file:
-        file.seek(max(file.seek(0, os.SEEK_END) - 1000 * lines, 0))
-        return "\n".join(file.read().decode(errors="replace").splitlines()[-lines:])
-    return ""
+def log_tail(record: JobRecord, num_lines: int) -> str:
+    """Returns the last lines of the job's log, or "" if it has none."""
+    try:
+        with open(record.path("log.txt"), "rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(size - _LOG_BYTES_PER_LINE * num_lines, 0))
+            lines = file.read().decode(errors="replace").splitlines()
+    except FileNotFoundError:
+        return ""
+    return "\n".join(lines[-num_lines:])

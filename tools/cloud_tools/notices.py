@@ -21,11 +21,17 @@ from resnet.common.base import waiting
 from resnet.common.base.errors import UserError
 from resnet.common.storage import files
 from resnet.tools.cloud_tools import actions, job_store
-from resnet.tools.cloud_tools.job_store import Record
+from resnet.tools.cloud_tools.job_store import JobRecord
 
-PASSWORD = "RESNET_SMTP_PASSWORD"
-PAUSES = (2.0, 10.0)
-_SECONDS, _SECONDS_TO_READ, _LOG_LINES, _MOST_REPORT_BYTES = 30, 240, 40, 10 * 2**20
+PASSWORD_VARIABLE = "RESNET_SMTP_PASSWORD"
+_RETRY_PAUSES = (2.0, 10.0)
+_PERMANENT_ERRORS = (UserError, smtplib.SMTPAuthenticationError, ssl.SSLCertVerificationError)
+_SEND_TIMEOUT_SECONDS = 30
+_READ_TIMEOUT_SECONDS = 240
+_LOG_LINES = 40
+_MAX_OUTPUT_BYTES = 10 * 2**20
+_OUTPUT_FILES = {"result": "eval_results.json", "verdict": "verdict.json", "report_html": "report.html"}
+_UNFIT_FOR_A_HEADER = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _MAIL_FLAGS = ("smtp_host", "smtp_port", "smtp_user", "smtp_security", "email_from")
 _ADDRESS = actions.matching(r"[\w.+'-]+@[\w.-]+", "an e-mail address")
@@ -38,92 +44,151 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--smtp_host")
     parser.add_argument("--smtp_port", type=int, help="default: 587")
-    parser.add_argument("--smtp_user", help=f"its password is read from {PASSWORD}, and never stored")
+    parser.add_argument("--smtp_user", help=f"its password is read from {PASSWORD_VARIABLE}, and never stored")
     parser.add_argument(
         "--smtp_security", choices=("starttls", "tls", "none"), help="default: tls on port 465, else starttls"
     )
     parser.add_argument("--webhook", help="an https address that gets the result as JSON")
 
 
-def from_flags(flags: argparse.Namespace) -> dict[str, Any]:
+def _sender(flags: argparse.Namespace) -> str:
+    if flags.email_from:
+        return flags.email_from
+    if flags.smtp_user and "@" in flags.smtp_user:
+        return flags.smtp_user
+    return flags.email[0]
+
+
+def _email_destination(flags: argparse.Namespace) -> dict[str, Any]:
+    port = flags.smtp_port or 587
+    default_security = "tls" if port == 465 else "starttls"
+    security = flags.smtp_security or default_security
+    if not flags.smtp_host or not 0 < port < 65536:
+        raise UserError("--email needs --smtp_host, and a port from 1 to 65535.")
+    if security == "none" and (flags.smtp_host not in _LOOPBACK or flags.smtp_user):
+        raise UserError("--smtp_security=none is only for a server on this machine that needs no password.")
+    if flags.smtp_user and not os.environ.get(PASSWORD_VARIABLE):
+        raise UserError(f"--smtp_user needs its password in the environment variable {PASSWORD_VARIABLE}.")
+    return {
+        "to": flags.email,
+        "from": _sender(flags),
+        "host": flags.smtp_host,
+        "port": port,
+        "user": flags.smtp_user,
+        "security": security,
+    }
+
+
+def _is_safe_webhook(url: str) -> bool:
+    """Returns whether what is posted there stays private on its way."""
+    try:
+        address = urllib.parse.urlsplit(url)
+    except ValueError:
+        return False
+    if address.scheme == "http":
+        return address.hostname in _LOOPBACK
+    return address.scheme == "https" and bool(address.hostname)
+
+
+def destinations(flags: argparse.Namespace) -> dict[str, Any]:
+    """Returns where each kind of notice goes, for a job's `notify`. Raises UserError for flags that cannot work."""
     notify: dict[str, Any] = {}
     if flags.email:
-        port = flags.smtp_port or 587
-        security = flags.smtp_security or ("tls" if port == 465 else "starttls")
-        if not flags.smtp_host or not 0 < port < 65536:
-            raise UserError("--email needs --smtp_host, and a port from 1 to 65535.")
-        if security == "none" and (flags.smtp_host not in _LOOPBACK or flags.smtp_user):
-            raise UserError("--smtp_security=none is only for a server on this machine that needs no password.")
-        if flags.smtp_user and not os.environ.get(PASSWORD):
-            raise UserError(f"--smtp_user needs its password in the environment variable {PASSWORD}.")
-        sender = flags.email_from or (flags.smtp_user if "@" in (flags.smtp_user or "") else flags.email[0])
-        notify["email"] = {"to": flags.email, "from": sender, "host": flags.smtp_host, "port": port}
-        notify["email"] |= {"user": flags.smtp_user, "security": security}
-    elif given := [name for name in _MAIL_FLAGS if getattr(flags, name)]:
-        raise UserError(f"--{given[0]} has no effect without --email.")
+        notify["email"] = _email_destination(flags)
+    else:
+        for name in _MAIL_FLAGS:
+            if getattr(flags, name):
+                raise UserError(f"--{name} has no effect without --email.")
     if flags.webhook:
-        try:
-            address = urllib.parse.urlsplit(flags.webhook)
-        except ValueError:
-            address = urllib.parse.urlsplit("")
-        if not address.hostname or (
-            address.scheme != "https" and (address.scheme != "http" or address.hostname not in _LOOPBACK)
-        ):
+        if not _is_safe_webhook(flags.webhook):
             raise UserError("--webhook must be an https address, or an http one on this machine.")
         notify["webhook"] = flags.webhook
     return notify
 
 
-def _outputs(model_dir: str) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, name in (("result", "eval_results.json"), ("verdict", "verdict.json"), ("report_html", "report.html")):
+def _read_outputs(model_dir: str) -> dict[str, Any]:
+    """Returns those of the run's outputs that can be read and are not too large."""
+    outputs: dict[str, Any] = {}
+    for key, name in _OUTPUT_FILES.items():
         with contextlib.suppress(OSError, ValueError):
-            data = files.read_bytes(files.join(model_dir, name), _MOST_REPORT_BYTES)
-            if len(data) < _MOST_REPORT_BYTES:
-                found[key] = json.loads(data) if name.endswith(".json") else data.decode()
-    return found
+            data = files.read_bytes(files.join(model_dir, name), _MAX_OUTPUT_BYTES)
+            if len(data) < _MAX_OUTPUT_BYTES:
+                outputs[key] = json.loads(data) if name.endswith(".json") else data.decode()
+    return outputs
 
 
-def _content(record: Record) -> dict[str, Any]:
+def _content(record: JobRecord) -> dict[str, Any]:
+    """Returns the webhook's JSON, from which the mail is made too."""
     content: dict[str, Any] = {
-        name: getattr(record, name) for name in ("id", "name", "state", "exit_status", "restarts", "model_dir")
+        "id": record.id,
+        "name": record.name,
+        "state": record.state,
+        "exit_status": record.exit_status,
+        "restarts": record.restarts,
+        "model_dir": record.model_dir,
+        "host": socket.gethostname(),
     }
-    content["host"] = socket.gethostname()
     if record.state == "succeeded" and record.model_dir:
         with contextlib.suppress(Exception):  # The news matters more than its details.
-            content |= waiting.call(lambda: _outputs(record.model_dir), _SECONDS_TO_READ)
+            content |= waiting.call(lambda: _read_outputs(record.model_dir), _READ_TIMEOUT_SECONDS)
     if "result" not in content:
         content["log_tail"] = job_store.log_tail(record, _LOG_LINES)
+    headline = f"Job {record.id} ({record.name}) {record.state}"
     accuracy = content.get("result", {}).get("top_1_accuracy")
-    text = f"Job {record.id} ({record.name}) {record.state}" + (
-        f": top-1 {accuracy:.2%}" if accuracy is not None else ""
-    )
-    return content | {"text": re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", " ", text)}
+    if accuracy is not None:
+        headline += f": top-1 {accuracy:.2%}"
+    content["text"] = _UNFIT_FOR_A_HEADER.sub(" ", headline)
+    return content
 
 
-def _mail(server: dict[str, Any], content: dict[str, Any]) -> None:
-    message = email.message.EmailMessage()
-    # An encoded word in a job's name would otherwise be decoded into the header.
-    message["Subject"] = content["text"].replace("=?", "= ?")
-    message["From"], message["To"], message["Date"] = server["from"], ", ".join(server["to"]), email.utils.formatdate()
-    domain = server["from"].rpartition("@")[2]  # It also greets the server: Google's relay turns away "localhost".
-    message["Message-ID"] = email.utils.make_msgid(domain=domain)
+def _mail_body(content: dict[str, Any]) -> str:
     lines = [content["text"], ""]
     lines += [f"{key}: {content[key]}" for key in ("host", "model_dir", "exit_status", "restarts")]
     lines += [f"{key}: {value}" for key, value in content.get("result", {}).items() if key != "format_version"]
     lines += ["", content.get("verdict", {}).get("advice", ""), content.get("log_tail", "")]
-    message.set_content("\n".join(lines).encode(errors="backslashreplace").decode(), cte="quoted-printable")
+    return "\n".join(lines).encode(errors="backslashreplace").decode()  # A path may not be UTF-8.
+
+
+def _sender_domain(destination: dict[str, Any]) -> str:
+    return destination["from"].rpartition("@")[2]
+
+
+def _mail_message(destination: dict[str, Any], content: dict[str, Any]) -> email.message.EmailMessage:
+    message = email.message.EmailMessage()
+    # An encoded word in a job's name would otherwise be decoded into the header.
+    message["Subject"] = content["text"].replace("=?", "= ?")
+    message["From"] = destination["from"]
+    message["To"] = ", ".join(destination["to"])
+    message["Date"] = email.utils.formatdate()
+    message["Message-ID"] = email.utils.make_msgid(domain=_sender_domain(destination))
+    message.set_content(_mail_body(content), cte="quoted-printable")
     if "report_html" in content:
         message.add_attachment(content["report_html"], subtype="html", filename="report.html", cte="base64")
-    context, place = ssl.create_default_context(), (server["host"], server["port"], domain)
-    if server["user"] and not os.environ.get(PASSWORD):
-        raise UserError(f"{PASSWORD} is not set")
-    with_tls = functools.partial(smtplib.SMTP_SSL, context=context)
-    with (with_tls if server["security"] == "tls" else smtplib.SMTP)(*place, timeout=_SECONDS) as smtp:
-        if server["security"] == "starttls":
-            smtp.starttls(context=context)
-        if server["user"]:
-            smtp.login(server["user"], os.environ[PASSWORD])
+    return message
+
+
+def _send_mail(destination: dict[str, Any], content: dict[str, Any]) -> None:
+    message = _mail_message(destination, content)
+    user = destination["user"]
+    if user and not os.environ.get(PASSWORD_VARIABLE):
+        raise UserError(f"{PASSWORD_VARIABLE} is not set")
+    tls = ssl.create_default_context()
+    connection_options = {
+        "host": destination["host"],
+        "port": destination["port"],
+        "local_hostname": _sender_domain(destination),  # Google's relay turns away "localhost".
+        "timeout": _SEND_TIMEOUT_SECONDS,
+    }
+    smtp: smtplib.SMTP
+    if destination["security"] == "tls":
+        smtp = smtplib.SMTP_SSL(context=tls, **connection_options)
+    else:
+        smtp = smtplib.SMTP(**connection_options)
+    with smtp:
+        if destination["security"] == "starttls":
+            smtp.starttls(context=tls)
+        if user:
+            smtp.login(user, os.environ[PASSWORD_VARIABLE])
         smtp.send_message(message)
 
 
@@ -135,36 +200,45 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 
 def _post(url: str, content: dict[str, Any]) -> None:
-    request = urllib.request.Request(url, json.dumps(content).encode(), {"Content-Type": "application/json"})
-    direct = [urllib.request.ProxyHandler({})] if urllib.parse.urlsplit(url).hostname in _LOOPBACK else []
-    urllib.request.build_opener(_NoRedirects, *direct).open(request, timeout=_SECONDS).close()
+    body = json.dumps(content).encode()
+    request = urllib.request.Request(url, data=body, headers={"Content-Type": "application/json"})
+    handlers: list[urllib.request.BaseHandler] = [_NoRedirects()]
+    if urllib.parse.urlsplit(url).hostname in _LOOPBACK:
+        handlers.append(urllib.request.ProxyHandler({}))  # No proxy.
+    opener = urllib.request.build_opener(*handlers)
+    opener.open(request, timeout=_SEND_TIMEOUT_SECONDS).close()
 
 
-def _with_retries(attempt: Callable[[], None], secrets: list[str]) -> str:
-    for pause in (*PAUSES, None):
+def _describe_failure(error: Exception, secrets: list[str]) -> str:
+    cause = f"{type(error).__name__}: {error}"
+    for secret in secrets:
+        if secret:
+            cause = cause.replace(secret, "...")
+    return f"not sent ({cause[:300]})"
+
+
+def _send_with_retries(attempt: Callable[[], None], secrets: list[str]) -> str:
+    """Returns "sent", or why not, with the secrets blanked out."""
+    pauses = list(_RETRY_PAUSES)
+    while True:
         try:
             attempt()
             return "sent"
         except Exception as error:  # Whatever it is, the job's own outcome stands.
-            cause = f"{type(error).__name__}: {error}"
-            if pause is None or isinstance(
-                error, UserError | smtplib.SMTPAuthenticationError | ssl.SSLCertVerificationError
-            ):
-                break
-            time.sleep(pause)
-    for secret in filter(None, secrets):
-        cause = cause.replace(secret, "...")
-    return f"not sent ({cause[:300]})"
+            if not pauses or isinstance(error, _PERMANENT_ERRORS):
+                return _describe_failure(error, secrets)
+        time.sleep(pauses.pop(0))
 
 
-def send(record: Record) -> dict[str, str]:
-    """Returns how each notice went."""
+def send(record: JobRecord) -> dict[str, str]:
+    """Sends the job's notices, and returns how each went."""
     if not record.notify:
         return {}
-    senders: dict[str, Callable[[Any, dict[str, Any]], None]] = {"email": _mail, "webhook": _post}
+    senders: dict[str, Callable[[Any, dict[str, Any]], None]] = {"email": _send_mail, "webhook": _post}
     content = _content(record)
-    secrets = [os.environ.get(PASSWORD, ""), record.notify.get("webhook", "")]
-    return {
-        kind: _with_retries(functools.partial(senders[kind], where, content), secrets)
-        for kind, where in record.notify.items()
-    }
+    secrets = [os.environ.get(PASSWORD_VARIABLE, ""), record.notify.get("webhook", "")]
+    outcomes = {}
+    for kind, destination in record.notify.items():
+        attempt = functools.partial(senders[kind], destination, content)
+        outcomes[kind] = _send_with_retries(attempt, secrets)
+    return outcomes

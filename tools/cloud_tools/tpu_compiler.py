@@ -6,6 +6,7 @@ import functools
 import hashlib
 import importlib.metadata
 import json
+import math
 import os
 import re
 import subprocess
@@ -23,21 +24,46 @@ from resnet.common.engines.jax_engine.program import Program
 from resnet.common.storage import files, text_files
 from resnet.settings import device_rules
 from resnet.settings.params import SCHEMA, Params
+from resnet.tools.cloud_tools import programs
 from resnet.tools.cloud_tools.tpu_types import TpuType
 
 _CACHE_VERSION = 1
-_UNITS = {"B": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
-_VERSIONS = "import importlib.metadata as m; print(m.version('jax'), m.version('libtpu'))"
-# In bfloat16, for each value that a convolution puts out. From compiling ResNet-50 for a v2.
-_MEMORY_PER_ACTIVATION, _TRAFFIC_PER_ACTIVATION = 3.3, 24.0
+_PRINT_VERSIONS = "import importlib.metadata as m; print(m.version('jax'), m.version('libtpu'))"
+# Its last two arguments are a module and the folder of its package. That folder comes last on the path, so that the
+# Python, which may be another environment's, keeps its own libraries.
+_RUN_MODULE = "import runpy, sys; sys.path.append(sys.argv.pop()); runpy.run_module(sys.argv.pop(), None, '__main__')"
+
+# Bytes in bfloat16, for each value that a convolution puts out. From compiling ResNet-50 for a v2.
+_MEMORY_PER_ACTIVATION = 3.3
+_TRAFFIC_PER_ACTIVATION = 24.0
 _WEIGHT_COPIES = 3  # With their gradients and the optimizer's state.
-_NOT_IN_A_STEP = ["train_batch_size", "train_steps", "train_epochs", "steps_per_eval", "log_step_count_steps"]
-_NOT_IN_A_STEP += ["base_learning_rate", "bn_refresh_batches"]
+
+_SETTINGS_NOT_IN_A_STEP = (
+    "train_batch_size",
+    "train_steps",
+    "train_epochs",
+    "steps_per_eval",
+    "log_step_count_steps",
+    "base_learning_rate",
+    "bn_refresh_batches",
+)
+
+_BYTES_PER_UNIT = {"B": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
+# The compiler's ways of saying how much memory it needed, and how much there is.
+_OUT_OF_MEMORY_PATTERNS = (
+    r"Used (?P<needed>[\d.]+[BKMGT]) of (?P<limit>[\d.]+[BKMGT])",
+    r"\((?P<needed>[\d.]+[BKMGT])\) exceeds available HBM \((?P<limit>[\d.]+[BKMGT])",
+    r"size=(?P<needed>\d+)\) would exceed memory \(size=(?P<limit>\d+)",
+)
 
 
 @dataclasses.dataclass(frozen=True)
-class Needs:
-    """In bytes and operations. Where the compiler ran out of memory it gives only `memory`, and perhaps `limit`."""
+class StepCost:
+    """What one replica's step takes, in bytes and operations.
+
+    `compiled` says whether this is the compiler's verdict. Where that ran out of memory, it gives at most the `memory`
+    that it needed and the device's `limit`.
+    """
 
     compiled: bool
     memory: float = 0.0
@@ -48,93 +74,132 @@ class Needs:
     error: str = ""
 
 
-def from_error(message: str) -> Needs:
+def _parse_bytes(size: str) -> float:
+    """Returns the bytes of a size such as 7.48G or 1024."""
+    if size[-1] in _BYTES_PER_UNIT:
+        return float(size[:-1]) * _BYTES_PER_UNIT[size[-1]]
+    return float(size)
+
+
+def cost_from_error(message: str) -> StepCost:
+    """Returns the verdict in one of the compiler's errors, which come only as text."""
     if "RESOURCE_EXHAUSTED" not in message or "hbm" not in message.lower():
-        return Needs(True, error=message.strip().partition("\n")[0])
-    size = r"([\d.]+)([BKMGT])"
-    if used := re.search(rf"Used {size} of {size}", message) or re.search(
-        rf"\({size}\) exceeds available HBM \({size}", message
-    ):
-        return Needs(True, float(used[1]) * _UNITS[used[2]], out_of_memory=True, limit=float(used[3]) * _UNITS[used[4]])
-    if one := re.search(r"size=(\d+)\) would exceed memory \(size=(\d+)", message):
-        return Needs(True, float(one[1]), out_of_memory=True, limit=float(one[2]))
-    return Needs(True, out_of_memory=True)
+        first_line = message.strip().partition("\n")[0]
+        return StepCost(compiled=True, error=first_line)
+    for pattern in _OUT_OF_MEMORY_PATTERNS:
+        match = re.search(pattern, message)
+        if match:
+            needed = _parse_bytes(match["needed"])
+            limit = _parse_bytes(match["limit"])
+            return StepCost(compiled=True, out_of_memory=True, memory=needed, limit=limit)
+    return StepCost(compiled=True, out_of_memory=True)
 
 
-def _steps(params: Params, tpu: TpuType) -> Any:
-    from resnet.training import lowering
+def _lower_steps(params: Params, tpu: TpuType) -> Any:
+    from resnet.training import lowering  # It imports TensorFlow.
 
     return lowering.Steps(params, tpu.replicas)
 
 
-def by_arithmetic(params: Params, tpu: TpuType) -> Needs:
+def cost_by_arithmetic(params: Params, tpu: TpuType) -> StepCost:
+    """Returns an estimate for one micro-batch of training, which needs no compiler."""
     images = params.train_batch_size // tpu.replicas // params.grad_accum_steps
-    activations = images * device_rules.activations(params) * (2 if params.precision == "float32" else 1)
-    one_image = _steps(dataclasses.replace(params, train_batch_size=2 * tpu.replicas, grad_accum_steps=1), tpu)
-    memory = activations * _MEMORY_PER_ACTIVATION + _WEIGHT_COPIES * one_image.weight_bytes
-    return Needs(False, memory, one_image.flops() / 2 * images, activations * _TRAFFIC_PER_ACTIVATION)
+    size_over_bfloat16 = 2 if params.precision == "float32" else 1
+    activations = images * device_rules.activations(params) * size_over_bfloat16
+    traced_images = 2
+    small_batch = dataclasses.replace(params, train_batch_size=traced_images * tpu.replicas, grad_accum_steps=1)
+    traced = _lower_steps(small_batch, tpu)
+    return StepCost(
+        compiled=False,
+        memory=activations * _MEMORY_PER_ACTIVATION + _WEIGHT_COPIES * traced.weight_bytes,
+        flops=traced.flops() / traced_images * images,
+        traffic=activations * _TRAFFIC_PER_ACTIVATION,
+    )
 
 
 @functools.cache
 def _source_digest() -> str:
-    """Of every module of the trainer, at any depth. The checkout's link to common/ is not followed, so it is named."""
-    roots = (Path(resnet.__file__).parent, Path(resnet.common.__file__).parent)
+    """Returns a digest of every module of the trainer, at any depth."""
+    paths: set[Path] = set()
+    for package in (resnet, resnet.common):  # rglob does not follow the checkout's link to common/.
+        folder = Path(package.__path__[0])
+        paths.update(path.resolve() for path in folder.rglob("*.py"))
     digest = hashlib.sha256(importlib.metadata.version("tf-keras").encode())
-    for path in sorted({path.resolve() for root in roots for path in root.rglob("*.py")}):
+    for path in sorted(paths):
         digest.update(path.read_bytes())
     return digest.hexdigest()
 
 
-class Compiler:
-    """`python` is one that has the extra `plan`. `versions` is empty where it has not."""
+def _images_per_replica(params: Params, tpu: TpuType, step: str) -> float:
+    if step == "training":
+        return params.train_batch_size // params.grad_accum_steps / tpu.replicas
+    return params.eval_batch_size / tpu.replicas
+
+
+class TpuCompiler:
+    """Compiles in `python`, which should have the extra `plan`. `versions` is empty where it has not."""
 
     def __init__(self, python: str | None, timeout: float) -> None:
-        self._python, self._timeout = python or sys.executable, timeout
-        found = subprocess.run([self._python, "-c", _VERSIONS], capture_output=True, text=True, check=False)
-        self.versions = found.stdout.strip()
+        self._python = python or sys.executable
+        self._timeout = timeout
+        result = subprocess.run([self._python, "-c", _PRINT_VERSIONS], capture_output=True, text=True, check=False)
+        self.versions = result.stdout.strip()
 
     def _cache_path(self, params: Params, tpu: TpuType, step: str) -> str:
-        values = SCHEMA.within({name: getattr(params, name) for name in SCHEMA.fields}, Scope.MODEL, Scope.RECIPE)
-        values = {name: value for name, value in values.items() if name not in _NOT_IN_A_STEP}
-        batch = params.train_batch_size // params.grad_accum_steps if step == "training" else params.eval_batch_size
-        device = (params.precision, params.data_format, params.transpose_input, batch / tpu.replicas, tpu.topology)
-        key = ascii(
-            (values, device, step, tpu.replicas > 1, params.grad_accum_steps > 1, self.versions, _source_digest())
+        """Returns a path that changes with anything that could change the compiler's verdict."""
+        all_settings = {name: getattr(params, name) for name in SCHEMA.fields}
+        settings = SCHEMA.within(all_settings, Scope.MODEL, Scope.RECIPE)
+        key = (
+            {name: value for name, value in settings.items() if name not in _SETTINGS_NOT_IN_A_STEP},
+            params.precision,
+            params.data_format,
+            params.transpose_input,
+            params.grad_accum_steps > 1,
+            step,
+            _images_per_replica(params, tpu, step),
+            tpu.topology,
+            tpu.replicas > 1,
+            self.versions,
+            _source_digest(),
         )
-        return files.cache_dir("plans", f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json")
+        digest = hashlib.sha256(ascii(key).encode()).hexdigest()
+        return files.cache_dir("plans", f"{digest[:32]}.json")
 
-    def _run(self, program: Program, tpu: TpuType) -> Needs:
-        environment = os.environ | {"TPU_ACCELERATOR_TYPE": TpuType(tpu.generation, 4).name}
-        # Only the package, by its own path: the Python may be another environment's.
-        script = (
-            "import runpy, sys; sys.path.append(sys.argv.pop()); runpy.run_module(sys.argv.pop(), None, '__main__')"
-        )
+    def _compile(self, program: Program, tpu: TpuType) -> StepCost:
+        environment = os.environ | {"TPU_ACCELERATOR_TYPE": tpu.one_host.name}
+        module = f"{__package__}.compile_step"
         with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
             program.save(file.name)
-            command = [self._python, "-c", script, file.name, tpu.topology, f"{__package__}.compile_step"]
-            command.append(os.path.dirname(os.path.dirname(resnet.__file__)))
+            command = [self._python, "-c", _RUN_MODULE, file.name, tpu.topology, module, programs.PACKAGE_PARENT]
             try:
                 result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=self._timeout)
             except subprocess.TimeoutExpired:
-                return Needs(False, error=f"the compiler did not finish in {self._timeout:g} s (--compile_timeout)")
+                error = f"the compiler did not finish in {self._timeout:g} s (--compile_timeout)"
+                return StepCost(compiled=False, error=error)
         if result.returncode:
-            last = result.stderr.strip().rpartition("\n")[2][:300]
-            return Needs(False, error=f"the compiler's process ended with status {result.returncode}: {last}")
-        found = json.loads(result.stdout.splitlines()[-1])
-        return from_error(found["error"]) if "error" in found else Needs(True, **found)
+            last_line = result.stderr.strip().rpartition("\n")[2]
+            error = f"the compiler's process ended with status {result.returncode}: {last_line[:300]}"
+            return StepCost(compiled=False, error=error)
+        reply = json.loads(result.stdout.splitlines()[-1])
+        if "error" in reply:
+            return cost_from_error(reply["error"])
+        return StepCost(compiled=True, **reply)
 
-    def needs(self, params: Params, tpu: TpuType, step: str = "training") -> Needs:
-        """`compiled` is false, with an `error`, where the compiler gave no verdict."""
+    def cost(self, params: Params, tpu: TpuType, step: str = "training") -> StepCost:
+        """Returns the verdict on the "training" or "evaluation" step, from the cache if it is there.
+
+        Where the compiler gave no verdict, `compiled` is false and `error` says why.
+        """
         path = self._cache_path(params, tpu, step)
         with contextlib.suppress(OSError, UserError):
-            return text_files.read_json(path, _CACHE_VERSION, Needs)
-        batch = params.train_batch_size // params.grad_accum_steps if step == "training" else params.eval_batch_size
-        console.notice(
-            f"Compiling the {step} step for {tpu.generation}, at {-(-batch // tpu.replicas):,} images a replica."
-        )
-        needs = self._run(getattr(_steps(params, tpu), step)(), tpu)
-        if needs.compiled:
+            return text_files.read_json(path, _CACHE_VERSION, StepCost)
+        images = math.ceil(_images_per_replica(params, tpu, step))
+        console.notice(f"Compiling the {step} step for {tpu.generation}, at {images:,} images a replica.")
+        steps = _lower_steps(params, tpu)
+        program = steps.training() if step == "training" else steps.evaluation()
+        cost = self._compile(program, tpu)
+        if cost.compiled:
             with contextlib.suppress(OSError):
                 files.make_dirs(files.dirname(path))
-                text_files.write_json(path, _CACHE_VERSION, needs)
-        return needs
+                text_files.write_json(path, _CACHE_VERSION, cost)
+        return cost

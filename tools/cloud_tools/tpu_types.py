@@ -6,14 +6,23 @@ import re
 from resnet.common.base.errors import UserError
 from resnet.common.devices.facts import CHIPS, Chip
 
-# For each generation: the units of its names in a chip, the compiler's name for one host, and the VM's software.
+_CHIPS_PER_HOST = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class _Generation:
+    units_per_chip: int  # The number in a type's name counts these: a v2-8 has four chips.
+    host_topology: str  # The compiler's name for one host.
+    runtime_version: str  # The VM's software.
+
+
 _GENERATIONS = {
-    "v2": (2, "v2:2x2", "tpu-ubuntu2204-base"),
-    "v3": (2, "v3:2x2", "tpu-ubuntu2204-base"),
-    "v4": (2, "v4:2x2x1", "tpu-ubuntu2204-base"),
-    "v5e": (1, "v5e:2x2", "v2-alpha-tpuv5-lite"),
-    "v5p": (2, "v5:2x2x1", "v2-alpha-tpuv5"),
-    "v6e": (1, "v6e:2x2", "v2-alpha-tpuv6e"),
+    "v2": _Generation(2, "v2:2x2", "tpu-ubuntu2204-base"),
+    "v3": _Generation(2, "v3:2x2", "tpu-ubuntu2204-base"),
+    "v4": _Generation(2, "v4:2x2x1", "tpu-ubuntu2204-base"),
+    "v5e": _Generation(1, "v5e:2x2", "v2-alpha-tpuv5-lite"),
+    "v5p": _Generation(2, "v5:2x2x1", "v2-alpha-tpuv5"),
+    "v6e": _Generation(1, "v6e:2x2", "v2-alpha-tpuv6e"),
 }
 
 
@@ -25,7 +34,9 @@ class TpuType:
     @property
     def name(self) -> str:
         """As gcloud spells it."""
-        return f"{self.generation.replace('v5e', 'v5litepod')}-{self.chips * _GENERATIONS[self.generation][0]}"
+        prefix = "v5litepod" if self.generation == "v5e" else self.generation
+        units = self.chips * _GENERATIONS[self.generation].units_per_chip
+        return f"{prefix}-{units}"
 
     @property
     def chip(self) -> Chip:
@@ -37,22 +48,33 @@ class TpuType:
 
     @property
     def hosts(self) -> int:
-        return 1 if self.generation in ("v5e", "v6e") and self.chips <= 8 else self.chips // 4
+        if self.generation in ("v5e", "v6e") and self.chips <= 8:
+            return 1
+        return self.chips // _CHIPS_PER_HOST
+
+    @property
+    def one_host(self) -> "TpuType":
+        """The type that `topology` describes."""
+        return TpuType(self.generation, _CHIPS_PER_HOST)
 
     @property
     def topology(self) -> str:
-        return _GENERATIONS[self.generation][1]
+        return _GENERATIONS[self.generation].host_topology
 
     @property
     def runtime_version(self) -> str:
-        return _GENERATIONS[self.generation][2]
+        return _GENERATIONS[self.generation].runtime_version
 
 
 def parse(text: str) -> TpuType:
-    match = re.fullmatch(r"(\w+)-([1-9]\d{0,4})", text.strip().lower().replace("v5litepod", "v5e"), re.ASCII)
-    if match and match[1] in _GENERATIONS:
-        units = _GENERATIONS[match[1]][0]
-        chips, rest = divmod(int(match[2]), units)
-        if not rest and (chips % 4 == 0 or chips == units == 1):
-            return TpuType(match[1], chips)
+    """Returns the type that a name such as v2-8 stands for. Raises UserError if there is none."""
+    name = text.strip().lower().replace("v5litepod", "v5e")
+    match = re.fullmatch(r"(?P<generation>\w+)-(?P<units>[1-9]\d{0,4})", name, re.ASCII)
+    if match and match["generation"] in _GENERATIONS:
+        units = int(match["units"])
+        units_per_chip = _GENERATIONS[match["generation"]].units_per_chip
+        is_whole_hosts = units % (units_per_chip * _CHIPS_PER_HOST) == 0
+        is_single_chip = units == units_per_chip == 1
+        if is_whole_hosts or is_single_chip:
+            return TpuType(match["generation"], chips=units // units_per_chip)
     raise UserError(f"{text!r} is not a TPU type. Types look like v2-8, v3-32, v4-8, v5litepod-4, v5p-8 and v6e-8.")

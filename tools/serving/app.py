@@ -23,7 +23,7 @@ from resnet.images.reading import BadImageError
 from resnet.inference.answers import Runner
 from resnet.tools.serving import protocol
 from resnet.tools.serving.batching import Batcher
-from resnet.tools.serving.protocol import Predict, RequestError
+from resnet.tools.serving.protocol import PredictRequest, RequestError
 from resnet.tools.serving.versions import ServedVersion, VersionWatcher
 
 T = TypeVar("T")
@@ -134,7 +134,7 @@ class _Service:
             else:
                 yield reading.upright_rgb(opened, _SHRUNK_SIDE)
 
-    def _parse_and_prepare(self, body: bytes, runner: Runner) -> tuple[Predict, list[Any]]:
+    def _parse_and_prepare(self, body: bytes, runner: Runner) -> tuple[PredictRequest, list[Any]]:
         """Returns the request, without its images so that their memory is freed, and the prepared images."""
         parsed = protocol.parse(body, self._limits.images)
         prepared: list[Any] = []
@@ -215,7 +215,7 @@ class _Service:
         version = self._versions.current
         prepared = await self._read_photograph(request, version.runner.prepare)
         answer = await self._run_one(version.runner, _Operation.CLASSIFY, prepared)
-        as_rows = Predict("classify", images=(), in_rows=True)
+        as_rows = PredictRequest("classify", images=(), in_rows=True)
         [prediction] = protocol.reply(as_rows, [answer], version.class_names)["predictions"]
         prediction["names"] = version.class_names
         prediction["model"] = f"{self._name}, version {version.number}"

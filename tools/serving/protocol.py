@@ -12,37 +12,53 @@ from PIL import Image
 from resnet.inference.answers import Answer
 from resnet.inference.exports import Description
 
+# The name of each signature's one input.
 INPUTS = {"serving_default": "input", "classify": "input", "classify_pixels": "pixels", "embed": "input"}
 
 
 class RequestError(Exception):
+    """Its message goes to the client, with that HTTP status."""
+
     def __init__(self, message: str, status: int = 400) -> None:
         super().__init__(message)
         self.status = status
 
 
 @dataclasses.dataclass(frozen=True)
-class Predict:
+class PredictRequest:
+    """`in_rows` is for the row format, `instances` and `predictions`; the other has `inputs` and `outputs`."""
+
     signature: str
     images: Sequence[bytes | Image.Image]
     in_rows: bool
 
 
-def _encoded(value: Any) -> bytes:
+def _decode_base64(value: Any) -> bytes:
+    """Returns the bytes in either base64 alphabet, with or without padding. Raises ValueError."""
     if not (isinstance(value, dict) and isinstance(value.get("b64"), str)):
         raise ValueError('it must be {"b64": "..."}')
-    text = "".join(value["b64"].split()).replace("-", "+").replace("_", "/")
-    return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
+    text = "".join(value["b64"].split())
+    text = text.replace("-", "+").replace("_", "/")
+    padding = "=" * (-len(text) % 4)
+    return base64.b64decode(text + padding, validate=True)
 
 
-def _pixels(value: Any) -> Image.Image:
+def _image_from_pixels(value: Any) -> Image.Image:
+    """Returns the image in nested lists. Raises ValueError or OverflowError."""
     pixels = np.array(value)
-    if pixels.dtype.kind not in "iu" or pixels.shape[2:] != (3,) or pixels.min() < 0 or pixels.max() > 255:
+    is_rgb_integers = pixels.dtype.kind in "iu" and pixels.shape[2:] == (3,)
+    if not is_rgb_integers or pixels.min() < 0 or pixels.max() > 255:
         raise ValueError("it must be whole numbers from 0 to 255, as [height][width][3]")
     return Image.fromarray(pixels.astype(np.uint8))
 
 
-def parse(body: bytes, most_images: int) -> Predict:
+def _unwrap(value: Any, input_name: str) -> Any:
+    """Returns the value of an input, which a client may give bare or as {input_name: value}."""
+    return value.get(input_name, value) if isinstance(value, dict) else value
+
+
+def parse(body: bytes, max_images: int) -> PredictRequest:
+    """Returns the request in the body of a `:predict`. Raises RequestError for any other body."""
     try:
         content = json.loads(body)
     except (ValueError, RecursionError) as error:
@@ -53,65 +69,95 @@ def parse(body: bytes, most_images: int) -> Predict:
     if not isinstance(signature, str) or signature not in INPUTS:
         raise RequestError(f"signature_name must be one of {', '.join(INPUTS)}.")
 
-    def unnamed(value: Any) -> Any:
-        return value.get(INPUTS[signature], value) if isinstance(value, dict) else value
-
-    values = unnamed(content["inputs"]) if "inputs" in content else content["instances"]
+    input_name = INPUTS[signature]
+    in_rows = "instances" in content
+    values = content["instances"] if in_rows else _unwrap(content["inputs"], input_name)
     if not (isinstance(values, list) and values):
-        raise RequestError(f"Give a list of one image or more for the input '{INPUTS[signature]}'.")
-    if len(values) > most_images:
-        raise RequestError(f"A request may have {most_images} images at most.", 413)
+        raise RequestError(f"Give a list of one image or more for the input '{input_name}'.")
+    if len(values) > max_images:
+        raise RequestError(f"A request may have {max_images} images at most.", 413)
+
+    read_image = _image_from_pixels if input_name == "pixels" else _decode_base64
     images: list[bytes | Image.Image] = []
-    for index, value in enumerate(map(unnamed, values)):
+    for index, value in enumerate(values):
         try:
-            images.append(_pixels(value) if signature == "classify_pixels" else _encoded(value))
+            images.append(read_image(_unwrap(value, input_name)))
         except (ValueError, OverflowError) as error:
             raise RequestError(f"Image {index}: {error}.") from None
-    return Predict(signature, images, "instances" in content)
+    return PredictRequest(signature, images, in_rows)
 
 
-def reply(request: Predict, answers: Sequence[Answer], names: Sequence[str]) -> dict[str, Any]:
-    """As in TF Serving, the one output of `embed` goes without its name."""
-    if request.signature == "embed":
-        return {
-            "predictions" if request.in_rows else "outputs": [np.asarray(one.embedding).tolist() for one in answers]
-        }
-    classes = [int(answer.logits.argmax()) for answer in answers]
-    columns: dict[str, list[Any]] = {"classes": classes, "class_names": [names[index] for index in classes]}
-    columns["probabilities"] = [answer.probabilities.round(9).tolist() for answer in answers]
-    decisions = answers[0].task.decisions(np.array([answer.probabilities for answer in answers]))
-    columns |= {name: values.tolist() for name, values in decisions.items()}
+def _output_columns(answers: Sequence[Answer], class_names: Sequence[str]) -> dict[str, list[Any]]:
+    """Returns each output of `classify`, with a value for each answer."""
+    class_ids = [int(answer.logits.argmax()) for answer in answers]
+    columns: dict[str, list[Any]] = {
+        "classes": class_ids,
+        "class_names": [class_names[class_id] for class_id in class_ids],
+        "probabilities": [answer.probabilities.round(9).tolist() for answer in answers],
+    }
+    probabilities = np.array([answer.probabilities for answer in answers])
+    for name, decisions in answers[0].task.decisions(probabilities).items():
+        columns[name] = decisions.tolist()
     if answers[0].known is not None:
-        columns |= {"known": [one.known for one in answers], "familiarity": [one.familiarity for one in answers]}
+        columns["known"] = [answer.known for answer in answers]
+        columns["familiarity"] = [answer.familiarity for answer in answers]
+    return columns
+
+
+def reply(request: PredictRequest, answers: Sequence[Answer], class_names: Sequence[str]) -> dict[str, Any]:
+    """Returns the body of the reply, in rows or in columns as the request was."""
+    if request.signature == "embed":  # As in TF Serving, a signature's only output goes without its name.
+        embeddings = [np.asarray(answer.embedding).tolist() for answer in answers]
+        return {"predictions": embeddings} if request.in_rows else {"outputs": embeddings}
+    columns = _output_columns(answers, class_names)
     if not request.in_rows:
         return {"outputs": columns}
-    return {"predictions": [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]}
+    rows = []
+    for index in range(len(answers)):
+        rows.append({name: values[index] for name, values in columns.items()})
+    return {"predictions": rows}
 
 
 def version_status(number: str, failure: str = "") -> dict[str, Any]:
-    status = {"error_code": "UNKNOWN" if failure else "OK", "error_message": failure}
-    return {"version": number, "state": "END" if failure else "AVAILABLE", "status": status}
+    """Returns one entry of `model_version_status`."""
+    if failure:
+        return {"version": number, "state": "END", "status": {"error_code": "UNKNOWN", "error_message": failure}}
+    return {"version": number, "state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}}
+
+
+def _tensor_info(name: str, dtype: str, shape: Sequence[int] = ()) -> dict[str, Any]:
+    """Returns {name: its TensorInfo}. `shape` is without the batch, and -1 is any size."""
+    dimensions = [{"size": str(size), "name": ""} for size in (-1, *shape)]
+    tensor_shape = {"dim": dimensions, "unknown_rank": False}
+    return {name: {"dtype": f"DT_{dtype}", "tensor_shape": tensor_shape, "name": f"{name}:0"}}
+
+
+def _classify_outputs(description: Description) -> dict[str, Any]:
+    num_classes = len(description.class_names)
+    outputs = _tensor_info("classes", "INT64")
+    outputs |= _tensor_info("probabilities", "FLOAT", [num_classes])
+    outputs |= _tensor_info("class_names", "STRING")
+    for name in description.task.extra_outputs:
+        outputs |= _tensor_info(name, "BOOL", [num_classes])
+    if description.known_from is not None:
+        outputs |= _tensor_info("known", "BOOL")
+        outputs |= _tensor_info("familiarity", "FLOAT")
+    return outputs
 
 
 def metadata(name: str, number: str, description: Description, embedding_size: int) -> dict[str, Any]:
-    classes = len(description.class_names)
-
-    def tensor(key: str, dtype: str, *sizes: int) -> dict[str, Any]:
-        shape = {"dim": [{"size": str(size), "name": ""} for size in (-1, *sizes)], "unknown_rank": False}
-        return {key: {"dtype": f"DT_{dtype}", "tensor_shape": shape, "name": f"{key}:0"}}
-
-    answers = tensor("classes", "INT64") | tensor("probabilities", "FLOAT", classes) | tensor("class_names", "STRING")
-    for output in description.task.extra_outputs:
-        answers |= tensor(output, "BOOL", classes)
-    answers |= {} if description.known_from is None else tensor("known", "BOOL") | tensor("familiarity", "FLOAT")
-    signatures = {
-        signature: {
-            "inputs": tensor(key, "STRING") if key == "input" else tensor(key, "UINT8", -1, -1, 3),
-            "outputs": tensor("embeddings", "FLOAT", embedding_size) if signature == "embed" else answers,
-            "method_name": "tensorflow/serving/predict",
-        }
-        for signature, key in INPUTS.items()
-    }
+    """Returns the body of the reply to `/metadata`."""
+    signatures = {}
+    for signature, input_name in INPUTS.items():
+        if input_name == "pixels":
+            inputs = _tensor_info(input_name, "UINT8", [-1, -1, 3])
+        else:
+            inputs = _tensor_info(input_name, "STRING")
+        if signature == "embed":
+            outputs = _tensor_info("embeddings", "FLOAT", [embedding_size])
+        else:
+            outputs = _classify_outputs(description)
+        signatures[signature] = {"inputs": inputs, "outputs": outputs, "method_name": "tensorflow/serving/predict"}
     return {
         "model_spec": {"name": name, "signature_name": "", "version": number},
         "metadata": {"signature_def": {"signature_def": signatures}},

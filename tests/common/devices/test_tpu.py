@@ -153,10 +153,10 @@ def test_preemption_is_told_from_a_passing_fault(reply, error, message, api, mon
 
 def test_the_doctor_describes_a_named_tpu(api):
     api.append(READY)
-    facts, check = doctor._tpu(Params(tpu="my-tpu", tpu_zone="z", gcp_project="p"))
+    facts, check = doctor._check_tpu(Params(tpu="my-tpu", tpu_zone="z", gcp_project="p"))
     assert (facts["generation"], facts["chips"], facts["memory_gib_per_chip"], check.ok) == ("v3", 4, 32, True)
     api[0] = 403
-    assert "roles/tpu.viewer" in doctor._tpu(Params(tpu="my-tpu", tpu_zone="z", gcp_project="p"))[1].detail
+    assert "roles/tpu.viewer" in doctor._check_tpu(Params(tpu="my-tpu", tpu_zone="z", gcp_project="p"))[1].detail
 
 
 def test_reconnecting_stops_when_it_brings_no_progress(monkeypatch):
