@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from resnet.catalog import sizes
 from resnet.common.base.machine import MemoryBudget
-from resnet.common.estimator.specs import InputContext, untuned
+from resnet.common.estimator.specs import InputContext, without_autotuning
 from resnet.datasets.tfrecords.records import Split
 from resnet.pipeline import augmentation, data_order, preprocessing
 from resnet.pipeline.features import IMAGES, LABELLED, POSITION, TRANSPOSED_IMAGES
@@ -85,7 +85,7 @@ class ImageNetInput:
         return batches.map(function)
 
     def _finish(self, batches: tf.data.Dataset, context: InputContext) -> tf.data.Dataset:
-        batches = untuned(batches)
+        batches = without_autotuning(batches)
         options = tf.data.Options()
         options.deterministic = True
         options.threading.max_intra_op_parallelism = 1

@@ -52,9 +52,11 @@ def test_tfmots_masks_centroids_and_schedule():
 
 
 def test_each_replicas_own_iterator_runs_no_autotuner(monkeypatch):
-    made, untuned = [], tf_distribute.specs.untuned
-    monkeypatch.setattr(tf_distribute.specs, "untuned", lambda dataset: made.append(dataset) or untuned(dataset))
-    with tf_distribute._untuned_devices(tf.distribute.get_strategy()):
+    made, without_autotuning = [], tf_distribute.specs.without_autotuning
+    monkeypatch.setattr(
+        tf_distribute.specs, "without_autotuning", lambda dataset: made.append(dataset) or without_autotuning(dataset)
+    )
+    with tf_distribute._no_autotuning_on_devices(tf.distribute.get_strategy()):
         iterator = multi_device_iterator_ops.OwnedMultiDeviceIterator(tf.data.Dataset.range(3), ["/cpu:0"])
     assert (len(made), iterator.get_next()[0].numpy()) == (1, 0)
 

@@ -33,7 +33,7 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {matches[0]}?" if matches else ""
 
 
-def some(names: Iterable[object], limit: int = 5) -> str:
+def short_list(names: Iterable[object], limit: int = 5) -> str:
     """Returns the first `limit` names and a count of the rest, as in "a, b and 3 more"."""
     texts = [str(name) for name in names]
     listed = ", ".join(texts[:limit])

@@ -18,12 +18,12 @@ _HELP_INDENT = " " * 6
 
 def describe(field: Field) -> str:
     """Returns a setting's help, with its choices and its default."""
-    rules = field.rules
-    text = rules.help
-    if rules.choices:
-        text += f" One of: {', '.join(map(str, rules.choices))}."
-    if rules.auto:
-        return f"{text} Default: {rules.auto}."
+    declaration = field.declaration
+    text = declaration.help
+    if declaration.choices:
+        text += f" One of: {', '.join(map(str, declaration.choices))}."
+    if declaration.auto:
+        return f"{text} Default: {declaration.auto}."
     if field.default in (None, "", ()):
         return text
     default = ",".join(map(str, field.default)) if field.is_list else str(field.default)

@@ -53,7 +53,7 @@ class Group:
 
 
 @dataclasses.dataclass(frozen=True)
-class Rules:
+class Declaration:
     """What is known of a setting beside its type. `auto` says how an unset value is worked out."""
 
     help: str
@@ -71,9 +71,9 @@ class Rules:
     method: bool = False  # The first lines of a run name it when it is in use.
 
 
-def setting(default: Any, help: str, **rules: Any) -> Any:
-    """Returns the dataclass field that declares a setting. The keywords are the fields of `Rules`."""
-    return dataclasses.field(default=default, metadata={"rules": Rules(help, **rules)})
+def setting(default: Any, help: str, **attributes: Any) -> Any:
+    """Returns the dataclass field that declares a setting. The keywords are the fields of `Declaration`."""
+    return dataclasses.field(default=default, metadata={"declaration": Declaration(help, **attributes)})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,14 +84,14 @@ class Field:
     kind: type
     is_list: bool
     default: Any
-    rules: Rules
+    declaration: Declaration
     group: type[Group]
 
     def parse(self, raw: Any) -> Any:
         """Returns the checked value, or None for null, which means "as if never given". Raises UserError."""
         if self._is_null(raw):
             return None
-        if self.rules.may_be_pair:
+        if self.declaration.may_be_pair:
             return self._parse_one_or_two(raw)
         if self.is_list:
             return self._parse_list(raw)
@@ -101,7 +101,7 @@ class Field:
         if type(raw) is not str:  # Text in quotes is a subclass, and is never null.
             return raw is None
         word = raw.strip().lower()
-        return word in _NULLS and word not in self.rules.choices and word not in self.rules.words
+        return word in _NULLS and word not in self.declaration.choices and word not in self.declaration.words
 
     def _parse_one_or_two(self, raw: Any) -> Any:
         """Returns a tuple for two values that differ, and otherwise the one value."""
@@ -115,8 +115,8 @@ class Field:
 
     def _parse_list(self, raw: Any) -> tuple[Any, ...]:
         values = tuple(self._parse_scalar(item) for item in self._list_items(raw))
-        if self.rules.length is not None and len(values) != self.rules.length:
-            raise UserError(f"{self.name} needs {self.rules.length} values, not {len(values)}.")
+        if self.declaration.length is not None and len(values) != self.declaration.length:
+            raise UserError(f"{self.name} needs {self.declaration.length} values, not {len(values)}.")
         return values
 
     def _list_items(self, raw: Any) -> Sequence[Any]:
@@ -150,7 +150,7 @@ class Field:
         text = "".join(str(raw))  # Plain str, without the Quoted mark.
         word = text.strip().lower()
         if self.kind is str:
-            return word if self.rules.choices else text
+            return word if self.declaration.choices else text
         if self.kind is bool:
             if word not in _TRUE_WORDS + _FALSE_WORDS:
                 raise ValueError
@@ -163,7 +163,7 @@ class Field:
         return self.kind(number)
 
     def _check_choices(self, value: Any) -> None:
-        choices = self.rules.choices
+        choices = self.declaration.choices
         if choices and value not in choices:
             names = [str(choice) for choice in choices]
             hint = did_you_mean(value, names) if self.kind is str else ""
@@ -171,10 +171,10 @@ class Field:
 
     def _check_limits(self, value: Any) -> None:
         limits = (
-            ("at least", self.rules.at_least, operator.ge),
-            ("above", self.rules.above, operator.gt),
-            ("at most", self.rules.at_most, operator.le),
-            ("below", self.rules.below, operator.lt),
+            ("at least", self.declaration.at_least, operator.ge),
+            ("above", self.declaration.above, operator.gt),
+            ("at most", self.declaration.at_most, operator.le),
+            ("below", self.declaration.below, operator.lt),
         )
         for relation, limit, is_within in limits:
             if limit is not None and not is_within(value, limit):
@@ -217,7 +217,7 @@ class Schema(Generic[P]):
                 kind=kind,
                 is_list=is_list,
                 default=field.default,
-                rules=field.metadata["rules"],
+                declaration=field.metadata["declaration"],
                 group=groups[field.name],
             )
 
@@ -241,7 +241,7 @@ class Schema(Generic[P]):
 
     def having(self, trait: enum.Enum) -> list[str]:
         """Returns the names of the settings that are declared with `trait`."""
-        return [name for name, field in self.fields.items() if trait in field.rules.traits]
+        return [name for name, field in self.fields.items() if trait in field.declaration.traits]
 
     def in_group(self, group: type[Group]) -> list[str]:
         """Returns the names of a group's settings."""

@@ -72,7 +72,7 @@ def _ops_needed_for(results: Iterable[tf.Tensor]) -> set[tf.Operation]:
     return needed
 
 
-def behind(results: Iterable[tf.Tensor], device: str) -> float:
+def needed_for(results: Iterable[tf.Tensor], device: str) -> float:
     """Returns the operations that `results` need on one device. A multiplication and an addition are two."""
     return math.fsum(_op_flops(op) for op in _ops_needed_for(results) if op.device == device)
 

@@ -13,22 +13,22 @@ from resnet.common.base import machine
 from resnet.common.devices import distribution
 from resnet.common.devices.facts import Devices
 from resnet.common.estimator import specs
-from resnet.common.estimator.engine import Engine, Model, Sums
+from resnet.common.estimator.engine import Engine, LoopSums, Model
 from resnet.common.estimator.specs import EstimatorSpec, Features, Forward, InputFn, RunConfig
 from resnet.common.estimator.step import Step
 from resnet.common.storage.checkpoints import Arrays
 
 
 @contextlib.contextmanager
-def _untuned_devices(strategy: tf.distribute.Strategy) -> Iterator[None]:
+def _no_autotuning_on_devices(strategy: tf.distribute.Strategy) -> Iterator[None]:
     """Turns off the autotuner of each replica's own iterator, which no public option reaches. A TPU's is left on."""
     original = multi_device_iterator_ops._create_device_dataset
 
-    def create_untuned(*arguments: Any) -> tf.data.Dataset:
-        return specs.untuned(original(*arguments))
+    def create_without_autotuning(*arguments: Any) -> tf.data.Dataset:
+        return specs.without_autotuning(original(*arguments))
 
     if not isinstance(strategy, tf.distribute.TPUStrategy):
-        multi_device_iterator_ops._create_device_dataset = create_untuned
+        multi_device_iterator_ops._create_device_dataset = create_without_autotuning
     try:
         yield
     finally:
@@ -87,7 +87,7 @@ class _Loop:
         return waited
 
     def _steps(self, iterator: Iterator[Any], first: tf.Tensor, end: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        """Makes the steps from `first` up to `end`, and returns the fields of their `Sums`."""
+        """Makes the steps from `first` up to `end`, and returns the fields of their `LoopSums`."""
 
         def one_micro_batch(index: tf.Tensor, waited: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             return index + 1, waited + self._run_on_next_batch(iterator, self._accumulate)
@@ -167,17 +167,19 @@ class _TensorFlowModel(Model):
             first_replicas_weights = strategy.experimental_local_results(weights)[0].numpy()
             return bool(first_replicas_weights[0] >= 0)
 
-        with _untuned_devices(strategy):
+        with _no_autotuning_on_devices(strategy):
             iterator = iter(strategy.distribute_datasets_from_function(for_host))
         if has_end_marks:
             return itertools.takewhile(is_before_the_end, iterator)
-        return iterator if endless else specs.until_the_end(iterator)
+        return iterator if endless else specs.elements_of(iterator)
 
-    def train(self, batches: Iterator[Any], first_step: int, steps: int) -> Sums:
+    def train(self, batches: Iterator[Any], first_step: int, steps: int) -> LoopSums:
         first = tf.constant(first_step, tf.int64)
         end = tf.constant(first_step + steps, tf.int64)
         loss, metric, finite_steps, waited = self.loop.steps(batches, first, end)
-        return Sums(loss=float(loss), metric=float(metric), finite_steps=int(finite_steps), input_seconds=float(waited))
+        return LoopSums(
+            loss=float(loss), metric=float(metric), finite_steps=int(finite_steps), input_seconds=float(waited)
+        )
 
     def update_statistics(self, batch: Any) -> None:
         self.loop.forward(*batch)

@@ -14,7 +14,7 @@ from resnet.common.storage.checkpoints import Arrays
 
 
 @dataclasses.dataclass(frozen=True)
-class Sums:
+class LoopSums:
     """Over the steps of one loop. `finite_steps` counts those before the first loss that was not finite."""
 
     loss: float
@@ -47,7 +47,7 @@ class Model(abc.ABC):
         """Returns global batches, in a form that only this model reads. Training input is `endless`."""
 
     @abc.abstractmethod
-    def train(self, batches: Iterator[Any], first_step: int, steps: int) -> Sums:
+    def train(self, batches: Iterator[Any], first_step: int, steps: int) -> LoopSums:
         """Makes the steps, and returns their sums once they are done."""
 
     @abc.abstractmethod

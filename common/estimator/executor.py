@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError, short_list
 from resnet.common.estimator import evaluation
 from resnet.common.estimator.engine import Engine
 from resnet.common.estimator.specs import EstimatorSpec, Forward, InputFn, RunConfig
@@ -29,7 +29,7 @@ class Executor:
         shapes = {name: variable.shape for name, variable in self.spec.variables.items() if name not in skip}
         unfit = [name for name, shape in shapes.items() if name not in arrays or arrays[name].shape != shape]
         if unfit:
-            raise UserError(f"The weights do not fit the network; missing or of another shape: {some(unfit)}.")
+            raise UserError(f"The weights do not fit the network; missing or of another shape: {short_list(unfit)}.")
         self.model.write({name: arrays[name] for name in shapes})
 
     def train(

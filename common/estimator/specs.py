@@ -14,7 +14,7 @@ from resnet.common.optim.rules import Rule
 Features = Mapping[str, tf.Tensor]
 Forward = Callable[[Features], tf.Tensor]
 PerExample = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # (labels, outputs) to one value per example.
-OfWholeSet = Callable[[np.ndarray, np.ndarray], float]  # From all labels and all probabilities.
+WholeSetMetric = Callable[[np.ndarray, np.ndarray], float]  # From all labels and all probabilities.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +46,7 @@ class EstimatorSpec:
     constraints: Mapping[str, Callable[[tf.Tensor], tf.Tensor]] = dataclasses.field(default_factory=dict)
     unsaved: Mapping[str, tf.Variable] = dataclasses.field(default_factory=dict)  # Set by hooks, read by the step.
     describe: PerExample | None = None  # A row of numbers for each evaluated example, for the report.
-    whole_set_metrics: Mapping[str, OfWholeSet] = dataclasses.field(default_factory=dict)
+    whole_set_metrics: Mapping[str, WholeSetMetric] = dataclasses.field(default_factory=dict)
     # From a training batch's features, labels, outputs and losses to the labels and losses that count.
     distillation_loss: Callable[[Features, tf.Tensor, tf.Tensor, tf.Tensor], Sequence[tf.Tensor]] | None = None
 
@@ -91,7 +91,7 @@ class InputContext:
 InputFn = Callable[[InputContext], tf.data.Dataset]
 
 
-def untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
+def without_autotuning(dataset: tf.data.Dataset) -> tf.data.Dataset:
     """Returns the dataset with tf.data's autotuner off, as any long-lived iterator needs.
 
     Releasing an iterator waits for the autotuner's thread, which sleeps for up to a minute.
@@ -101,13 +101,13 @@ def untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
     return dataset.with_options(options)
 
 
-def until_the_end(dataset: Any) -> Iterator[Any]:
+def elements_of(dataset: Any) -> Iterator[Any]:
     """Yields the elements of a dataset or a distributed iterator.
 
     Use it in place of a for loop: beside a remote worker, TensorFlow prints the end of each dataset as an error.
     """
     if isinstance(dataset, tf.data.Dataset):
-        dataset = untuned(dataset)
+        dataset = without_autotuning(dataset)
     iterator = iter(dataset)
     while True:
         element = iterator.get_next_as_optional()
@@ -139,4 +139,4 @@ def host_input(
     )
     # AutoGraph would take time to convert every mapped function, and none needs it.
     without_autograph = tf.autograph.experimental.do_not_convert(input_fn)
-    return untuned(without_autograph(context))
+    return without_autotuning(without_autograph(context))

@@ -93,7 +93,7 @@ class Step:
         self._metric.assign_add(tf.reduce_sum(metric_values) / batch_size)
         gradients = list(tape.gradient(scaled_loss, self._trained))
         if not tf.executing_eagerly():
-            micro_batch_flops = flops.behind(gradients, loss.device)
+            micro_batch_flops = flops.needed_for(gradients, loss.device)
             self.flops = self._replicas * self._config.accumulation_steps * micro_batch_flops
         return gradients
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from resnet.common.base import console
 from resnet.common.base.errors import UserError
-from resnet.common.estimator.engine import Engine, Model, Sums
+from resnet.common.estimator.engine import Engine, LoopSums, Model
 from resnet.common.estimator.specs import InputFn, RunConfig
 from resnet.common.estimator.step import Step
 from resnet.common.optim.optimizers import LOSS_SCALE
@@ -38,7 +38,7 @@ class LoopResult:
 
     steps: int
     seconds: float
-    sums: Sums
+    sums: LoopSums
     compiles: bool = False
     flops_per_step: float = 0.0
 

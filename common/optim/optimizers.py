@@ -57,7 +57,7 @@ class Optimizer:
         return self._rule.penalty(decayed)
 
     def apply(self, gradients: Sequence[tf.Tensor], rate: tf.Tensor) -> None:
-        """Sums the replicas' gradients and updates the variables. Call it on each replica."""
+        """LoopSums the replicas' gradients and updates the variables. Call it on each replica."""
         tf.distribute.get_replica_context().merge_call(self._apply, args=(list(gradients), rate))
 
     def _apply(self, strategy: tf.distribute.Strategy, gradients: Sequence[tf.Tensor], rate: tf.Tensor) -> None:

@@ -43,7 +43,7 @@ class Rule(abc.ABC):
         return 0.4 if trained == "head" else 0.1
 
     @staticmethod
-    def own_recipe(batch: int) -> tuple[float, float] | None:
+    def fixed_recipe(batch: int) -> tuple[float, float] | None:
         """Returns a peak rate and the epochs of warm-up, or None for a rule whose rate is scaled from a base."""
         return None
 
@@ -127,7 +127,7 @@ class Lars(Rule):
     TRUST_COEFFICIENT = 0.001
 
     @staticmethod
-    def own_recipe(batch: int) -> tuple[float, float]:
+    def fixed_recipe(batch: int) -> tuple[float, float]:
         """Returns tensorflow/tpu's peak rate and epochs of warm-up for this batch."""
         if batch >= 65536:
             return 35.6, 40.0

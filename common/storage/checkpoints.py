@@ -10,7 +10,7 @@ import numpy as np
 import safetensors.numpy
 
 from resnet.common.base import console
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError, short_list
 from resnet.common.storage import files, text_files
 
 FORMAT_VERSION = 1
@@ -147,7 +147,7 @@ class CheckpointFolder:
             name = str(best.step)
         steps = self.steps()
         if not name.isdecimal() or int(name) not in steps:
-            listed = some(steps, limit=10) or "(none)"
+            listed = short_list(steps, limit=10) or "(none)"
             raise UserError(f"{self.path} has no checkpoint {name}. It has steps {listed}.")
         return self.load(int(name))
 

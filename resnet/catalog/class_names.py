@@ -4,7 +4,7 @@ import functools
 import importlib.resources
 from collections.abc import Sequence
 
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError, short_list
 
 BACKGROUND = "background"
 CLASSES_WITH_BACKGROUND = 1001  # With so many, tensorflow/tpu keeps class 0 for no label.
@@ -87,9 +87,11 @@ def label_map(data_names: Sequence[str], data_classes: int, model_names: Sequenc
     if not data_names or ((renamed or lacks_names) and is_all_new):
         return list(range(len(model_names)))
 
-    only_in_model = some(name for index, name in enumerate(model_names) if index not in matched)
+    only_in_model = short_list(name for index, name in enumerate(model_names) if index not in matched)
     if only_in_model:
         hint = f"The model has {only_in_model}, which the data does not."
     else:
-        hint = f"The model's are {some(model_names)}."
-    raise OtherClassesError(f"The data has classes that the model does not: {some(unknown or data_names)}. {hint}")
+        hint = f"The model's are {short_list(model_names)}."
+    raise OtherClassesError(
+        f"The data has classes that the model does not: {short_list(unknown or data_names)}. {hint}"
+    )

@@ -7,7 +7,7 @@ from resnet.catalog import class_names, families
 from resnet.catalog.architecture import Architecture
 from resnet.catalog.backbone_spec import BackboneShape
 from resnet.catalog.head import LOGITS_VARIABLES, Head
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError, short_list
 from resnet.common.config.schema import Values
 from resnet.common.storage.checkpoints import Arrays
 from resnet.tasks.single_label import SingleLabel
@@ -74,7 +74,7 @@ def identify(
     nearest = min(mismatches, key=len)
     raise UserError(
         f"{source} is not a ResNet that this release can read. "
-        f"Beside the nearest one, these variables are missing or extra: {some(nearest)}."
+        f"Beside the nearest one, these variables are missing or extra: {short_list(nearest)}."
     )
 
 

@@ -8,7 +8,7 @@ import safetensors.numpy
 
 from resnet.catalog import class_names
 from resnet.common.base import console
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError, short_list
 from resnet.common.storage import files
 from resnet.datasets.convert import copies
 from resnet.datasets.labels.hints import Hints
@@ -105,7 +105,7 @@ class DataSet:
         classes = class_names.label_map(self.class_names, self.num_classes, model_names, may_rename)
         if may_rename and self.class_names and set(model_names).isdisjoint(self.class_names):
             pairs = (f"{name} is {model_names[index]}" for name, index in zip(self.class_names, classes, strict=True))
-            console.notice(f"class_names renames the data's classes: {some(pairs)}.")
+            console.notice(f"class_names renames the data's classes: {short_list(pairs)}.")
         # Named classes have found their places.
         has_room_for_background = self.num_classes < len(model_names) and not self.class_names
         if class_names.has_background(model_names) and self._starts_at_one and has_room_for_background:
@@ -129,7 +129,7 @@ class DataSet:
         if labelled and split.keys.label is None:
             raise UserError(
                 f"The {name} records in {self.location} have no labels, so they can only be predicted. "
-                f"Their keys are {some(split.keys.all_keys, 12)}. "
+                f"Their keys are {short_list(split.keys.all_keys, 12)}. "
                 "If one holds each image's class as a whole number, give it as --label_key."
             )
         return split

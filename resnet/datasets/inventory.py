@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 
 from resnet.common.base import console
-from resnet.common.base.errors import some
+from resnet.common.base.errors import short_list
 from resnet.common.storage import files
 from resnet.images import reading
 
@@ -52,7 +52,7 @@ class Account:
 
     def _describe(self, reason: Reason) -> str:
         count = self.counts[reason]
-        examples = some(self.examples[reason])
+        examples = short_list(self.examples[reason])
         if count > _EXAMPLES_OF_A_REASON:
             examples += ", ..."
         return f"{reason.what}: {count:,} ({examples})"

@@ -11,7 +11,7 @@ import tensorflow as tf
 from resnet.common.base import console
 from resnet.common.base.errors import UserError
 from resnet.common.devices.faults import first_line
-from resnet.common.estimator.specs import until_the_end
+from resnet.common.estimator.specs import elements_of
 from resnet.datasets.convert import copies
 from resnet.datasets.data_set import SETTINGS_FOR_FILES, DataSet
 from resnet.datasets.labels import names
@@ -133,7 +133,7 @@ def _scan(dataset: tf.data.Dataset) -> _Scan:
     row_lengths: set[int] = set()
     with console.Progress("Counting input_fn's examples", None, "images") as progress:
         try:
-            for batch in until_the_end(dataset.map(measure).batch(_SCAN_BATCH_SIZE)):
+            for batch in elements_of(dataset.map(measure).batch(_SCAN_BATCH_SIZE)):
                 label_counts.update(key.decode(errors="backslashreplace") for key in batch["key"].numpy())
                 image_bytes += int(np.sum(batch["image_bytes"], dtype=np.int64))
                 row_lengths.update(batch["row_length"].numpy().tolist())

@@ -8,7 +8,7 @@ import numpy as np
 from resnet.common.base.errors import UserError, did_you_mean
 from resnet.common.estimator.evaluation import Evaluated
 from resnet.common.estimator.executor import Executor
-from resnet.common.estimator.specs import InputFn, OfWholeSet
+from resnet.common.estimator.specs import InputFn, WholeSetMetric
 from resnet.settings.params import Params
 from resnet.tasks import calibration
 from resnet.tasks.calibration import Bin
@@ -45,7 +45,7 @@ def score(
     examples: np.ndarray,
     labels: np.ndarray,
     probabilities: np.ndarray | None,
-    users_metrics: Mapping[str, OfWholeSet] | None = None,
+    users_metrics: Mapping[str, WholeSetMetric] | None = None,
 ) -> Scored:
     """Returns `mean_metrics` with those of the whole set. One that is not defined on these examples is left out."""
     bins = _reliability(task, examples, labels, probabilities)
@@ -65,7 +65,7 @@ def score_outputs(
     task: Task,
     evaluated: Evaluated,
     fits_thresholds: bool = False,
-    users_metrics: Mapping[str, OfWholeSet] | None = None,
+    users_metrics: Mapping[str, WholeSetMetric] | None = None,
 ) -> Scored:
     """Returns an evaluation's scores. With `fits_thresholds`, its task has the thresholds that suit these examples."""
     probabilities = None if evaluated.outputs is None else task.probabilities(evaluated.outputs)
@@ -77,7 +77,7 @@ def score_outputs(
 class Scorer:
     """Evaluates whatever weights an executor holds, with the user's metrics too."""
 
-    def __init__(self, params: Params, executor: Executor, jobs_metrics: Mapping[str, OfWholeSet]) -> None:
+    def __init__(self, params: Params, executor: Executor, jobs_metrics: Mapping[str, WholeSetMetric]) -> None:
         self._params = params
         self._executor = executor
         self._users_metrics = {**executor.spec.whole_set_metrics, **jobs_metrics}

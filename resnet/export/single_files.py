@@ -16,7 +16,7 @@ import tensorflow as tf
 import tf_keras
 
 from resnet.common.base import runtime
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError, short_list
 from resnet.export.source import ExportSource
 from resnet.inference import exports, runners
 from resnet.models import ensemble
@@ -125,7 +125,7 @@ def require_stock_layers(source: ExportSource) -> None:
         foreign = ["a layer that cannot describe itself"]
     if foreign:
         raise UserError(
-            f"A Keras file of this network would not open without code for {some(foreign)}. "
+            f"A Keras file of this network would not open without code for {short_list(foreign)}. "
             "Leave keras out of --export_formats."
         )
 

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from resnet.common.base import machine, runtime
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError, short_list
 from resnet.common.base.runtime import tf
 from resnet.common.storage import files, text_files
 from resnet.images import cropping, reading
@@ -195,7 +195,9 @@ class Keras(ExportRunner):
             if "model_config" not in file.attrs:
                 raise UserError(f"{export.path} has only weights. Give {export.format.file}.")
             if foreign := foreign_layers(json.loads(file.attrs["model_config"])):
-                raise UserError(f"{export.path} has layers that no export has, and is not opened: {some(foreign)}.")
+                raise UserError(
+                    f"{export.path} has layers that no export has, and is not opened: {short_list(foreign)}."
+                )
             model = tf_keras.models.load_model(file, compile=False)
         outputs = ("probabilities" if self.description.is_ensemble else "logits", *self._outputs[1:])
         inner = tf_keras.Model(model.input, [model.get_layer(name).output for name in outputs])

@@ -8,7 +8,7 @@ import numpy as np
 
 from resnet.audit import copies, findings
 from resnet.common.base import console
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError, short_list
 from resnet.datasets.convert import copies as identical
 from resnet.datasets.tfrecords.records import Split
 from resnet.evaluation import answering
@@ -75,7 +75,9 @@ def _look_at(runner: Runner, splits: Sequence[Split], params: Params) -> tuple[f
                 classes = tuple(sorted(item.classes))
                 rows.append(_Row(item.name, split.name, classes, identical.digest(encoded), len(encoded), index))
     if unreadable:
-        console.warning(f"{len(unreadable):,} records have no image or label that can be read: {some(unreadable)}.")
+        console.warning(
+            f"{len(unreadable):,} records have no image or label that can be read: {short_list(unreadable)}."
+        )
     if features is None or len({row.digest for row in rows}) < 2:
         raise UserError("An audit needs two different images at least.")
     images = findings.Images(

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from resnet.audit.findings import DUPLICATE, LABEL, LEAK, OUTLIER, Audit, Finding, Images
 from resnet.common.base import console
-from resnet.common.base.errors import some
+from resnet.common.base.errors import short_list
 from resnet.common.storage import files
 from resnet.datasets.data_set import DataSet
 from resnet.datasets.tfrecords import record_files
@@ -70,7 +70,7 @@ def _warnings(params: Params, data: DataSet, images: Images, audit: Audit) -> li
     for split, minimum, purpose in minimums:
         small = _small_classes(images, params.class_names, split, minimum)
         if small:
-            listed = some(small, _MAX_CLASSES_NAMED)
+            listed = short_list(small, _MAX_CLASSES_NAMED)
             warnings.append(f"Too small to {purpose}, with under {minimum} {split} images: {listed}.")
     if audit.agreement < _MIN_AGREEMENT:
         warnings.append(

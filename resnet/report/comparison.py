@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from resnet.common.base.errors import some
+from resnet.common.base.errors import short_list
 from resnet.report import uncertainty
 from resnet.report.runs import MAP, Run
 from resnet.report.stored import Measured
@@ -29,7 +29,7 @@ class Comparison:
 
 def shown(value: Any) -> str:
     if isinstance(value, tuple):
-        return f"[{some(value, _LONGEST_LIST)}]"
+        return f"[{short_list(value, _LONGEST_LIST)}]"
     return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 

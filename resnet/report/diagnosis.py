@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Sequence
 
 from resnet.common.base import console
-from resnet.common.base.errors import some
+from resnet.common.base.errors import short_list
 from resnet.common.storage import files, text_files
 from resnet.report import uncertainty
 from resnet.report.charts import Points
@@ -119,7 +119,7 @@ def _weak_classes(case: Case) -> str:
 
     if not (weak := sorted(filter(is_weak, judged), key=lambda row: row.recall or 0)):
         return ""
-    named = some((f"{row.name} ({row.correct:,} of {row.examples:,} found)" for row in weak), _MOST_NAMED)
+    named = short_list((f"{row.name} ({row.correct:,} of {row.examples:,} found)" for row in weak), _MOST_NAMED)
     cure = "Add images of these, or if they are rare, try --class_weights=balanced."
     return f"Weak class{'es' * (len(weak) > 1)}: {named}. {cure}"
 
@@ -132,7 +132,7 @@ def _confused_pairs(case: Case) -> str:
         if count >= max(_FEWEST_TO_JUDGE, _SHARE_OF_A_PAIR * rows[true].examples)
     ]
     cure = "See them among the report's mistakes: if you cannot tell them apart either, merge the classes."
-    return f"Confused: {some(often, _MOST_NAMED)}. {cure} Else try a larger --image_size." if often else ""
+    return f"Confused: {short_list(often, _MOST_NAMED)}. {cure} Else try a larger --image_size." if often else ""
 
 
 def _too_few(case: Case) -> str:

@@ -1,7 +1,7 @@
 """Which of a run's checkpoints is the best, when it stops early, and whether the chosen one will be there."""
 
 from resnet.common.base import console
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError, short_list
 from resnet.common.estimator.engine import Engine
 from resnet.common.hooks.periodic import EarlyStopping
 from resnet.common.storage.checkpoints import Best, CheckpointFolder
@@ -43,7 +43,7 @@ def require_chosen_checkpoint(params: Params, first_step: int, last_step: int) -
     kept = _steps_kept_at_the_end(params, first_step, last_step)
     if int(params.checkpoint) not in kept:
         raise UserError(
-            f"checkpoint={params.checkpoint} will not be there when training ends, only {some(kept, 10)}. "
+            f"checkpoint={params.checkpoint} will not be there when training ends, only {short_list(kept, 10)}. "
             "Choose one of those, or set --save_checkpoints_steps and --keep_checkpoint_max so that it is kept."
         )
 

@@ -1,7 +1,7 @@
 """What follows when a run is resumed on other data, or with other settings, than its checkpoints had."""
 
 from resnet.common.base import console
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError, short_list
 from resnet.common.storage.checkpoints import CheckpointFolder
 from resnet.run.best_checkpoint import BestCheckpoint
 from resnet.settings.notices import Change
@@ -25,7 +25,7 @@ def refuse_if_too_late(settings: Settings, provenance: Provenance, step: int) ->
     if data_change:
         cause = f"The data has changed since {params.model_dir} was trained ({data_change})"
     elif compression:
-        cause = f"The weights were trained with other compression settings ({some(compression)})"
+        cause = f"The weights were trained with other compression settings ({short_list(compression)})"
     else:
         return
     raise UserError(

@@ -10,7 +10,7 @@ import tensorflow as tf
 from resnet.common.base import console, machine
 from resnet.common.base.stopwatch import Stopwatch
 from resnet.common.estimator.executor import Executor
-from resnet.common.estimator.specs import InputContext, InputFn, until_the_end
+from resnet.common.estimator.specs import InputContext, InputFn, elements_of
 from resnet.datasets.data_set import DataSet
 from resnet.datasets.tfrecords.records import Split
 from resnet.imagenet_input import ImageNetInput
@@ -146,7 +146,7 @@ class Inputs:
         rows = []
         count = min(self.data.split(name).count, most)
         with console.Progress(f"Features, {name} split", count, "images") as progress:
-            for features, batch_labels, *_ in until_the_end(self._centre_crops(name, most)):
+            for features, batch_labels, *_ in elements_of(self._centre_crops(name, most)):
                 features.pop(POSITION, None)
                 labels.append(batch_labels.numpy())
                 rows.append(self.executor.predict(features, self.classifier.with_embeddings))

@@ -6,7 +6,7 @@ import numpy as np
 
 from resnet.catalog import class_names, sizes
 from resnet.common.base import console
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError, short_list
 from resnet.common.estimator.specs import EstimatorSpec
 from resnet.datasets.data_set import DataSet
 from resnet.settings import checks
@@ -26,8 +26,8 @@ def _class_map(teacher: Params, student: Params) -> list[int]:
         class_ids = class_names.label_map(student.class_names, student.num_label_classes, teacher.class_names, False)
     except class_names.OtherClassesError:
         raise UserError(
-            f"The teacher must know each class of the data. {student.teacher} has {some(teacher.class_names)}, and the "
-            f"data has {some(student.class_names)}."
+            f"The teacher must know each class of the data. {student.teacher} has {short_list(teacher.class_names)}, "
+            f"and the data has {short_list(student.class_names)}."
         ) from None
     if len(class_ids) < teacher.num_label_classes:
         console.notice(f"Only {len(class_ids):,} of the teacher's {teacher.num_label_classes:,} classes are taught.")

@@ -3,7 +3,7 @@
 import dataclasses
 
 from resnet.common.base import console
-from resnet.common.base.errors import some
+from resnet.common.base.errors import short_list
 from resnet.common.config.schema import Need
 
 
@@ -24,7 +24,7 @@ class Notice:
 
 def _shown(value: object) -> str:
     if isinstance(value, tuple):
-        return some(value)
+        return short_list(value)
     return "unset" if value is None else str(value)
 
 

@@ -212,5 +212,5 @@ class Given(SettingValues):
 SCHEMA = Schema(Params, aliases={"resnet_size": "resnet_depth"})
 # Asking for one of these is asking for random crops too, even while layers are frozen.
 AUGMENTATIONS = tuple(
-    field.name for field in SCHEMA.by_group()[declarations.AugmentationSettings] if field.rules.method
+    field.name for field in SCHEMA.by_group()[declarations.AugmentationSettings] if field.declaration.method
 )

@@ -8,7 +8,7 @@ from typing import Any
 
 from resnet.catalog import backbones
 from resnet.common.base import console
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError, short_list
 from resnet.common.config import overrides, yaml_text
 from resnet.common.config.schema import Values
 from resnet.common.storage import files, text_files
@@ -37,7 +37,7 @@ def _class_names(names: tuple[str, ...]) -> tuple[str, ...]:
         if len(names) < 2:
             raise UserError(f"class_names needs at least two names, one a line, but {path} has {len(names)}.")
     if repeated := [name for name, count in collections.Counter(names).items() if count > 1]:
-        raise UserError(f"class_names has these more than once: {some(repeated)}.")
+        raise UserError(f"class_names has these more than once: {short_list(repeated)}.")
     return names
 
 

@@ -38,7 +38,7 @@ class Settings:
         derived = {}
         for name, value in self.derived.items():
             field = SCHEMA.fields[name]
-            if field.rules.auto or value != field.default:
+            if field.declaration.auto or value != field.default:
                 derived[name] = value
         chosen = derived.keys() | self.given.keys()
         defaults = {name: value for name, value in self.params.as_dict().items() if name not in chosen}
@@ -81,7 +81,7 @@ def make_draft(given: Given, facts: Facts) -> Draft:
 def unmet_need(name: str, values: SettingValues) -> Need | None:
     """Returns the first need of a setting that does not hold, or None if it has an effect."""
     field = SCHEMA.fields[name]
-    needs = (*field.group.needs, *field.rules.needs)
+    needs = (*field.group.needs, *field.declaration.needs)
     return next((need for need in needs if not need.holds(values)), None)
 
 
@@ -91,7 +91,7 @@ def _notices_of_no_effect(given: Given, params: Params, facts: Facts) -> Iterato
     needs_by_reason: dict[str, Need] = {}
     for name, value in _without_nulls(given.values).items():
         field = SCHEMA.fields[name]
-        if value == field.default and not field.rules.auto:
+        if value == field.default and not field.declaration.auto:
             continue
         need = unmet_need(name, params)
         if need is None and name in unused_by_the_data:

@@ -58,8 +58,8 @@ def named_by(given: Given) -> Export | None:
 def _affects_an_export(name: str) -> bool:
     field = SCHEMA.fields[name]
     if field.group.scope is Scope.COMMAND:
-        return Trait.NEEDS_MODEL_FOLDER not in field.rules.traits
-    return field.group.scope is Scope.DATA or Trait.FOR_EXPORTS_TOO in field.rules.traits
+        return Trait.NEEDS_MODEL_FOLDER not in field.declaration.traits
+    return field.group.scope is Scope.DATA or Trait.FOR_EXPORTS_TOO in field.declaration.traits
 
 
 def _as_saved(description: Description, path: str) -> Saved:

@@ -8,7 +8,7 @@ import numpy as np
 
 from resnet.catalog import class_names
 from resnet.common.base import console
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError, short_list
 from resnet.common.config.schema import Scope
 from resnet.common.storage import files
 from resnet.datasets.data_set import DataSet
@@ -119,8 +119,9 @@ class Provenance:
         is_matched_by_place = class_names.ids_by_name(self._params.class_names).keys().isdisjoint(names)
         if is_matched_by_place:
             raise UserError(
-                f"The model's classes stand for {some(before)}, in that order, but the data now has {some(names)}. "
-                f"Restore the names, or train anew with the same recipe:\n  {command_for_a_new_run(self._settings)}"
+                f"The model's classes stand for {short_list(before)}, in that order, but the data now has "
+                f"{short_list(names)}. Restore the names, or train anew with the same recipe:\n"
+                f"  {command_for_a_new_run(self._settings)}"
             )
 
     def seen(self, split: str) -> int:

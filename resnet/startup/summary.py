@@ -5,7 +5,7 @@ import numpy as np
 from resnet.catalog.head import Head
 from resnet.catalog.pretrained import PretrainedWeights
 from resnet.common.base import console
-from resnet.common.base.errors import some
+from resnet.common.base.errors import short_list
 from resnet.common.estimator.specs import EstimatorSpec
 from resnet.common.optim.schedules import Schedule
 from resnet.settings.params import SCHEMA, Params
@@ -21,7 +21,7 @@ def _describe_pretrained(weights: PretrainedWeights, params: Params) -> str:
     if origins.keeps_head(weights, params) or not weights.num_classes:
         return weights.source
     skipped = [name for name in weights.arrays if origins.starts_anew(weights, params, name)]
-    skipped_text = " and ".join(sorted(skipped, reverse=True)) if len(skipped) == 2 else some(skipped)
+    skipped_text = " and ".join(sorted(skipped, reverse=True)) if len(skipped) == 2 else short_list(skipped)
     return f"{weights.source}, with a new head; skipped {skipped_text} (for {weights.num_classes:,} classes)"
 
 
@@ -55,7 +55,7 @@ def model_lines(context: Context) -> Lines:
         counts = ", ".join(f"{split.count:,} {name}" for name, split in data.splits.items())
         lines.append(("Data", f"{data.location}: {counts} images"))
         lines += data.lines
-    lines.append(("Classes", f"{params.num_label_classes:,}: {some(params.class_names)}"))
+    lines.append(("Classes", f"{params.num_label_classes:,}: {short_list(params.class_names)}"))
     if export:
         return [*lines, ("Export", f"{export.path}, at {params.pixels}")]
     lines.append(("Network", f"{params.describe_network()} at {params.pixels}"))
@@ -86,8 +86,8 @@ def _methods_in_use(params: Params) -> list[str]:
     methods = []
     for name, field in SCHEMA.fields.items():
         value = getattr(params, name)
-        if field.rules.method and value != field.default:
-            shown = some(value).replace(" ", "") if field.is_list else value
+        if field.declaration.method and value != field.default:
+            shown = short_list(value).replace(" ", "") if field.is_list else value
             methods.append(f"{name}={shown}")
     return methods
 

@@ -16,7 +16,7 @@ def schedule(params: Params) -> Schedule:
     total_steps = params.train_steps + params.schedule_offset
     peak = params.base_learning_rate * params.train_batch_size / _BATCH_OF_BASE_RATE
     warmup_epochs = params.warmup_epochs
-    recipe = params.rule.own_recipe(params.train_batch_size)
+    recipe = params.rule.fixed_recipe(params.train_batch_size)
     if recipe:
         recipe_rate, recipe_warmup_epochs = recipe
         peak = getattr(params, params.rule.rate_setting) or recipe_rate

@@ -7,7 +7,7 @@ import numpy as np
 
 from resnet.catalog.head import LOGITS_VARIABLES
 from resnet.catalog.transformer import EPSILON, PATCH, Transformer
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError, short_list
 from resnet.common.storage.checkpoints import Arrays
 from resnet.settings.params import SCHEMA
 from resnet.weights import timm_family
@@ -65,7 +65,7 @@ def _shape(source: str, config: Mapping[str, Any], tensors: Arrays) -> Transform
     """Returns the shape that the configuration and the tensors show. Raises UserError if we do not build it."""
     unsupported = [f"{key}={config[key]}" for key, value in _REQUIRED_CONFIG.items() if config.get(key, value) != value]
     if unsupported:
-        raise UserError(f"{source} has {some(unsupported)}, which this release does not build.")
+        raise UserError(f"{source} has {short_list(unsupported)}, which this release does not build.")
     swiglu = their_name("block1_fc2/kernel", swiglu=True) in tensors
     fc2 = their_name("block1_fc2/kernel", swiglu)
     positions = their_name("tokens/positions", swiglu)
@@ -93,7 +93,9 @@ def read(source: str, config: Mapping[str, Any], stored: Arrays) -> tuple[Transf
     names = {ours: their_name(ours, shape.vit_swiglu) for ours in our_names}
     mismatch = tensors.keys() ^ set(names.values())
     if mismatch:
-        raise UserError(f"{source} is not a {shape.describe()}. These are missing or extra: {some(sorted(mismatch))}.")
+        raise UserError(
+            f"{source} is not a {shape.describe()}. These are missing or extra: {short_list(sorted(mismatch))}."
+        )
     arrays = {}
     for ours, theirs in names.items():
         if ours.startswith("tokens/"):

@@ -15,7 +15,7 @@ from resnet.catalog.backbone_spec import BackboneShape
 from resnet.catalog.families import FAMILIES, Family
 from resnet.catalog.head import Head
 from resnet.catalog.pretrained import PretrainedWeights
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError, short_list
 from resnet.common.config.schema import Values
 from resnet.common.storage import files
 from resnet.common.storage.checkpoints import Arrays
@@ -97,7 +97,7 @@ def _configured_class_names(path: str, config: Mapping[str, Any], count: int) ->
         keys = [str(index) for index in range(count)]
         missing = [key for key in keys if key not in labels]
         if missing:
-            raise UserError(f"The configuration beside {path} names {count:,} classes, but not {some(missing)}.")
+            raise UserError(f"The configuration beside {path} names {count:,} classes, but not {short_list(missing)}.")
         labels = [labels[key] for key in keys]
     if not isinstance(labels, list):
         return ()

@@ -48,7 +48,7 @@ def test_outputs_gradients_and_counted_work_equal_the_direct_convolutions(side, 
     for ours, theirs in zip(with_gradients(fast, images, kernel), with_gradients(direct, images, kernel), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=2e-5 * np.abs(theirs).max())
     traced = tf.function(with_gradients, autograph=False).get_concrete_function(fast, images, kernel)
-    assert flops.behind(traced.outputs, "") == 3 * 2 * 3 * 5 * 6 * (
+    assert flops.needed_for(traced.outputs, "") == 3 * 2 * 3 * 5 * 6 * (
         9 * traced.outputs[0].shape[1] ** 2 if side > 1 else 1
     )
 
@@ -76,7 +76,7 @@ def test_wide_batch_norm_has_the_stock_layers_outputs_gradients_and_statistics(s
         assert any(op.type == "FusedBatchNormV3" for op in traced.graph.get_operations()) != is_on
         assert any(op.type == "Conv2DBackpropInput" for op in traced.graph.get_operations()) != (is_on and is_folded)
         found.append([*traced(images), *model.get_weights(), model(images)])
-        work.append(flops.behind(traced.outputs, ""))
+        work.append(flops.needed_for(traced.outputs, ""))
     assert work[0] == work[1]
     for ours, theirs in zip(*found, strict=True):
         # On inputs this far from zero, the stock layers' own gradient of the kernel is right to three digits only.

@@ -16,9 +16,11 @@ KINDS = {bool: "true or false", int: "whole number", float: "number", str: "text
 
 
 def row(field):
-    limits = {name.replace("_", " "): getattr(field.rules, name) for name in ("at_least", "above", "at_most", "below")}
+    limits = {
+        name.replace("_", " "): getattr(field.declaration, name) for name in ("at_least", "above", "at_most", "below")
+    }
     kind = ["list of " * field.is_list + KINDS[field.kind] + "s" * (field.is_list and field.kind is not str)]
-    kind += ["or two"] * field.rules.may_be_pair
+    kind += ["or two"] * field.declaration.may_be_pair
     kind += [f"{words} {limit:,}" for words, limit in limits.items() if limit is not None]
     return f"| `{field.name}` | {', '.join(kind)} | {command_line.describe(field)} |\n"
 

@@ -104,7 +104,7 @@ def test_resolving_prints_nothing_changes_nothing_and_repeats(capsys):
 
 def test_every_setting_with_a_rule_says_so():
     assert [
-        name for rules in resolution.RULE_SETS for name in rules.defaults if not SCHEMA.fields[name].rules.auto
+        name for rules in resolution.RULE_SETS for name in rules.defaults if not SCHEMA.fields[name].declaration.auto
     ] == []
 
 

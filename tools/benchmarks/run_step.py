@@ -60,7 +60,7 @@ class SavedStep:
 
     def train(self, steps: int) -> float:
         """Returns the mean loss, which waits for the device."""
-        self._replicas.forget(self._program.own)
+        self._replicas.forget(self._program.per_replica)
         learning_rates = [self.description["rate"]] * steps
         totals, _ = self._replicas.train(self._feed, learning_rates, lambda _: self._program)
         return float(totals[0]) / steps

@@ -12,7 +12,7 @@ from unittest import mock
 import tensorflow as tf
 
 from resnet.common.base.machine import MemoryBudget
-from resnet.common.estimator.specs import InputContext, untuned
+from resnet.common.estimator.specs import InputContext, without_autotuning
 from resnet.datasets import discovery
 from resnet.imagenet_input import ImageNetInput
 from resnet.pipeline import data_order, preprocessing
@@ -78,7 +78,7 @@ def _jax_feed_rate(records: str, rounds: int) -> float:
         jax.config.update("jax_num_cpu_devices", _CONTEXT.replicas)
     devices = jax.devices("cpu")
     batch = next(iter(_pipeline_without_decoding(records, _IMAGE_SIZE)))
-    batches = untuned(tf.data.Dataset.from_tensors(batch).repeat())
+    batches = without_autotuning(tf.data.Dataset.from_tensors(batch).repeat())
     feed = engine.feed(batches, replicas.Replicas(devices))
     return _images_per_second(feed, _CONTEXT.batch_size * len(devices), rounds)
 

@@ -7,7 +7,7 @@ import shutil
 import stat
 from typing import Any
 
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError, short_list
 from resnet.tools.cloud_tools import actions, kaggle, programs
 from resnet.tools.cloud_tools.actions import CommandResult
 from resnet.tools.cloud_tools.prices import Prices
@@ -119,7 +119,7 @@ def _require_blank(device: str, as_root: bool) -> None:
     if not contents and not _starts_with_zeros(device, as_root):
         contents = ["data of an unknown kind"]
     if contents:
-        distinct = some(dict.fromkeys(contents))
+        distinct = short_list(dict.fromkeys(contents))
         raise UserError(f"{device} is not blank: it holds {distinct}. It is left as it is; try `disk mount`.")
 
 

@@ -31,7 +31,7 @@ from resnet.settings import params
 def _trainer_setting(name: str) -> Any:
     """Returns a field with the default, limits and help of the trainer's setting of that name."""
     field = params.SCHEMA.fields[name]
-    return dataclasses.field(default=field.default, metadata={"rules": field.rules})
+    return dataclasses.field(default=field.default, metadata={"declaration": field.declaration})
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,7 +11,7 @@ from resnet.common.devices.facts import Devices
 from resnet.common.engines.jax_engine.lowering import Lowered
 from resnet.common.engines.jax_engine.replicas import Feed, Replicas
 from resnet.common.estimator import specs
-from resnet.common.estimator.engine import Engine, Model, Sums
+from resnet.common.estimator.engine import Engine, LoopSums, Model
 from resnet.common.estimator.specs import EstimatorSpec, Forward, InputFn, RunConfig
 from resnet.common.estimator.step import Step
 from resnet.common.storage.checkpoints import Arrays
@@ -80,7 +80,7 @@ class _JaxModel(Model):
         )
         return feed(dataset, self._replicas)
 
-    def train(self, batches: Iterator[Any], first_step: int, steps: int) -> Sums:
+    def train(self, batches: Iterator[Any], first_step: int, steps: int) -> LoopSums:
         assert isinstance(batches, Feed)
         self._replicas.forget(self._lowered.total_names)  # They start again from zero.
         rates = (float(self._rate(step)) for step in range(first_step, first_step + steps))
@@ -92,7 +92,7 @@ class _JaxModel(Model):
             finish=self._lowered.finish(),
         )
         loss, metric, finite_steps = totals
-        return Sums(
+        return LoopSums(
             loss=float(loss),
             metric=float(metric),
             finite_steps=int(finite_steps) // self._replicas.mesh.size,

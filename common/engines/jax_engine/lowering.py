@@ -165,7 +165,7 @@ class Lowered:
         input_count = len(tf.nest.flatten(zeros))  # The variables come after the inputs.
         changed = [names[argument - input_count] for argument in _updated_arguments(text)]
         per_replica = [name for name in names if name in self._sums]
-        return Program(text, variables=names, changed=changed, own=per_replica)
+        return Program(text, variables=names, changed=changed, per_replica=per_replica)
 
     def _program(self, purpose: object, function: Callable[..., Sequence[tf.Tensor]], inputs: Sequence[Any]) -> Program:
         """Returns the function's program, which is lowered once for each purpose and shape of the inputs."""

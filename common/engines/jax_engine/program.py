@@ -11,14 +11,14 @@ RATE = "learning_rate"  # The variable from which a training step reads its rate
 class Program:
     """The module takes its inputs and then `variables`. It returns its outputs and then the new values of `changed`.
 
-    Each replica has its own inputs, outputs and variables in `own`. Other variables are equal on all.
+    Each replica has its own inputs, outputs and `per_replica` variables. Other variables are equal on all.
     An all_reduce in the module is over all replicas, however many there are.
     """
 
     text: str
     variables: Sequence[str]
     changed: Sequence[str]
-    own: Sequence[str]
+    per_replica: Sequence[str]
 
     @property
     def unchanged(self) -> list[str]:

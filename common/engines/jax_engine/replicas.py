@@ -128,7 +128,7 @@ class Replicas:
         sharded = self._sharded[program]
         for name in program.variables:
             if name not in self._values:
-                put = self._put_copies if name in program.own else self._put_replicated
+                put = self._put_copies if name in program.per_replica else self._put_replicated
                 self._values[name] = put(self._initial_value(name))
         changed = [self._values[name] for name in sharded.changed]
         unchanged = [self._values[name] for name in sharded.unchanged]

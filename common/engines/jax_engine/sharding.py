@@ -40,7 +40,7 @@ class Sharded:
         self.changed = list(program.changed)
         self.unchanged = program.unchanged
         self._mesh = mesh
-        self._per_replica = set(program.own)
+        self._per_replica = set(program.per_replica)
 
         def on_a_replica(changed: list[Any], unchanged: list[Any], inputs: list[Any]) -> tuple[list[Any], list[Any]]:
             # Here a stacked array has a first axis of length 1, which the module neither takes nor returns.

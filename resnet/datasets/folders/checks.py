@@ -4,7 +4,7 @@ from typing import NoReturn
 
 from resnet.catalog.class_names import ids_by_name, imagenet
 from resnet.common.base import console
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError, short_list
 from resnet.datasets.folders import layouts
 from resnet.datasets.folders.layouts import Layout
 from resnet.datasets.folders.survey import Survey
@@ -23,9 +23,9 @@ def refuse_too_few_classes(survey: Survey, class_names: list[str]) -> NoReturn:
     tree = survey.tree
     record_folders = {path.rpartition("/")[0] for path in tree.other_files if record_files.looks_like_records(path)}
     if tree.archives:
-        advice = f"Unpack it first: {some(tree.archives)}."
+        advice = f"Unpack it first: {short_list(tree.archives)}."
     elif record_folders:
-        advice = f"It has TFRecords in {some(sorted(record_folders))}. Give that folder, or a glob of them."
+        advice = f"It has TFRecords in {short_list(sorted(record_folders))}. Give that folder, or a glob of them."
     elif tree.images:
         advice = layouts.advice_on_labelling(survey)
     else:
@@ -58,7 +58,7 @@ def _refuse_classes_named_like_splits(root: str, class_names: list[str], layout:
     else:
         return
     raise UserError(
-        f"{root} has classes that are named like splits: {some(suspects)}, among {some(class_names)}. "
+        f"{root} has classes that are named like splits: {short_list(suspects)}, among {short_list(class_names)}. "
         f"{remedy}, or give a table of labels as --labels_csv. {_ALLOW_ANYWAY}"
     )
 
@@ -70,8 +70,8 @@ def _refuse_classes_without_training_images(root: str, splits: Splits) -> None:
         if untrained:
             raise UserError(
                 f"The {split} images of {root} have classes that no training image has: "
-                f"{some(names.natural_order(untrained))}. "
-                f"Training has {some(names.natural_order(trained)) or 'none'}. {_ALLOW_ANYWAY}"
+                f"{short_list(names.natural_order(untrained))}. "
+                f"Training has {short_list(names.natural_order(trained)) or 'none'}. {_ALLOW_ANYWAY}"
             )
 
 
@@ -95,7 +95,8 @@ def _refuse_a_class_for_each_image(root: str, splits: Splits, class_names: list[
     else:
         remedy = "Give the label's column as --label_column"
     raise UserError(
-        f"{root} has {len(class_names):,} classes for {count:,} images: {some(class_names)}. {remedy}. {_ALLOW_ANYWAY}"
+        f"{root} has {len(class_names):,} classes for {count:,} images: {short_list(class_names)}. "
+        f"{remedy}. {_ALLOW_ANYWAY}"
     )
 
 
@@ -113,6 +114,6 @@ def check_groups(survey: Survey, splits: Splits) -> None:
     torn = grouping.across_splits(splits, survey.groups)
     if torn:
         console.warning(
-            f"The data's own splits tear {len(torn):,} groups apart ({some(sorted(torn))}), so the scores will be too "
-            "high. Give the images unsplit, and each group is kept whole."
+            f"The data's own splits tear {len(torn):,} groups apart ({short_list(sorted(torn))}), so the scores will "
+            "be too high. Give the images unsplit, and each group is kept whole."
         )

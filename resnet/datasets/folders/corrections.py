@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from resnet.common.base import console
-from resnet.common.base.errors import UserError, did_you_mean, some
+from resnet.common.base.errors import UserError, did_you_mean, short_list
 from resnet.common.storage import text_files
 from resnet.datasets.folders.listing import Listing
 from resnet.datasets.labels import kinds, names, values
@@ -118,7 +118,9 @@ class _Reader:
         matches = self._classes.find(text)
         if len(matches) != 1:
             known = self._listing.class_names
-            raise UserError(f"{where}: {text!r} is not one of the classes, {some(known)}.{did_you_mean(text, known)}")
+            raise UserError(
+                f"{where}: {text!r} is not one of the classes, {short_list(known)}.{did_you_mean(text, known)}"
+            )
         return matches[0]
 
     def _relabel(self, where: str, file: str, cell: str) -> None:
@@ -154,9 +156,11 @@ def read(path: str, listing: Listing) -> Listing:
         reader.add_row(where, row)
     unknown = reader.unknown_files
     if unknown and not reader.dropped and not reader.relabelled:
-        raise UserError(f"No file of {path} is in {listing.root}: {some(unknown)}. Is it of other data?")
+        raise UserError(f"No file of {path} is in {listing.root}: {short_list(unknown)}. Is it of other data?")
     if unknown:
-        console.warning(f"{len(unknown):,} rows of {path} name no image of the data, and do nothing: {some(unknown)}.")
+        console.warning(
+            f"{len(unknown):,} rows of {path} name no image of the data, and do nothing: {short_list(unknown)}."
+        )
     changed = {
         file: label
         for file, label in reader.relabelled.items()

@@ -9,7 +9,7 @@ import functools
 import re
 from collections.abc import Callable, Collection, Mapping
 
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError, short_list
 from resnet.common.storage import files
 from resnet.datasets.folders import parquet_images
 from resnet.datasets.folders.survey import OTHER_TABLE, Survey, one_table_for_each_split
@@ -101,7 +101,7 @@ def _tables_overrule_folders(survey: Survey, parent: str) -> bool:
     is_table_asked_for = hints.label_column or hints.file_column or kinds.asked_for(hints).needs_table
     if rivals and not is_table_asked_for:
         raise UserError(
-            f"{rivals[0].path} gives other classes than the folders ({some(class_folders)}). Pass "
+            f"{rivals[0].path} gives other classes than the folders ({short_list(class_folders)}). Pass "
             f"--labels_csv={rivals[0].relative_path} for the table's, or --data_layout=folders for the folders'."
         )
     has_groups = any(table.columns.group is not None and table.columns.is_label_certain for table in tables)
@@ -135,7 +135,7 @@ def _read_parquet(survey: Survey) -> RawSplits | None:
         return None
     folders = {path.rpartition("/")[0] for path in paths if not names.split_of_folders(path)}
     if len(folders) > 1:
-        raise UserError(f"{tree.root} has Parquet files in {some(sorted(folders))}. Give one of those folders.")
+        raise UserError(f"{tree.root} has Parquet files in {short_list(sorted(folders))}. Give one of those folders.")
     splits: dict[str, dict[str, RawLabel]] = collections.defaultdict(dict)
     for path in paths:
         survey.file_reasons[path] = None
@@ -193,7 +193,8 @@ def _read_split_folders(survey: Survey) -> RawSplits | None:
         return None
     if len(set(split_by_folder.values())) < len(split_by_folder):
         raise UserError(
-            f"{tree.full_path(survey.base)} has two folders for one split: {some(split_by_folder)}. Keep one of each."
+            f"{tree.full_path(survey.base)} has two folders for one split: {short_list(split_by_folder)}. "
+            "Keep one of each."
         )
     parent = survey.skip_wrappers(training_folders[0])
     splits = {"train": survey.labels_by_folder(parent)}
@@ -264,7 +265,7 @@ def advice_on_labelling(survey: Survey) -> str:
     advice = "Put them in one folder per class, or give a table of them as --labels_csv."
     name_starts = sorted(set(_classes_in_file_names(survey).values()))
     if len(name_starts) > 1:
-        advice += f" If their names start with the class ({some(name_starts)}), pass --data_layout=file_names."
+        advice += f" If their names start with the class ({short_list(name_starts)}), pass --data_layout=file_names."
     if survey.table_errors:
         advice += f" {survey.table_errors[0]}"
     return advice

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Mapping
 
 from resnet.common.base import console
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError, short_list
 from resnet.common.storage import files
 from resnet.datasets.folders import checks, layouts
 from resnet.datasets.folders.layouts import Layout
@@ -105,7 +105,7 @@ def list_images(root: str, rule: SplitRule, hints: Hints | None = None) -> Listi
         splits = splits | {name: parts[name] for name in made_splits}
     untrained = set(class_names) - values.classes_in(splits.get("train", {}))
     if untrained:
-        console.warning(f"These classes have no training image: {some(names.natural_order(untrained))}.")
+        console.warning(f"These classes have no training image: {short_list(names.natural_order(untrained))}.")
 
     return Listing(
         root=root,

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError, short_list
 from resnet.datasets.inventory import Account, Tree
 from resnet.datasets.labels import names
 from resnet.datasets.labels.hints import Hints
@@ -38,7 +38,7 @@ def _image_column(full_path: str, hints: Hints) -> str:
     image_columns, _ = _column_names(full_path)
     chosen = [name for name in image_columns if hints.file_column in ("", name)]
     if len(chosen) != 1:
-        raise UserError(f"{full_path} has images in {some(image_columns)}. Give one of them as --file_column.")
+        raise UserError(f"{full_path} has images in {short_list(image_columns)}. Give one of them as --file_column.")
     return chosen[0]
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from resnet.common.base import console
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError, short_list
 from resnet.common.storage import files
 from resnet.datasets.inventory import Account, Reason, Tree, as_text
 from resnet.datasets.labels import names
@@ -121,7 +121,7 @@ class Survey:
             class_names = {names.last_part(folder) for folder in class_folders}
             for folder in merging:
                 self._refuse_if_no_class(folder, class_names)
-        examples = some(self.subfolder_names(merging[0]), 3)
+        examples = short_list(self.subfolder_names(merging[0]), 3)
         console.warning(
             f"The subfolders of {len(merging):,} classes are merged: {merging[0]} has {examples}. If those are the "
             f"classes, pass --class_depth={self.hints.class_depth + 1} to keep them apart."
@@ -138,8 +138,9 @@ class Survey:
         else:
             return
         raise UserError(
-            f"{self.tree.full_path(folder)} would be a class, but it has the folders {some(sorted(subfolder_names))} "
-            f"and {fault}. Move or rename it, or give it alone. If that is meant, pass --allow_odd_classes."
+            f"{self.tree.full_path(folder)} would be a class, but it has the folders "
+            f"{short_list(sorted(subfolder_names))} and {fault}. Move or rename it, or give it alone. "
+            "If that is meant, pass --allow_odd_classes."
         )
 
     def named_table(self) -> str:
@@ -248,7 +249,7 @@ def one_table_for_each_split(tables: Iterable[Table]) -> list[Table]:
         rivals = [table for table in rivals if not _is_text_file(table.name)] or rivals
         rivals = [table for table in rivals if _has_usual_name(table)] or rivals
         if len(rivals) > 1:
-            paths = some(table.relative_path for table in rivals)
+            paths = short_list(table.relative_path for table in rivals)
             raise UserError(f"{paths} all label the images. Give one as --labels_csv.")
         chosen += rivals
     training = [table for table in chosen if table.split == "train"]

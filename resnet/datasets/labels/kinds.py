@@ -7,7 +7,7 @@ import typing
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from resnet.common.base import console
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError, short_list
 from resnet.datasets.inventory import Account
 from resnet.datasets.labels import names, tag_cells, values
 from resnet.datasets.labels.hints import Hints
@@ -121,7 +121,7 @@ class SingleLabel(LabelKind):
         marked = _marked(cells)
         if len(marked) > 1 or any(cells[name] not in _ONES for name in marked):
             raise UserError(
-                f"{where}: an image needs a 1 in just one class's column, but this has {some(marked)}. "
+                f"{where}: an image needs a 1 in just one class's column, but this has {short_list(marked)}. "
                 "To learn them all as tags, pass --multi_label; to learn one column, give it as --label_column."
             )
         return marked[0] if marked else None
@@ -244,7 +244,7 @@ def _with_one_spelling_each(splits: Splits, from_folders: bool) -> Splits:
         respelt = _without_sibling_folders(respelt, splits)
     if not respelt:
         return splits
-    pairs = some(f"{name!r} as {commonest!r}" for name, commonest in respelt.items())
+    pairs = short_list(f"{name!r} as {commonest!r}" for name, commonest in respelt.items())
     console.notice(f"Spellings of one label are one class: reading {pairs}.")
     merged: Splits = {}
     for split, images in splits.items():
@@ -260,6 +260,6 @@ def _without_sibling_folders(respelt: Mapping[str, str], splits: Splits) -> dict
         if any(name in classes and commonest in classes for classes in classes_of_splits):
             siblings[name] = commonest
     if siblings:
-        pairs = some(f"{name!r} and {commonest!r}" for name, commonest in siblings.items())
+        pairs = short_list(f"{name!r} and {commonest!r}" for name, commonest in siblings.items())
         console.warning(f"These folders are separate classes, though spelt almost alike: {pairs}.")
     return {name: commonest for name, commonest in respelt.items() if name not in siblings}

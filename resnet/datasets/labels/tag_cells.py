@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from resnet.common.base import console
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError, short_list
 from resnet.datasets.labels import names, values
 from resnet.datasets.labels.values import Tags
 
@@ -80,7 +80,7 @@ def parse(image_counts: collections.Counter[Cells], separator: str) -> ParsedCel
     as_written = {cells: _tags_in_cells(cells, separator) for cells in image_counts}
     respelt = names.commonest_spellings(tag for cells in image_counts.elements() for tag in as_written[cells])
     if respelt:
-        pairs = some(f"{tag!r} as {commonest!r}" for tag, commonest in respelt.items())
+        pairs = short_list(f"{tag!r} as {commonest!r}" for tag, commonest in respelt.items())
         console.notice(f"Spellings of one tag are one class: reading {pairs}.")
     tags = {}
     for cells, written in as_written.items():

@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError, short_list
 from resnet.common.storage import text_files
 from resnet.datasets.inventory import Account, Reason, Tree
 from resnet.datasets.labels import names
@@ -190,7 +190,9 @@ class Table:
             wanted = split or self.split or "train"
             candidates = [path for path in candidates if names.split_of_folders(path) == wanted] or candidates
         if len(candidates) > 1:
-            raise UserError(f"{where}: several images fit: {some(candidates)}. Write the path from the data's folder.")
+            raise UserError(
+                f"{where}: several images fit: {short_list(candidates)}. Write the path from the data's folder."
+            )
         return candidates[0]
 
     def _combine(self, earlier: ListedImage, again: ListedImage, line: int) -> ListedImage:

@@ -4,7 +4,7 @@ import dataclasses
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from resnet.common.base.errors import UserError, did_you_mean, some
+from resnet.common.base.errors import UserError, did_you_mean, short_list
 from resnet.datasets.labels import kinds, names
 from resnet.datasets.labels.hints import Hints
 from resnet.datasets.labels.kinds import LabelKind, RawLabel
@@ -102,7 +102,7 @@ class Columns:
         used = {self.file, self.split, self.group, *self.label}
         unused = [name or "(unnamed)" for column, name in enumerate(self.header) if column not in used]
         if unused:
-            description += f"; not used: {some(unused, 8)}"
+            description += f"; not used: {short_list(unused, 8)}"
         return description
 
 
@@ -113,7 +113,9 @@ def _given_column(setting: str, name: str, header: Row, path: str) -> int:
         return keys.index(column_key(name))
     if name in map(str, range(1, len(header) + 1)):
         return int(name) - 1
-    raise NotOfImagesError(f"{path} has no {setting} {name}, only {some(header, 12)}.{did_you_mean(name, header)}")
+    raise NotOfImagesError(
+        f"{path} has no {setting} {name}, only {short_list(header, 12)}.{did_you_mean(name, header)}"
+    )
 
 
 def _first_named(header: Row, wanted_names: Sequence[str], candidates: Collection[int]) -> int | None:
@@ -181,12 +183,12 @@ def file_column(path: str, header: Row, sample: Sequence[Row], names_image: Name
     # Row numbers and class ids fit images that are numbered too.
     candidates = [column for column in candidates if not has_only_numbers(column)] or candidates
     if len(candidates) > 1:
-        listed = some(header[column] for column in candidates)
+        listed = short_list(header[column] for column in candidates)
         raise UserError(f"{path}: {listed} all name images. Give one as --file_column.")
     if not candidates:
         raise NotOfImagesError(
             f"{path} needs columns named file and label, or their names as --file_column and --label_column. "
-            f"None of its columns ({some(header, 8)[:200]}) names an image that is there."
+            f"None of its columns ({short_list(header, 8)[:200]}) names an image that is there."
         )
     return candidates[0]
 
@@ -287,8 +289,8 @@ def _last_label_column(path: str, header: Row, candidates: CellsByColumn, hints:
         elif len(repeating) == 1:
             columns = repeating
     if not columns:
-        raise NotOfImagesError(f"{path} has no column of labels, only {some(header, 8)}.")
+        raise NotOfImagesError(f"{path} has no column of labels, only {short_list(header, 8)}.")
     if len(columns) > 1:
-        listed = some((header[column] for column in columns), 12)
+        listed = short_list((header[column] for column in columns), 12)
         raise UserError(f"{path}: any of {listed} may be the label. Give --label_column.")
     return columns[0]

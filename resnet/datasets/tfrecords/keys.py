@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from resnet.common.base.errors import UserError, some
+from resnet.common.base.errors import UserError, short_list
 from resnet.common.devices.faults import first_line
 from resnet.datasets.tfrecords.manifest import DamagedError
 
@@ -91,7 +91,7 @@ def detect_keys(path: str, image_key: str = "", label_key: str = "") -> Keys:
     image = first_with_one_value(image_keys, "bytes_list")
     if image is None:
         raise UserError(
-            f"{path} has no image under {' or '.join(image_keys)}. Its keys are {some(sorted(features), 12)}. "
+            f"{path} has no image under {' or '.join(image_keys)}. Its keys are {short_list(sorted(features), 12)}. "
             "Name the image's as --image_key, and the label's as --label_key."
         )
     label = first_with_one_value([label_key] if label_key else _LABEL_KEYS, "int64_list")

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from resnet.common.base import console, parallel, runtime
 from resnet.common.base.errors import UserError
-from resnet.common.estimator.specs import until_the_end
+from resnet.common.estimator.specs import elements_of
 from resnet.common.storage import files, text_files
 from resnet.datasets.tfrecords import record_files
 from resnet.datasets.tfrecords.keys import NO_LABEL, Keys, explained
@@ -71,7 +71,7 @@ def _parsed_batches(
     """Yields `_without_images` on the host. Raises UserError, naming the shard, if one is damaged."""
     shard_index = 0
     try:
-        for index, parsed in until_the_end(_without_images(shards, keys)):
+        for index, parsed in elements_of(_without_images(shards, keys)):
             if progress:
                 progress.advance(int(index) - shard_index)
             shard_index = int(index)
@@ -134,7 +134,7 @@ def _label_batches(split: Split, progress: console.Progress) -> Iterator[tuple[S
     if split.is_stream:  # Its records are not tf.train.Examples, and it has no file to be damaged.
         [shard] = split.shards
         labels = shard.read().map(tf.autograph.experimental.do_not_convert(lambda record: split.parse(record)[1]))
-        for batch in until_the_end(labels.batch(_BATCH_SIZE)):
+        for batch in elements_of(labels.batch(_BATCH_SIZE)):
             yield shard, batch.numpy()
         return
     for index, parsed in _parsed_batches(split.shards, split.keys, progress):

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from resnet.common.base import runtime
-from resnet.common.estimator.specs import until_the_end
+from resnet.common.estimator.specs import elements_of
 from resnet.common.storage import files
 from resnet.datasets.tfrecords.keys import OUR_KEYS, Keys, explained
 from resnet.images import reading
@@ -203,7 +203,7 @@ class Split:
 def on_the_host(make_dataset: Callable[[], tf.data.Dataset]) -> Iterator[Any]:
     """Yields a dataset's elements, read on this machine. No device scope is held while the caller has one."""
     with runtime.on_this_cpu():
-        elements = until_the_end(make_dataset())
+        elements = elements_of(make_dataset())
     while True:
         with runtime.on_this_cpu():
             element = next(elements, None)

@@ -57,7 +57,9 @@ def test_resnet_50s_work_is_the_published_figure():
     spec = Classifier(params).model_fn()
     features = {IMAGES: tf.zeros([2, 224, 224, 3], tf.uint8), POSITION: tf.constant(0, tf.int64)}
     outputs = tf.function(spec.infer, autograph=False).get_concrete_function(features).outputs
-    assert flops.behind(outputs, "") / 2 == pytest.approx(2 * 4.089e9, rel=1e-3)  # torchvision counts multiply-adds.
+    assert flops.needed_for(outputs, "") / 2 == pytest.approx(
+        2 * 4.089e9, rel=1e-3
+    )  # torchvision counts multiply-adds.
     step = Step(spec, 0, RunConfig(2, 2))
     tf.function(step.whole, autograph=False).get_concrete_function(features, tf.zeros([2], tf.int32), tf.constant(0.1))
     stem = 112 * 112 * 64 * 7 * 7 * 3  # It has no gradient for its input.
