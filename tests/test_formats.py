@@ -6,13 +6,19 @@ import shutil
 import numpy as np
 import pytest
 
+from resnet import api
+from resnet.catalog import backbones
 from resnet.common.base.errors import UserError
 from resnet.common.storage.checkpoints import Checkpoint, CheckpointFolder
 from resnet.predictor import Predictor
 from resnet.report import page as report_page
+from resnet.tools import report
 from tests import helpers
+from tests.formats import write_samples
 
 VERSION_1 = helpers.ROOT / "tests" / "formats" / "1"
+RELEASE_67C75EC = VERSION_1 / "67c75ec"
+ANSWERS = helpers.read_json(RELEASE_67C75EC / "answers.json")
 
 
 def test_a_version_1_folder_resumes_on_version_1_records(tmp_path, capsys):
@@ -44,3 +50,80 @@ def test_newer_versions_are_refused(tmp_path):
     helpers.write(tmp_path / "model" / "params.yaml", "format_version: 2\nnew_section: {}")
     with pytest.raises(UserError, match=r"params\.yaml has format version 2"):
         helpers.run(model_dir=tmp_path / "model", mode="eval")
+
+
+@pytest.fixture
+def samples(tmp_path, monkeypatch):
+    """A copy of what 67c75ec wrote. The paths that its files hold, under /tmp/data, lead nowhere."""
+    monkeypatch.setattr(backbones, "REGISTERED", dict(backbones.REGISTERED))
+    write_samples.register_backbone()
+    return shutil.copytree(RELEASE_67C75EC, tmp_path / "samples")
+
+
+def assert_close(actual, stored):
+    """A later release may add to what was stored. Another processor rounds differently."""
+    assert {name: actual[name] for name in stored} == pytest.approx(stored, abs=2e-4)
+
+
+def assert_same_answers(answers, stored_answers):
+    for answer, stored in zip(answers, stored_answers, strict=True):
+        assert_close(answer, stored)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("run", ANSWERS)
+def test_a_folder_of_67c75ec_gives_its_answers_and_resumes(run, samples, capsys):
+    assert_same_answers(write_samples.answers(api.Estimator(samples / run), samples), ANSWERS[run]["predictions"])
+    assert_close(write_samples.scores(samples, run), ANSWERS[run]["test"])
+    assert_close(write_samples.resumed(samples, run), ANSWERS[run]["resumed"])
+    assert "The data has changed" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("run", write_samples.EXPORT_FORMATS)
+def test_an_export_of_67c75ec_gives_its_answers(run, samples):
+    for export_format in write_samples.EXPORT_FORMATS[run].split(","):
+        predictor = Predictor(samples / "exports" / run, export_format)
+        assert_same_answers(write_samples.answers(predictor, samples), ANSWERS[run]["export"])
+
+
+def test_an_export_of_67c75ec_is_evaluated_though_the_corrections_that_it_names_are_gone(samples):
+    export = samples / "exports" / "corrected"
+    values = {"mode": "eval", "model_dir": export, "data_dir": samples / "photos", "eval_split": "test"}
+    helpers.run(**values)
+    [results] = export.rglob("eval_results.json")
+    assert helpers.read_json(results)["num_examples"] == 6
+    helpers.run(corrections=samples / "audit" / "audit.csv", **values)
+    metrics = helpers.read_json(results)
+    assert metrics["num_examples"] == 5
+    assert metrics["loss"] == pytest.approx(ANSWERS["corrected"]["test"]["loss"], abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("run", "words"),
+    [
+        ("from_input_fn", ["&lt;input_fn&gt;", "The confusion matrix"]),
+        ("corrected", ["The confusion matrix", "Do its probabilities mean what they say?"]),
+        ("tags", ["Tags, the worst first", "Do its probabilities mean what they say?"]),
+        ("folds", ["fold-1", "fold-2"]),
+    ],
+)
+def test_a_report_of_67c75ec_is_built_again(run, words, samples, capsys):
+    report.run([str(samples / run)])
+    page = (samples / run / "report.html").read_text()
+    assert [text for text in words if text not in page] == []
+    assert capsys.readouterr().err == ""
+
+
+def test_what_a_folder_of_67c75ec_was_trained_on_is_still_known(samples, capsys):
+    helpers.run(mode="eval", model_dir=samples / "tags", data_dir=samples / "photos", label_column="tags", split_seed=1)
+    assert "were trained on 2 of these 3 validation images" in capsys.readouterr().err
+
+
+def test_an_audit_of_67c75ec_is_known_to_be_unedited_and_is_repeated(samples):
+    table = samples / "audit" / "audit.csv"
+    stored = helpers.read_csv(table)
+    api.main(write_samples.audit_flags(samples))
+    assert [path.name for path in table.parent.glob("*.csv")] == ["audit.csv"]
+    for row, stored_row in zip(helpers.read_csv(table), stored, strict=True):
+        assert float(row.pop("score")) == pytest.approx(float(stored_row.pop("score")), abs=2e-3)
+        assert row == stored_row
