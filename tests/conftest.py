@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 
+import filelock
 import hypothesis
 import pytest
 
@@ -25,15 +26,23 @@ os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # Tiny networks gain nothi
 os.environ |= {"XLA_FLAGS": "--xla_backend_optimization_level=0", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
 os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.join(os.environ["RESNET_CACHE_DIR"], "jax")
 
-assert "tensorflow" not in sys.modules, "it was imported early, so the tests would not have the kernels that runs have"
-runtime.use_tf_keras()
-runtime.tensorflow()
-# Before JAX starts. A run in this process takes as many of them as it asks for.
-importlib.import_module("jax").config.update("jax_num_cpu_devices", 4)
-gc.freeze()
-gc.set_threshold(50_000, 20, 100)  # Tracing makes millions of objects. This takes a quarter off its time.
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")
+
+SHARED_RUN = {"train_steps": 30, "steps_per_eval": 15, "log_step_count_steps": 5, "bn_refresh_batches": 4}
+
+
+def pytest_sessionstart(session):
+    if session.config.pluginmanager.has_plugin("dsession"):  # This process only hands the tests to xdist's workers.
+        return
+    assert "tensorflow" not in sys.modules, "it was imported early, so the tests would lack the kernels that runs have"
+    runtime.use_tf_keras()
+    runtime.tensorflow()
+    # Before JAX starts. A run in this process takes as many of them as it asks for.
+    importlib.import_module("jax").config.update("jax_num_cpu_devices", 4)
+    importlib.import_module("tests.shortcuts").take()
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)  # Tracing makes millions of objects. This takes a quarter off its time.
 
 
 def pytest_collection_modifyitems(items):
@@ -56,42 +65,91 @@ def tmp_path(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def photos(tmp_path_factory):
+def built_once(tmp_path_factory):
+    """A function that returns the folder of a name. The first of xdist's workers to ask has `build` fill it."""
+    root = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        root = root.parent
+
+    def folder_of(name, build):
+        link = root / f"{name}.built"
+        with filelock.FileLock(root / f"{name}.lock"):
+            if not link.exists():
+                folder = tmp_path_factory.mktemp(name)
+                build(folder)
+                link.symlink_to(folder)
+        return link.resolve()
+
+    return folder_of
+
+
+@pytest.fixture(scope="session")
+def photos(built_once):
     """Three colours, split as 48 train, 37 validation and 6 test images."""
-    root = tmp_path_factory.mktemp("photos")
-    for seed, (split, counts) in enumerate({"train": (16, 16, 16), "val": (13, 12, 12), "test": (2, 2, 2)}.items()):
-        helpers.write_classes(root / split, dict(zip(helpers.COLOURS, counts, strict=True)), seed)
-    return root
+
+    def write(root):
+        splits = {"train": (16, 16, 16), "val": (13, 12, 12), "test": (2, 2, 2)}
+        for seed, (split, counts) in enumerate(splits.items()):
+            helpers.write_classes(root / split, dict(zip(helpers.COLOURS, counts, strict=True)), seed)
+
+    return built_once("photos", write)
 
 
 @pytest.fixture(scope="session")
-def trained(photos, tmp_path_factory):
-    """A finished run of 30 steps with one export. Tests that write to it take `model_dir` instead."""
-    folder = tmp_path_factory.mktemp("trained") / "run"
-    helpers.train(
-        photos, folder, train_steps=30, steps_per_eval=15, log_step_count_steps=5, export_dir=folder / "export"
-    )
-    yield folder
-    shutil.rmtree(folder)
+def trained(photos, built_once):
+    """A ResNet's finished run of 30 steps with one export. Tests that write to it take `model_dir` instead."""
+
+    def train(root):
+        helpers.train(photos, root / "run", export_dir=root / "run" / "export", **SHARED_RUN)
+
+    return built_once("trained", train) / "run"
 
 
 @pytest.fixture(scope="session")
-def exported(trained, tmp_path_factory):
-    """That run in every format."""
-    folder = tmp_path_factory.mktemp("exported")
+def small_trained(photos, built_once):
+    """The same run of the small network, with no export. Tests that write to it take `small_dir` instead."""
+
+    def train(root):
+        helpers.train_small(photos, root / "run", **SHARED_RUN)
+
+    return built_once("small_trained", train) / "run"
+
+
+@pytest.fixture(scope="session")
+def exported(trained, built_once):
+    """The ResNet's run in every format."""
     values = {
+        "export_formats": ",".join(FORMATS),
         "add_warmup_requests": True,
         "inference_batch_sizes": "1,5",
         "model_name": "colours",
         "export_to_tpu": True,
     }
-    helpers.run(mode="export", model_dir=trained, export_dir=folder, export_formats=",".join(FORMATS), **values)
-    return folder
+
+    def export(folder):
+        helpers.run(mode="export", model_dir=trained, export_dir=folder, **values)
+
+    return built_once("exported", export)
 
 
 @pytest.fixture
 def model_dir(trained, tmp_path):
     return shutil.copytree(trained, tmp_path / "run", ignore=shutil.ignore_patterns("export"))
+
+
+@pytest.fixture
+def small_dir(small_trained, tmp_path):
+    return shutil.copytree(small_trained, tmp_path / "run")
+
+
+@pytest.fixture
+def lean(monkeypatch):
+    """For a test that needs a large graph and runs it a few times: no Grappler, and no training batch in the report."""
+    monkeypatch.setattr("resnet.report.reporter.Reporter.add_training_images", lambda reporter, phase: None)
+    optimizer = runtime.tensorflow().config.optimizer
+    optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    yield
+    optimizer.set_experimental_options({"disable_meta_optimizer": False})
 
 
 @pytest.fixture

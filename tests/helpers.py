@@ -23,6 +23,7 @@ from resnet.settings.params import SCHEMA, Given
 from resnet.settings.resolution import resolve
 from resnet.tools.datasets import imagenet_to_gcs
 from resnet.weights import sources
+from tests import small_network
 
 ROOT = Path(__file__).parent.parent
 MAIN = ROOT / "resnet" / "resnet_main.py"
@@ -30,8 +31,10 @@ COLOURS = {"blue": (30, 30, 210), "green": (30, 210, 30), "red": (210, 30, 30)}
 TINY = {"resnet_depth": 10, "width_multiplier": 0.25, "image_size": 16, "train_batch_size": 8, "bn_refresh_batches": 4}
 TINY |= {"report_heat_maps": False}
 TINIEST = TINY | {"width_multiplier": 0.125}
-EVERY_METHOD = {"se_ratio": 0.25, "dropout_rate": 0.2, "drop_connect_rate": 0.2, "dropblock_groups": "3,4"}
-EVERY_METHOD |= {"augment_name": "randaugment", "color_jitter": 0.2, "random_erasing": 0.5, "random_shift": 1}
+SMALL = {"backbone": small_network.NAME, "train_batch_size": 8, "bn_refresh_batches": 0, "report_heat_maps": False}
+EVERY_METHOD = {"se_ratio": 0.25, "dropout_rate": 0.2, "drop_connect_rate": 0.2, "dropblock_groups": "4"}
+EVERY_METHOD |= {"augment_name": "randaugment", "randaug_num_layers": 1}
+EVERY_METHOD |= {"color_jitter": 0.2, "random_erasing": 0.5, "random_shift": 1}
 EVERY_METHOD |= {"mixup_alpha": 0.2, "cutmix_alpha": 1, "repeated_augmentation": 3, "class_weights": "balanced"}
 EVERY_METHOD |= {"optimizer": "lamb", "moving_average_decay": 0.9, "loss": "binary_cross_entropy"}
 
@@ -100,6 +103,11 @@ def train(data_dir, model_dir, **values):
 
 def train_tiniest(data_dir, model_dir, **values):
     train(data_dir, model_dir, **TINIEST | values)
+
+
+def train_small(data_dir, model_dir, **values):
+    """Takes a third of the time of `train` or `train_tiniest`, whose networks are ResNets."""
+    run(data_dir=data_dir, model_dir=model_dir, **SMALL | values)
 
 
 def convert(source, target, **values):

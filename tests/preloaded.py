@@ -9,6 +9,8 @@ sys.modules["jax"] = None
 for name in ("tensorflow", "tf_keras", "tests.processes"):
     importlib.import_module(name)
 del sys.modules["jax"]
+importlib.import_module("jax")
+importlib.import_module("tests.shortcuts").take()
 gc.freeze()
 gc.set_threshold(50_000, 20, 100)
 gc.enable()

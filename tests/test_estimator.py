@@ -53,7 +53,7 @@ def test_a_dataset_resumes_exactly_and_hooks_see_each_step(tmp_path):
 
     rows = np.eye(3)[[0, 1, 2] * 4] + np.eye(3)[[0, 0, 1] * 4] > 0
     encoded = [helpers.encoded(Image.fromarray(image), "PNG") for image in IMAGES]
-    settings = helpers.TINIEST | {"train_steps": 4, "multi_label": True, "bn_refresh_batches": 0}
+    settings = helpers.SMALL | {"train_steps": 4, "multi_label": True}
     whole, parts = Watcher(), Watcher()
     Estimator(tmp_path / "whole", **settings).train(pairs(IMAGES, rows), hooks=[whole])
     estimator = Estimator(tmp_path / "parts", **settings).train(pairs(encoded, rows), steps=3, hooks=[parts])
@@ -76,7 +76,7 @@ def test_a_users_metric_picks_the_best_checkpoint_and_stops_the_run(tmp_path):
     def model_fn(spec):
         return dataclasses.replace(spec, whole_set_metrics={"own_error": lambda labels, shares: next(scores)})
 
-    settings = helpers.TINIEST | {"train_steps": 9, "steps_per_eval": 1, "bn_refresh_batches": 0}
+    settings = helpers.SMALL | {"train_steps": 9, "steps_per_eval": 1}
     estimator = Estimator(
         tmp_path, None, model_fn, early_stopping_metric="own_error", early_stopping_patience=2, **settings
     )
@@ -86,15 +86,15 @@ def test_a_users_metric_picks_the_best_checkpoint_and_stops_the_run(tmp_path):
     assert helpers.saved_params(tmp_path).class_names == ("a", "b", "c")
 
 
-def test_a_metric_of_the_wrong_kind_or_name_is_told(model_dir):
+def test_a_metric_of_the_wrong_kind_or_name_is_told(small_dir):
     def model_fn(spec):
         mean = {"mean": lambda labels, logits: tf.reduce_mean(logits)}
         return dataclasses.replace(spec, eval_metrics={**spec.eval_metrics, **mean})
 
     with pytest.raises(UserError, match=r"The metric mean must give one value for each example.* a single number"):
-        Estimator(model_dir, model_fn=model_fn).evaluate()
+        Estimator(small_dir, model_fn=model_fn).evaluate()
     with pytest.raises(UserError, match="Did you mean macro_f1"):
-        Estimator(model_dir, early_stopping_metric="macro-f1").train_and_evaluate()
+        Estimator(small_dir, early_stopping_metric="macro-f1").train_and_evaluate()
 
 
 @pytest.mark.parametrize(

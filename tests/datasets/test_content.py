@@ -160,7 +160,7 @@ def test_an_entry_of_the_cache_never_changes_and_goes_once_nothing_uses_it(tmp_p
 def test_a_class_folder_whose_name_is_not_utf_8(photos, tmp_path, capsys):
     raw = shutil.copytree(photos / "train", tmp_path / "raw")
     os.rename(raw / "red", os.fsencode(raw) + b"/ros\xe9")
-    helpers.train_tiniest(raw, tmp_path / "run", train_steps=1, bn_refresh_batches=0)
+    helpers.train_small(raw, tmp_path / "run", train_steps=1)
     assert helpers.saved_params(tmp_path / "run").class_names == ("blue", "green", "ros\\xe9")
     helpers.run(mode="predict", model_dir=tmp_path / "run", predict_input=raw)
     assert {row["true_label"] for row in helpers.read_csv(tmp_path / "run/predictions.csv")} == {
@@ -175,7 +175,7 @@ def test_the_first_lines_and_the_preview_account_for_the_folder(photos, tmp_path
     write(raw / "yellow" / "notes.txt", "to do")
     write(raw / "red" / "broken.jpg", b"")
     write(raw / "loose.jpg", encoded(picture((9, 9, 9))))
-    helpers.train_tiniest(raw, tmp_path / "run", preview=True)
+    helpers.train_small(raw, tmp_path / "run", preview=True)
     output, page = capsys.readouterr().out, (tmp_path / "run" / "preview.html").read_text()
     for text in (
         "class folders",

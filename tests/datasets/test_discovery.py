@@ -17,7 +17,7 @@ from resnet.datasets.folders import built_in, layouts
 from resnet.pipeline import predict_input
 from resnet.settings.model_folder import Saved
 from tests import helpers
-from tests.helpers import convert, encoded, picture, train, write, write_classes, write_records
+from tests.helpers import convert, encoded, picture, train_small, write, write_classes, write_records
 
 JPEG = encoded(picture((99, 99, 99)))
 
@@ -86,7 +86,7 @@ def test_tensorflow_datasets_records_train_with_png_inside(tmp_path):
     write(tmp_path / "data" / "dataset_info.json", "{}")
     write(tmp_path / "data" / "label.labels.txt", "blue\ngreen\nred\n")
     assert discover(tmp_path / "data").class_names == ("blue", "green", "red")
-    train(tmp_path / "data", tmp_path / "run", train_steps=2)
+    train_small(tmp_path / "data", tmp_path / "run", train_steps=2)
     assert helpers.read_json(tmp_path / "run" / "eval_results.json")["num_examples"] == 2
 
 
@@ -111,7 +111,7 @@ def test_a_bad_record_met_in_training_names_its_shard(bad, message, tmp_path, mo
     tpu_records(tmp_path / "train-00000-of-00002", [1, 2])
     write_records(tmp_path / "train-00001-of-00002", [{"image/encoded": JPEG, "image/class/label": 1, **bad}])
     with pytest.raises(UserError, match=f"train-00001-of-00002 {message}"):
-        train(tmp_path, tmp_path / "run", mode="train", train_steps=2, num_train_images=3, num_label_classes=2)
+        train_small(tmp_path, tmp_path / "run", mode="train", train_steps=2, num_train_images=3, num_label_classes=2)
 
 
 @pytest.mark.parametrize("with_manifest", [True, False])
@@ -134,7 +134,7 @@ def test_nothing_to_train_on_is_an_error(tmp_path):
         discover(tmp_path)
     tpu_records(tmp_path / "train-00000-of-00001", [1, 2])
     with pytest.raises(UserError, match="no validation split"):
-        train(tmp_path, tmp_path / "run")
+        train_small(tmp_path, tmp_path / "run")
 
 
 def test_an_image_folder_is_converted_once_and_again_when_it_changes(tmp_path, capsys):

@@ -23,7 +23,7 @@ from resnet.settings.params import Params
 from resnet.tools import compare_exports
 from resnet.trained.model import TrainedModel
 from resnet.training.model_fn import Classifier
-from tests import helpers
+from tests import helpers, v1_client
 from tests.odd_images import odd_red_images, rotated
 
 TOLERANCES = dict.fromkeys(FORMATS, 0.01) | {"litert_int8": 0.1}
@@ -61,12 +61,11 @@ def test_a_feature_that_never_fires_does_not_spoil_int8(photos, tmp_path, monkey
 
     def with_a_dead_feature(model):
         weights = {name: array.copy() for name, array in chosen(model).items()}
-        for norm in ("stage4_block1_bn2", "stage4_block1_shortcut_bn"):
-            weights[f"{norm}/gamma"][0] = weights[f"{norm}/beta"][0] = 0
+        weights["late_bn/gamma"][0] = weights["late_bn/beta"][0] = 0
         weights["head1/moving_mean"][0], weights["head1/moving_variance"][0], weights["head1/gamma"][0] = 0, 0, 100
         return weights
 
-    helpers.train_tiniest(photos, tmp_path, mode="train", train_steps=20, head_layers="batch_norm")
+    helpers.train_small(photos, tmp_path, mode="train", train_steps=20, head_layers="batch_norm", bn_refresh_batches=4)
     monkeypatch.setattr(TrainedModel, "weights", property(with_a_dead_feature))
     helpers.run(mode="export", model_dir=tmp_path, export_dir=tmp_path / "export", export_formats="litert,litert_int8")
     images = sorted(photos.glob("train/*/0.jpg"))
@@ -78,44 +77,61 @@ def test_a_feature_that_never_fires_does_not_spoil_int8(photos, tmp_path, monkey
     np.testing.assert_allclose(rounded, exact, atol=0.1)
 
 
+def predict(model, images):
+    helpers.run(mode="predict", model_dir=model, predict_input=images, predict_embeddings=True, predict_batch_size=4)
+
+
+def predictions_in(folder):
+    """Returns the probability and the embedding of each file, in the table's order."""
+    rows = helpers.read_csv(folder / "predictions.csv")
+    embeddings = np.load(folder / "embeddings.npy")
+    return {row["file"]: (float(row["probability"]), vector) for row, vector in zip(rows, embeddings, strict=True)}
+
+
+@pytest.fixture(scope="module")
+def predicted(trained, photos, built_once):
+    """`new/` has usual and odd images, and a broken one. `run/` has the checkpoint's predictions for them."""
+
+    def build(root):
+        for colour in helpers.COLOURS:
+            helpers.write(root / "new/usual" / f"{colour}.jpg", (photos / "test" / colour / "0.jpg").read_bytes())
+        helpers.write(root / "new/usual/broken.jpg", helpers.encoded(helpers.picture((9, 9, 9), size=(99, 99)))[:900])
+        for file, data in (odd_red_images() | {"turned.jpg": rotated(6, "JPEG")}).items():
+            helpers.write(root / "new/odd" / file, data)
+        predict(shutil.copytree(trained, root / "run"), root / "new")
+
+    return built_once("predicted", build)
+
+
 @pytest.mark.parametrize("name", FORMATS)
-def test_each_file_alone_evaluates_and_predicts_as_the_checkpoint(name, exported, model_dir, photos, tmp_path):
+def test_each_file_alone_evaluates_and_predicts_as_the_checkpoint(name, exported, predicted, photos, tmp_path):
     export = exports.in_version(str(exported / "1"))[name]
-    alone = (shutil.copytree if name == "saved_model" else shutil.copy)(
-        export.path, tmp_path / os.path.basename(export.path)
-    )
-    results = alone if name == "saved_model" else tmp_path
+    alone = tmp_path / os.path.basename(export.path)
+    if name == "saved_model":
+        results = shutil.copytree(export.path, alone)
+    else:
+        shutil.copy(export.path, alone)
+        results = tmp_path
     helpers.run(mode="eval", model_dir=alone, data_dir=photos)
-    found, expected = (helpers.read_json(folder / "eval_results.json") for folder in (results, model_dir))
-    assert (found["num_examples"], found["global_step"], found["top_1_accuracy"]) == (
-        37,
-        30,
-        expected["top_1_accuracy"],
-    )
-    assert found["loss"] == pytest.approx(expected["loss"], abs=TOLERANCES[name])
+    scores = helpers.read_json(results / "eval_results.json")
+    expected_scores = helpers.read_json(predicted / "run" / "eval_results.json")
+    assert (scores["num_examples"], scores["global_step"]) == (37, 30)
+    assert scores["top_1_accuracy"] == expected_scores["top_1_accuracy"]
+    assert scores["loss"] == pytest.approx(expected_scores["loss"], abs=TOLERANCES[name])
+
     # int8 is right only within the ranges that it was calibrated for, and the odd images are far outside them.
-    images = {f"{colour}.jpg": (photos / "test" / colour / "0.jpg").read_bytes() for colour in helpers.COLOURS}
-    images |= {} if name == "litert_int8" else odd_red_images() | {"turned.jpg": rotated(6, "JPEG")}
-    images["broken.jpg"] = helpers.encoded(helpers.picture((9, 9, 9), size=(99, 99)))[:900]
-    for file, data in images.items():
-        helpers.write(tmp_path / "new" / file, data)
-    for folder in (alone, model_dir):
-        helpers.run(
-            mode="predict",
-            model_dir=folder,
-            predict_input=tmp_path / "new",
-            predict_embeddings=True,
-            predict_batch_size=4,
-        )
-    ours, theirs = (helpers.read_csv(folder / "predictions.csv") for folder in (results, model_dir))
-    assert [row["file"] for row in ours] == [row["file"] for row in theirs]
-    assert len(ours) == len(images) - 1
-    np.testing.assert_allclose(
-        *([float(row["probability"]) for row in rows] for rows in (ours, theirs)), atol=3 * TOLERANCES[name]
-    )
-    ours, theirs = (np.load(folder / "embeddings.npy") for folder in (results, model_dir))
-    assert ours.shape == (len(images) - 1, 128)
-    assert np.linalg.norm(ours - theirs) < 3 * TOLERANCES[name] * np.linalg.norm(theirs)
+    images = predicted / ("new/usual" if name == "litert_int8" else "new")
+    predict(alone, images)
+    ours = predictions_in(results)
+    theirs = {file: row for file, row in predictions_in(predicted / "run").items() if file.startswith(str(images))}
+    assert list(ours) == list(theirs)
+    assert len(ours) == sum(path.is_file() for path in images.rglob("*")) - 1
+    probabilities, embeddings = map(np.array, zip(*ours.values(), strict=True))
+    expected_probabilities, expected_embeddings = map(np.array, zip(*theirs.values(), strict=True))
+    np.testing.assert_allclose(probabilities, expected_probabilities, atol=3 * TOLERANCES[name])
+    assert embeddings.shape == (len(ours), 128)
+    error = np.linalg.norm(embeddings - expected_embeddings) / np.linalg.norm(expected_embeddings)
+    assert error < 3 * TOLERANCES[name]
 
 
 def test_the_warm_up_file_parses_with_tf_servings_protos_and_its_requests_run(exported):
@@ -142,7 +158,7 @@ def test_the_tpu_graph_stands_beside_a_cpu_graph_without_batch_norm(exported, ph
     called = functions[next(node for node in tpu if node.op == "TPUPartitionedCall").attr["f"].func.name]
     assert "TPUReplicateMetadata" in {node.op for node in called.node_def}
     assert graphs[0].signature_def.keys() == graphs[1].signature_def.keys()
-    assert helpers.served(exported / "1", photos / "test/red/0.jpg")["classify"]["class_names"] == ["red"]
+    assert v1_client.answers(exported / "1", photos / "test/red/0.jpg")["classify"]["class_names"] == [b"red"]
 
 
 _KERAS_CLIENT = """
@@ -171,7 +187,7 @@ def test_keras_files_open_in_keras_3_and_tf_keras_with_none_of_our_code(exported
 
 def test_a_flipped_bgr_model_is_exported_alike_in_every_float_format(photos, tmp_path):
     """The export's own check compares each with the checkpoint."""
-    helpers.train_tiniest(photos, tmp_path, mode="train", train_steps=1, eval_flip=True)
+    helpers.train_small(photos, tmp_path, mode="train", train_steps=1, eval_flip=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Params, "takes_bgr", True)
         helpers.run(
@@ -180,11 +196,11 @@ def test_a_flipped_bgr_model_is_exported_alike_in_every_float_format(photos, tmp
     assert list(exports.in_version(str(tmp_path / "export/1"))) == ["litert", "onnx", "keras"]
 
 
-def test_a_wrong_export_never_appears(model_dir, tmp_path, monkeypatch):
+def test_a_wrong_export_never_appears(small_dir, tmp_path, monkeypatch):
     right = folding._scale_and_shift
     monkeypatch.setattr(folding, "_scale_and_shift", lambda norm: (right(norm)[0] * 1.02, right(norm)[1]))
     with pytest.raises(UserError, match="outputs differ from the checkpoint's"):
-        helpers.run(mode="export", model_dir=model_dir, export_dir=tmp_path / "export", export_formats="keras")
+        helpers.run(mode="export", model_dir=small_dir, export_dir=tmp_path / "export", export_formats="keras")
     assert not list((tmp_path / "export").iterdir())
 
 
@@ -198,7 +214,7 @@ def test_what_cannot_be_exported_is_refused_before_training(photos, tmp_path):
 
 
 def test_a_new_model_folder_may_have_the_name_of_an_exports_file(photos, tmp_path):
-    helpers.train_tiniest(photos, tmp_path / "model.h5", mode="train", train_steps=1)
+    helpers.train_small(photos, tmp_path / "model.h5", mode="train", train_steps=1)
     assert (tmp_path / "model.h5/report.html").exists()
 
 
@@ -213,14 +229,14 @@ def test_one_command_compares_every_export(exported, trained, capsys):
     }
 
 
-def test_a_format_is_one_row_and_calibration_images_counts(model_dir, photos, tmp_path, monkeypatch):
+def test_a_format_is_one_row_and_calibration_images_counts(small_dir, photos, tmp_path, monkeypatch):
     counts, litert = [], single_files.litert
     monkeypatch.setattr(
         single_files, "litert", lambda *given, **more: counts.append(len(given[1].crops)) or litert(*given, **more)
     )
     monkeypatch.setitem(FORMATS, "mine", dataclasses.replace(FORMATS["litert_int8"], file="mine.tflite"))
     helpers.run(
-        mode="export", model_dir=model_dir, export_dir=tmp_path / "e", export_formats="mine", calibration_images=21
+        mode="export", model_dir=small_dir, export_dir=tmp_path / "e", export_formats="mine", calibration_images=21
     )
     assert (counts, (tmp_path / "e/1/mine.tflite").exists()) == ([21], True)
     assert Predictor(tmp_path / "e", "mine").predict(photos / "test/red/0.jpg").class_name == "red"

@@ -15,7 +15,7 @@ from resnet.pipeline.features import CACHED, IMAGES
 from resnet.settings.params import SCHEMA
 from resnet.training.model_fn import Classifier
 from resnet.weights import sources
-from tests import helpers
+from tests import helpers, v1_client
 from tests.helpers import changed, read_json, run, weights
 
 APPLICATIONS = tf_keras.applications
@@ -118,16 +118,18 @@ def test_keras_download_is_asked_for_and_its_failure_explained(small_stock, tmp_
         sources.load("imagenet", given={"backbone": "MobileNet"})
 
 
+@pytest.mark.usefixtures("lean")
 def test_a_keras_backbone_fine_tunes_frozen_and_is_served(small_stock, photos, tmp_path):
     small_stock.save_weights(tmp_path / "weights.h5")
-    folder, values = tmp_path / "run", {"image_size": 32, "train_steps": 10, "train_batch_size": 8}
+    folder, values = tmp_path / "run", {"image_size": 32, "train_steps": 4, "train_batch_size": 8}
+    values |= {"report_heat_maps": False}
     run(backbone="mobile_net", resnet_checkpoint=tmp_path / "weights.h5", data_dir=photos, model_dir=folder, **values)
     start = {name: variable.numpy() for name, variable in layer_graph.named_variables(small_stock.layers).items()}
     assert changed(start, weights(folder)) == {name for name in start if re.match(r"conv_[dp]w_1[23]", name)}
     image = photos / "test" / "red" / "0.jpg"
     run(model_dir=folder, mode="predict", predict_input=image)
     run(model_dir=folder, mode="export", export_dir=folder / "export")
-    [row], answer = helpers.read_csv(folder / "predictions.csv"), helpers.served(folder / "export" / "1", image)
+    [row], answer = helpers.read_csv(folder / "predictions.csv"), v1_client.answers(folder / "export" / "1", image)
     assert max(answer["classify"]["probabilities"][0]) == pytest.approx(float(row["probability"]), abs=1e-4)
 
 
@@ -164,6 +166,7 @@ def one_layer(images):
         (one_layer, "stage3", {"late"}),
     ],
 )
+@pytest.mark.usefixtures("lean")
 def test_own_backbones_of_other_shapes_train_what_they_should(build, freeze, moved, photos, tmp_path, monkeypatch):
     monkeypatch.setattr(backbones, "REGISTERED", {})
     backbones.register_backbone("own", build, image_size=8)

@@ -42,11 +42,11 @@ def test_an_audit_finds_the_faults_and_its_table_corrects_them(photos, trained, 
     assert {path: path.read_bytes() for path in data.rglob("*.jpg")} == before
 
 
-def test_an_audit_has_weights_of_its_own_and_names_small_classes(trained, tmp_path, capsys):
+def test_an_audit_has_weights_of_its_own_and_names_small_classes(small_trained, tmp_path, capsys):
     assert helpers.resolved({"mode": "audit"}).params.resnet_checkpoint == "facebook/dinov2-small"
     assert helpers.resolved().params.resnet_checkpoint == Params().resnet_checkpoint == ""
     data = helpers.write_classes(tmp_path / "data", {"blue": 60, "red": 6})
-    helpers.run(mode="audit", data_dir=data, model_dir=tmp_path / "audit", resnet_checkpoint=trained)
+    helpers.run(mode="audit", data_dir=data, model_dir=tmp_path / "audit", resnet_checkpoint=small_trained)
     said = capsys.readouterr().err
     assert "Too small to learn, with under 10 train images: red (4)." in said
     assert "Too small to measure, with under 5 validation images: red (1)." in said

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from resnet.common.base.errors import UserError
 from resnet.common.storage.checkpoints import CheckpointFolder
-from tests import helpers
+from tests import helpers, small_network
 from tests.helpers import encoded, log_rows, picture, read_csv, read_json, run, write
 from tests.odd_images import odd_red_images, rotated, upright
 
@@ -20,73 +20,73 @@ def predictions(model_dir, **values):
 
 
 @pytest.mark.parametrize("batch", [1, 8, 64])
-def test_37_images_are_37_at_any_batch(batch, model_dir, trained):
-    (model_dir / "eval_results.json").unlink()
-    run(mode="eval", model_dir=model_dir, eval_batch_size=batch)
-    results, expected = read_json(model_dir / "eval_results.json"), read_json(trained / "eval_results.json")
+def test_37_images_are_37_at_any_batch(batch, small_dir, small_trained):
+    (small_dir / "eval_results.json").unlink()
+    run(mode="eval", model_dir=small_dir, eval_batch_size=batch)
+    results, expected = read_json(small_dir / "eval_results.json"), read_json(small_trained / "eval_results.json")
     assert results.pop("loss") == pytest.approx(expected.pop("loss"), rel=1e-3)
     assert results == expected
 
 
-def test_the_test_split_and_an_earlier_checkpoint(model_dir):
-    run(mode="eval", model_dir=model_dir, eval_split="test", checkpoint=15)
-    results = read_json(model_dir / "eval_results.json")
+def test_the_test_split_and_an_earlier_checkpoint(small_dir):
+    run(mode="eval", model_dir=small_dir, eval_split="test", checkpoint=15)
+    results = read_json(small_dir / "eval_results.json")
     assert (results["num_examples"], results["global_step"], results["split"]) == (6, 15, "test")
     with pytest.raises(UserError, match=r"no checkpoint 7\. It has steps 15, 30"):
-        run(mode="eval", model_dir=model_dir, checkpoint=7)
+        run(mode="eval", model_dir=small_dir, checkpoint=7)
 
 
-def test_eval_runs_once_unless_asked_to_follow(model_dir, tmp_path):
-    folder, before = CheckpointFolder(str(model_dir)), len(log_rows(model_dir))
+def test_eval_runs_once_unless_asked_to_follow(small_dir, tmp_path):
+    folder, before = CheckpointFolder(str(small_dir)), len(log_rows(small_dir))
     last = folder.load(30)
-    (model_dir / "model.ckpt-30.json").unlink()
-    run(mode="eval", model_dir=model_dir)
+    (small_dir / "model.ckpt-30.json").unlink()
+    run(mode="eval", model_dir=small_dir)
     done = threading.Event()
 
     def finish_the_run():
-        while len(log_rows(model_dir)) < before + 2 and not done.wait(0.1):
+        while len(log_rows(small_dir)) < before + 2 and not done.wait(0.1):
             pass
         folder.save(last)
 
     trainer = threading.Thread(target=finish_the_run)
     trainer.start()
     try:
-        run(mode="eval", model_dir=model_dir, eval_timeout=120)
+        run(mode="eval", model_dir=small_dir, eval_timeout=120)
     finally:
         done.set()
         trainer.join()
-    assert [row["step"] for row in log_rows(model_dir)[before:]] == [15, 15, 30]
+    assert [row["step"] for row in log_rows(small_dir)[before:]] == [15, 15, 30]
     with pytest.raises(UserError, match="has no checkpoint"):
         run(mode="eval", model_dir=tmp_path / "empty", eval_timeout=0.1)
 
 
-def test_predict_defaults_to_the_test_split(model_dir, capsys):
-    rows = predictions(model_dir, num_test_images=5, predict_batch_size=4)
+def test_predict_defaults_to_the_test_split(small_dir, capsys):
+    rows = predictions(small_dir, num_test_images=5, predict_batch_size=4)
     ranks = [f"{column}{rank}" for rank in ("", "_2", "_3") for column in ("class_name", "class_id", "probability")]
     assert list(rows[0]) == ["file", *ranks, "true_label"]
     assert [row["class_name"] for row in rows] == [row["true_label"] for row in rows]
     assert "Accuracy: 100.00% (5 of 5" in capsys.readouterr().out
 
 
-def test_predict_takes_any_image_at_any_depth_and_goes_on_past_a_bad_one(model_dir, tmp_path, capsys, monkeypatch):
+def test_predict_takes_any_image_at_any_depth_and_goes_on_past_a_bad_one(small_dir, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, data in {**odd_red_images(), "broken.jpg": b"\xff\xd8\xff", "notes.txt": b"text"}.items():
         write(tmp_path / "=new" / "red" / "deep" / name, data)
-    rows = predictions(model_dir, predict_input="=new", predict_top_k=2)
+    rows = predictions(small_dir, predict_input="=new", predict_top_k=2)
     assert ("class_name_2" in rows[0], "class_name_3" in rows[0]) == (True, False)
     assert {row["file"] for row in rows} == {f"'=new/red/deep/{name}" for name in odd_red_images()}
     assert {(row["class_name"], row["true_label"]) for row in rows} == {("red", "red")}
     assert "Skipping =new/red/deep/broken.jpg" in capsys.readouterr().err
 
 
-def test_predict_takes_a_file_a_glob_or_records(model_dir, photos, tmp_path):
-    assert [row["class_name"] for row in predictions(model_dir, predict_input=photos / "test/green/0.jpg")] == ["green"]
-    assert len(predictions(model_dir, predict_input=photos / "test" / "*" / "1.jpg")) == 3
+def test_predict_takes_a_file_a_glob_or_records(small_dir, photos, tmp_path):
+    assert [row["class_name"] for row in predictions(small_dir, predict_input=photos / "test/green/0.jpg")] == ["green"]
+    assert len(predictions(small_dir, predict_input=photos / "test" / "*" / "1.jpg")) == 3
     path = helpers.write_records(tmp_path / "a.tfrec", [{"image": encoded(picture((9, 9, 200))), "id": b"abc"}])
-    [row] = predictions(model_dir, predict_input=path)
+    [row] = predictions(small_dir, predict_input=path)
     assert (row["file"], row["class_name"], "true_label" in row) == ("abc", "blue", False)
     with pytest.raises(UserError, match="holds no image"):
-        predictions(model_dir, predict_input=model_dir / "eval")
+        predictions(small_dir, predict_input=small_dir / "eval")
 
 
 def test_the_export_answers_as_predict_does_in_a_session_without_our_code(model_dir, trained, tmp_path):
@@ -108,9 +108,9 @@ def test_the_export_answers_as_predict_does_in_a_session_without_our_code(model_
     np.testing.assert_allclose(answers["serving_default"]["probabilities"], probabilities[:1], atol=1e-5)
 
 
-def test_exporting_again_adds_a_version_with_the_saved_settings(model_dir, trained, tmp_path):
+def test_exporting_again_adds_a_version_with_the_saved_settings(small_dir, trained, tmp_path):
     shutil.copytree(trained / "export", tmp_path / "export")
-    run(mode="export", model_dir=model_dir, export_dir=tmp_path / "export", checkpoint="best", class_names="x,y,z")
+    run(mode="export", model_dir=small_dir, export_dir=tmp_path / "export", checkpoint="best", class_names="x,y,z")
     assert sorted(path.name for path in (tmp_path / "export").iterdir()) == ["1", "2"]
     assert read_json(tmp_path / "export" / "2" / "assets.extra" / "model.json")["preprocessing"]["image_size"] == 16
     signatures = tf.saved_model.load(str(tmp_path / "export" / "2")).signatures
@@ -120,6 +120,6 @@ def test_exporting_again_adds_a_version_with_the_saved_settings(model_dir, train
         b"y",
         b"z",
     ]
-    assert signatures["embed"](tf.constant([encoded(images[0])]))["embeddings"].shape == (1, 128)
+    assert signatures["embed"](tf.constant([encoded(images[0])]))["embeddings"].shape == (1, small_network.FEATURES)
     with pytest.raises(tf.errors.InvalidArgumentError):  # As docs/export.md says.
         signatures["classify"](tf.constant([encoded(images[0], "TIFF")]))

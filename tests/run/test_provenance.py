@@ -37,25 +37,25 @@ def test_a_finished_run_exports_its_weights_once_and_refuses_corrected_labels(tr
     assert exports.versions(str(folder / "export")) == [1]
 
 
-def test_scores_on_other_labels_do_not_compete_and_trained_images_are_not_quietly_held_out(model_dir, data, capsys):
-    assert CheckpointFolder(str(model_dir)).best().score > 0.9
+def test_scores_on_other_labels_do_not_compete_and_trained_images_are_not_quietly_held_out(small_dir, data, capsys):
+    assert CheckpointFolder(str(small_dir)).best().score > 0.9
     for index in range(6):
         (data / "train/red" / f"{index}.jpg").rename(data / "val/blue" / f"moved{index}.jpg")
-    run(model_dir=model_dir, data_dir=data, train_steps=31)
-    errors, best = capsys.readouterr().err, CheckpointFolder(str(model_dir)).best()
+    run(model_dir=small_dir, data_dir=data, train_steps=31)
+    errors, best = capsys.readouterr().err, CheckpointFolder(str(small_dir)).best()
     assert (best.step, best.score < 0.9) == (31, True)
     assert "train had 48 images, and has 42" in errors
     assert "were trained on 6 of these 43 validation images" in errors
-    run(model_dir=model_dir, mode="eval")
+    run(model_dir=small_dir, mode="eval")
     assert "were trained on 6 of these 43 validation images" in capsys.readouterr().err
-    run(resnet_checkpoint=model_dir, mode="eval", data_dir=data)
+    run(resnet_checkpoint=small_dir, mode="eval", data_dir=data)
     assert "were trained on 6 of these 43 validation images" in capsys.readouterr().err
 
 
-def test_only_pruned_checkpoints_compete_once_pruning_is_asked_for(model_dir):
-    CheckpointFolder(str(model_dir)).offer_best(30, 2.0)
-    run(model_dir=model_dir, train_steps=32, target_sparsity=0.9, pruning_end=1, bn_refresh_batches=0)
-    assert (helpers.weights(model_dir, "best")["stem_conv/kernel"] == 0).mean() == pytest.approx(0.9, abs=0.01)
+def test_only_pruned_checkpoints_compete_once_pruning_is_asked_for(small_dir):
+    CheckpointFolder(str(small_dir)).offer_best(30, 2.0)
+    run(model_dir=small_dir, train_steps=32, target_sparsity=0.9, pruning_end=1, bn_refresh_batches=0)
+    assert (helpers.weights(small_dir, "best")["late_conv/kernel"] == 0).mean() == pytest.approx(0.9, abs=0.01)
 
 
 def test_the_advice_for_a_new_class_keeps_the_recipe(model_dir, data, capsys):
@@ -70,8 +70,8 @@ def test_the_advice_for_a_new_class_keeps_the_recipe(model_dir, data, capsys):
 
 def test_classes_that_are_matched_by_place_may_not_move(data, tmp_path):
     with pytest.raises(UserError, match=r"the model does not: blue\. The model has Blue, which"):
-        helpers.train_tiniest(data, tmp_path / "run", class_names="red,green,Blue")
-    helpers.train_tiniest(data, tmp_path / "run", class_names="bleu,vert,rouge", train_steps=1, mode="train")
+        helpers.train_small(data, tmp_path / "run", class_names="red,green,Blue")
+    helpers.train_small(data, tmp_path / "run", class_names="bleu,vert,rouge", train_steps=1, mode="train")
     for split in ("train", "val", "test"):
         (data / split / "red").rename(data / split / "crimson")
     with pytest.raises(
@@ -80,15 +80,15 @@ def test_classes_that_are_matched_by_place_may_not_move(data, tmp_path):
         run(model_dir=tmp_path / "run", mode="eval")
 
 
-def test_a_damaged_byte_in_the_cache_is_converted_again(model_dir, data, capsys):
-    run(model_dir=model_dir, data_dir=data, mode="eval")
+def test_a_damaged_byte_in_the_cache_is_converted_again(small_dir, data, capsys):
+    run(model_dir=small_dir, data_dir=data, mode="eval")
     cache = capsys.readouterr().out.partition(", into ")[2].partition(".\n")[0]
     with open(f"{cache}/validation-00000-of-00001", "r+b") as file:
         file.seek(9000)
         file.write(b"damage")
-    run(model_dir=model_dir, data_dir=data, mode="eval")
+    run(model_dir=small_dir, data_dir=data, mode="eval")
     assert "is damaged. Converting the images again" in capsys.readouterr().err
-    assert read_json(model_dir / "eval_results.json")["num_examples"] == 37
+    assert read_json(small_dir / "eval_results.json")["num_examples"] == 37
 
 
 def test_a_version_1_folder_keeps_its_split_and_a_new_one_has_the_newest():

@@ -19,7 +19,7 @@ def test_a_model_fns_learning_rate_is_the_one_shown(photos, tmp_path, capsys, mo
 
     pages, page = [], rendering.page
     monkeypatch.setattr(rendering, "page", lambda runs: pages.append(runs[0]) or page(runs))
-    arguments = helpers.flags(data_dir=photos, model_dir=tmp_path, train_steps=4, mode="train", **helpers.TINIEST)
+    arguments = helpers.flags(data_dir=photos, model_dir=tmp_path, train_steps=4, mode="train", **helpers.SMALL)
     for more in (["--preview"], []):
         resnet_main.run(arguments + more, model_fn=model_fn)
         assert re.search(r"Optimizer: momentum, peak rate 0\.25, from the model_fn", capsys.readouterr().out)

@@ -2,6 +2,7 @@
 
 import json
 
+import h5py
 import numpy as np
 import pytest
 from PIL import Image
@@ -41,7 +42,7 @@ def tagged(tmp_path_factory):
 def folded(tagged, tmp_path_factory):
     folder = tmp_path_factory.mktemp("folded") / "run"
     values = WIDE | {"num_folds": 2, "train_steps": 60, "steps_per_eval": 60, "test_split": 0.25}
-    helpers.train_tiniest(tagged, folder, export_dir=folder / "export", export_formats=",".join(FORMATS), **values)
+    helpers.train_small(tagged, folder, export_dir=folder / "export", export_formats=",".join(FORMATS), **values)
     return folder
 
 
@@ -107,8 +108,15 @@ def test_folds_of_tags_from_training_to_every_export(tagged, folded, capsys):
             helpers.run(model_dir=folded, **values)
 
 
+def bytes_of_arrays(path):
+    with h5py.File(path) as file:
+        names = []
+        file.visit(names.append)
+        return sum(file[name].nbytes for name in names if isinstance(file[name], h5py.Dataset))
+
+
 def test_folds_share_frozen_features_and_layers_and_resume_in_the_middle(
-    photos, trained, tmp_path, capsys, monkeypatch
+    photos, small_trained, tmp_path, capsys, monkeypatch
 ):
     from resnet.pipeline import cached_features
 
@@ -116,7 +124,7 @@ def test_folds_share_frozen_features_and_layers_and_resume_in_the_middle(
     monkeypatch.setattr(
         cached_features, "computed", lambda source, count, *rest: counts.append(count) or compute(source, count, *rest)
     )
-    values = {"resnet_checkpoint": trained, "freeze": "backbone", "train_steps": 4, "bn_refresh_batches": 0}
+    values = {"resnet_checkpoint": small_trained, "freeze": "backbone", "train_steps": 4, "bn_refresh_batches": 0}
     helpers.run(data_dir=photos, model_dir=folder, num_folds=2, mode="train", train_batch_size=8, **values)
     assert sum(counts) == 48 + 37 and "Over 2 folds" in capsys.readouterr().out
     before = helpers.read_csv(folder / "out_of_fold.csv")
@@ -130,12 +138,13 @@ def test_folds_share_frozen_features_and_layers_and_resume_in_the_middle(
     one_model = sum(
         array.nbytes for name, array in helpers.weights(folder / "fold-1").items() if "optimizer" not in name
     )
-    assert (folder / "export" / "1" / "weights.h5").stat().st_size < 1.5 * one_model
+    assert 0.9 * one_model < bytes_of_arrays(folder / "export" / "1" / "weights.h5") < 1.5 * one_model
     assert Predictor(folder / "export").predict(photos / "test" / "red" / "0.jpg").class_name == "red"
     with pytest.raises(UserError, match="only 2 folds"):
         helpers.run(data_dir=photos, model_dir=tmp_path / "other", num_folds=2, fold=3)
 
 
+@pytest.mark.usefixtures("lean")
 def test_tags_on_a_squashed_image_train_alike_under_jax(tagged, tmp_path):
     values = WIDE | {"resize_mode": "squash", "random_crop": True, "cutmix_alpha": 1, "dropblock_groups": 1}
     values |= {"train_steps": 2, "bn_refresh_batches": 0, "optimizer": "momentum"}
@@ -148,7 +157,7 @@ def test_tags_on_a_squashed_image_train_alike_under_jax(tagged, tmp_path):
 
 
 def test_a_crop_that_drops_most_of_the_image_is_told(tagged, photos, tmp_path, capsys):
-    helpers.train_tiniest(tagged, tmp_path, preview=True, multi_label=True)
+    helpers.train_small(tagged, tmp_path, preview=True, multi_label=True)
     assert "drops 75% of the typical image, which is 64 px wide and 16 high" in capsys.readouterr().err
-    helpers.train_tiniest(photos, tmp_path, preview=True)
+    helpers.train_small(photos, tmp_path, preview=True)
     assert "drops" not in capsys.readouterr().err

@@ -159,6 +159,7 @@ def test_a_job_outlives_its_terminal_and_a_kill_and_its_mail_arrives(photos, tmp
     ]
     terminal, inside = pty.openpty()
     command = [
+        *("env", "--default-signal=HUP"),  # The tests themselves may run under nohup.
         "setsid",
         "--ctty",
         "sh",

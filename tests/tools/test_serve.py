@@ -134,7 +134,7 @@ def test_bad_requests_are_told_why(path, body, status, words, server):
     assert (found, words in reply["error"]) == (status, True)
 
 
-def test_bad_images_and_new_versions_drop_no_other_request_and_the_page_works(server, model_dir, tmp_path):
+def test_bad_images_and_new_versions_drop_no_other_request_and_the_page_works(server, small_dir, tmp_path):
     cut = b64(helpers.encoded(helpers.picture((9, 9, 9), size=(99, 99)))[:900])
     stop, names = threading.Event(), browser.ODD_NAMES[:3]
 
@@ -146,7 +146,7 @@ def test_bad_images_and_new_versions_drop_no_other_request_and_the_page_works(se
 
     labels = helpers.write(tmp_path / "names.txt", "\n".join(names))
     helpers.run(
-        mode="export", model_dir=model_dir, export_dir=tmp_path / "new", class_names=labels, export_formats="litert"
+        mode="export", model_dir=small_dir, export_dir=tmp_path / "new", class_names=labels, export_formats="litert"
     )
     with ThreadPoolExecutor(8) as pool:
         clients = [pool.submit(client, image) for image in [coloured("red"), cut] * 4]

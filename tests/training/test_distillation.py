@@ -34,7 +34,8 @@ def test_images_without_labels_teach_what_the_labels_cannot(photos, trained, tmp
         helpers.write(tmp_path / "data" / "train" / name / "0.jpg", helpers.encoded(picture))
     shutil.copytree(photos / "val", tmp_path / "data" / "val")
     values = {"teacher": trained, "unlabeled_dir": photos / "train", "train_steps": 30, "steps_per_eval": 30}
-    helpers.train(tmp_path / "data", tmp_path / "run", image_size=20, **values, **more)
+    values |= {"bn_refresh_batches": 4}
+    helpers.train_small(tmp_path / "data", tmp_path / "run", image_size=20, **values, **more)
     assert helpers.read_json(tmp_path / "run" / "eval_results.json")["top_1_accuracy"] > 0.9
     assert helpers.saved_params(tmp_path / "run").num_train_images == 3 + 48
     assert not any("teacher" in name for name in helpers.weights(tmp_path / "run"))
@@ -47,13 +48,15 @@ def test_a_student_follows_the_teacher_by_class_name_and_resumes_exactly(photos,
         shutil.copytree(photos / "train" / name, tmp_path / "data" / "train" / other)
         shutil.copytree(photos / "train" / name, tmp_path / "data" / "val" / name)
     values = {"teacher": model_dir, "teacher_weight": 1, "unlabeled_dir": photos / "test", "train_steps": 20}
-    helpers.train(tmp_path / "data", whole := tmp_path / "whole", **values)
+    values |= {"save_checkpoints_steps": 10, "bn_refresh_batches": 4}
+    helpers.train_small(tmp_path / "data", whole := tmp_path / "whole", **values)
     assert helpers.read_json(whole / "eval_results.json")["top_1_accuracy"] == 1
     shown = "".join(capsys.readouterr())
     assert "Only 2 of the teacher's 3 classes" in shown and "trained on 32 of these validation images" in shown
     for path in shutil.copytree(whole, cut := tmp_path / "cut").glob("model.ckpt-20.*"):
         path.unlink()
     helpers.run(model_dir=cut)
+    assert "resuming step 10" in capsys.readouterr().out
     assert not helpers.changed(helpers.weights(whole), helpers.weights(cut))
     shutil.rmtree(model_dir)
     helpers.run(model_dir=cut)
@@ -71,4 +74,4 @@ def test_a_teacher_that_cannot_teach_is_refused(photos, trained, tmp_path):
         (photos, {"needs_teacher": True}, "needs --teacher"),
     ):
         with pytest.raises(UserError, match=message):
-            helpers.train(data, tmp_path / "run", **values)
+            helpers.train_small(data, tmp_path / "run", **values)

@@ -21,9 +21,10 @@ from resnet.settings import phases
 from resnet.settings.params import Params
 from resnet.training.model_fn import Classifier
 from tests import helpers
-from tests.helpers import changed, log_rows, read_json, run, train_tiniest, weights
+from tests.helpers import changed, log_rows, read_json, run, train_small, train_tiniest, weights
 
 
+@pytest.mark.usefixtures("lean")
 def test_a_run_with_every_method_resumes_bit_for_bit(photos, tmp_path, monkeypatch):
     sizes, training = [], ImageNetInput.training
     monkeypatch.setattr(ImageNetInput, "training", lambda *given: sizes.append(given[3]) or training(*given))
@@ -41,12 +42,12 @@ def test_a_run_with_every_method_resumes_bit_for_bit(photos, tmp_path, monkeypat
 def averaged(photos, tmp_path_factory):
     folder = tmp_path_factory.mktemp("averaged")
     values = {"moving_average_decay": 0.3, "bn_momentum": 0, "bn_refresh_batches": 0, "base_learning_rate": 2}
-    train_tiniest(photos, folder, train_steps=4, save_checkpoints_steps=1, keep_checkpoint_max=0, **values)
+    train_small(photos, folder, train_steps=4, save_checkpoints_steps=1, keep_checkpoint_max=0, **values)
     return folder
 
 
 def test_the_average_is_tensorflows_and_covers_the_statistics(averaged):
-    for name in ("logits/kernel", "stem_bn/moving_variance"):
+    for name in ("logits/kernel", "early_bn/moving_variance"):
         variable, count = tf.Variable(weights(averaged, 1)[f"average/{name}"]), tf.Variable(1)
         reference = tf.train.ExponentialMovingAverage(0.3, count)
         reference.apply([variable])
@@ -77,14 +78,22 @@ def test_evaluation_and_the_flagged_export_use_the_average(averaged, photos, tmp
     assert "trained without a moving average" in capsys.readouterr().err
 
 
+def test_fine_tuning_starts_from_the_average(averaged, photos, tmp_path):
+    train_small(photos, tmp_path, resnet_checkpoint=averaged, freeze="backbone", mode="train", train_steps=1)
+    stored = weights(averaged)
+    assert not np.array_equal(stored["late_conv/kernel"], stored["average/late_conv/kernel"])
+    np.testing.assert_array_equal(weights(tmp_path)["late_conv/kernel"], stored["average/late_conv/kernel"])
+
+
 def test_a_short_run_evaluates_well_with_an_average_and_no_batch_norm_momentum(photos, tmp_path):
-    train_tiniest(
+    train_small(
         photos,
         tmp_path,
         train_steps=30,
         steps_per_eval=30,
         moving_average_decay=0.9999,
         bn_momentum=0,
+        bn_refresh_batches=4,
         base_learning_rate=1,
     )
     assert log_rows(tmp_path)[-1]["top_1_accuracy"] == 1.0
@@ -132,7 +141,7 @@ def test_early_stopping_equals_keras(values, patience, delta, lower):
 
 def test_a_run_stops_early_stays_stopped_and_exports_its_best(photos, tmp_path, capsys):
     values = {"early_stopping_patience": 2, "early_stopping_min_delta": 9, "steps_per_eval": 2, "train_steps": 100}
-    train_tiniest(photos, tmp_path, early_stopping_metric="loss", **values)
+    train_small(photos, tmp_path, early_stopping_metric="loss", bn_refresh_batches=2, **values)
     folder = CheckpointFolder(str(tmp_path))
     assert (folder.steps()[-1], folder.load_newest().final) == (6, True)
     folder.offer_best(4, 2.0)
@@ -148,28 +157,30 @@ def test_a_run_stops_early_stays_stopped_and_exports_its_best(photos, tmp_path, 
     assert folder.steps()[-1] == 8
 
 
-def test_earlier_layers_take_their_lower_rates(averaged, photos, tmp_path):
-    values = {"resnet_checkpoint": averaged, "data_dir": photos, "freeze": "none", "mode": "train", "train_steps": 1}
+@pytest.mark.usefixtures("lean")
+def test_earlier_layers_take_their_lower_rates(trained, photos, tmp_path):
+    values = {"resnet_checkpoint": trained, "data_dir": photos, "freeze": "none", "mode": "train", "train_steps": 1}
     values |= {"optimizer": "adamw", "weight_decay": 0, "base_learning_rate": 0.32, "train_batch_size": 8}
     run(model_dir=tmp_path, backbone_lr_factor=0.5, layer_lr_decay=0.5, warmup_epochs=0, **values)
-    start, after = model_weights(weights(averaged), averaged=True), weights(tmp_path)
+    start, after = weights(trained), weights(tmp_path)
     layers = ("logits", *(f"stage{stage}_block1_shortcut_conv" for stage in (4, 3, 2, 1)), "stem_conv")
     moved = [np.abs(after[f"{layer}/kernel"] - start[f"{layer}/kernel"]).max() for layer in layers]
     assert moved == pytest.approx([0.01 / 2**back for back in range(6)], rel=0.01)  # Adam's first step is its rate.
 
 
 def test_a_class_of_weight_zero_is_never_learnt(photos, tmp_path):
-    train_tiniest(photos, tmp_path, class_weights="red:0", train_steps=20, mode="train", base_learning_rate=1)
+    train_small(photos, tmp_path, class_weights="red:0", train_steps=20, mode="train", base_learning_rate=1)
     run(model_dir=tmp_path, mode="predict")
     assert {row["class_name"] for row in helpers.read_csv(tmp_path / "predictions.csv")} == {"blue", "green"}
 
 
-def test_another_head_starts_anew_on_cached_features_and_travels_with_the_folder(averaged, photos, tmp_path):
+@pytest.mark.usefixtures("lean")
+def test_another_head_starts_anew_on_cached_features_and_travels_with_the_folder(trained, photos, tmp_path):
     head = {"head_stages": "2,4", "head_pooling": "avg_max", "head_layers": "[batch_norm,dense:7:gelu,dropout:0.1]"}
-    run(model_dir=tmp_path, data_dir=photos, resnet_checkpoint=averaged, freeze="stage3", train_steps=20, **head)
+    run(model_dir=tmp_path, data_dir=photos, resnet_checkpoint=trained, freeze="stage3", train_steps=20, **head)
     after = weights(tmp_path)
-    assert (after["head2/kernel"].shape, after["logits/kernel"].shape) == ((2 * (16 + 64), 7), (7, 3))
-    assert {name[:6] for name in changed(model_weights(weights(averaged), True), after)} == {"stage4", "logits"}
+    assert (after["head2/kernel"].shape, after["logits/kernel"].shape) == ((2 * (32 + 128), 7), (7, 3))
+    assert {name[:6] for name in changed(weights(trained), after)} == {"stage4", "logits"}
     during = read_json(tmp_path / "eval_results.json")["loss"]
     run(mode="eval", data_dir=photos, resnet_checkpoint=tmp_path, model_dir=tmp_path / "other")
     assert read_json(tmp_path / "other" / "eval_results.json")["loss"] == pytest.approx(during, rel=1e-4)

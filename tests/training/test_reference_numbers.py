@@ -62,6 +62,7 @@ def test_a_built_network_has_the_described_variables_and_its_blocks_start_as_sho
 
 
 @pytest.mark.parametrize("network", TPU["networks"])
+@pytest.mark.usefixtures("lean")
 def test_logits_from_a_tf1_checkpoint(network, tmp_path):
     reference_data.write_tf1_checkpoint(tmp_path, reference_data.tf1_arrays(network))
     weights = sources.load(str(tmp_path))

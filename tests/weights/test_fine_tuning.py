@@ -40,7 +40,7 @@ def test_adamws_default_rate_grows_with_the_root_of_the_batch():
     assert peak(1024, "momentum") == pytest.approx(0.4)
 
 
-def test_cached_features_cost_one_pass_and_change_nothing(trained, two_classes, tmp_path, monkeypatch):
+def test_cached_features_cost_one_pass_and_change_nothing(small_trained, two_classes, tmp_path, monkeypatch):
     import tensorflow as tf
 
     prepared, original = [], preprocessing.for_evaluation
@@ -50,20 +50,19 @@ def test_cached_features_cost_one_pass_and_change_nothing(trained, two_classes, 
             return tf.identity(original(encoded, params))
 
     monkeypatch.setattr(preprocessing, "for_evaluation", counting)
-    monkeypatch.setattr("resnet.report.reporter.Reporter.add_training_images", lambda self, plan: None)
-    values = {"data_dir": two_classes, "resnet_checkpoint": trained, "freeze": "backbone", "train_batch_size": 8}
+    values = {"data_dir": two_classes, "resnet_checkpoint": small_trained, "freeze": "backbone", "train_batch_size": 8}
     run(model_dir=tmp_path / "kept", train_steps=20, steps_per_eval=10, **values)
     assert len(prepared) == 32 + 4
     run(model_dir=tmp_path / "plain", train_steps=20, steps_per_eval=10, cache_memory_mb=0, **values)
     assert len(prepared) > 36 + 20 * 8
-    assert changed(weights(trained), weights(tmp_path / "kept")) == set(LOGITS_VARIABLES)
+    assert changed(weights(small_trained), weights(tmp_path / "kept")) == set(LOGITS_VARIABLES)
     np.testing.assert_allclose(*(weights(tmp_path / name)["logits/kernel"] for name in ("kept", "plain")), atol=1e-3)
 
 
-def test_frozen_layers_stay_until_they_are_unfrozen_and_the_run_resumes(trained, photos, tmp_path):
-    folder, start = tmp_path / "run", weights(trained)
+def test_frozen_layers_stay_until_they_are_unfrozen_and_the_run_resumes(small_trained, photos, tmp_path):
+    folder, start = tmp_path / "run", weights(small_trained)
     values = {"freeze": "backbone", "unfreeze_epoch": 1, "train_batch_size": 16, "bn_refresh_batches": 2}
-    run(data_dir=photos, model_dir=folder, resnet_checkpoint=trained, mode="train", train_steps=2, **values)
+    run(data_dir=photos, model_dir=folder, resnet_checkpoint=small_trained, mode="train", train_steps=2, **values)
     run(model_dir=folder, train_steps=5, steps_per_eval=3)
     assert changed(start, weights(folder, 3)) == set(LOGITS_VARIABLES)
     assert changed(start, weights(folder, 5)) == {name for name in start if not name.startswith("optimizer/")}
@@ -158,6 +157,7 @@ def test_microsofts_resnet_50_is_timms_under_other_names():
         ),
     ],
 )
+@pytest.mark.usefixtures("lean")
 def test_the_fine_tuning_recipes_learn_and_move_only_their_layers(
     recipe, weights_name, moved, values, photos, tmp_path
 ):

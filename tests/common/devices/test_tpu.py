@@ -22,10 +22,11 @@ from resnet.common.storage.checkpoints import CheckpointFolder
 from resnet.settings.params import Params
 from resnet.startup.hardware import Hardware
 from resnet.tools.cloud_tools import doctor
-from tests import helpers
+from tests import helpers, v1_client
 from tests.processes import finish, forked, free_ports, started, trainer, wait_for
 
 TRACE = helpers.ROOT / "tests" / "trace_on_tpu_strategy.py"
+REMOTE = helpers.ROOT / "tests" / "remote_worker.py"
 READY = {"state": "READY", "health": "HEALTHY", "acceleratorType": "v3-8"}
 READY |= {"networkEndpoints": [{"ipAddress": "127.0.0.1", "port": 1}, {"ipAddress": "127.0.0.2", "port": 2}]}
 
@@ -168,27 +169,34 @@ def test_reconnecting_stops_when_it_brings_no_progress(monkeypatch):
 def test_a_remote_worker_trains_from_a_bucket_and_is_reconnected_after_a_restart(gcs, photos, tmp_path):
     helpers.convert(photos, tmp_path / "records", gcs_output_path="gs://remote/data")
     [port], folder = free_ports(1), CheckpointFolder(str(tmp_path / "run"))
-    values = helpers.TINY | {
+    values = helpers.SMALL | {
         "tpu": f"grpc://127.0.0.1:{port}",
         "data_dir": "gs://remote/data",
         "model_dir": folder.path,
     }
-    values |= {"train_steps": 12, "steps_per_eval": 4, "precision": "float32", "export_dir": tmp_path / "export"}
-    with started("-m", "tests.remote_worker", "serve", port) as worker:
+    values |= {
+        "train_steps": 12,
+        "steps_per_eval": 4,
+        "bn_refresh_batches": 2,
+        "precision": "float32",
+        "export_dir": tmp_path / "export",
+    }
+    with forked(REMOTE, serve=port) as worker:
         with trainer(**values) as process:
             assert "is a TensorFlow worker, but it has no TPU" in finish(process, 1)
+        # Not forked, since it reconnects by running its command line again.
         with started("-m", "tests.remote_worker", *helpers.flags(eval_batch_size=8, **values)) as process:
             wait_for(folder.steps, process)
             worker.kill()
-            worker.wait()
-            with started("-m", "tests.remote_worker", "serve", port):
+            worker.communicate()
+            with forked(REMOTE, serve=port):
                 assert "Reconnecting, to resume from step" in finish(process)
-                with started("-m", "tests.remote_worker", *helpers.flags(mode="predict", **values)) as predictor:
+                with forked(REMOTE, mode="predict", **values) as predictor:
                     assert "Predicted 6 images" in finish(predictor)
     results = helpers.read_json(tmp_path / "run" / "eval_results.json")
     assert (results["global_step"], results["num_examples"]) == (12, 37)
     assert "transpose_input: true" in (tmp_path / "run" / "params.yaml").read_text()
-    assert len(helpers.served(tmp_path / "export" / "1", photos / "test/red/0.jpg")["classify"]["classes"]) == 1
+    assert len(v1_client.answers(tmp_path / "export" / "1", photos / "test/red/0.jpg")["classify"]["classes"]) == 1
 
 
 def test_the_newer_methods_trace_under_tpu_strategy(photos):
@@ -212,11 +220,11 @@ def test_the_newer_methods_trace_under_tpu_strategy(photos):
     ],
 )
 def test_every_step_traces_under_tpu_strategy(values, photos):
-    with forked(TRACE, data_dir=photos, **helpers.TINY, **values) as process:
+    with forked(TRACE, data_dir=photos, **helpers.SMALL, **values) as process:
         counts = json.loads(finish(process).splitlines()[-1])
     assert all(ops["TPUReplicateMetadata"] for ops in counts.values())
     updates = counts["training"]["ResourceApplyAdam" if values else "ResourceApplyMomentum"]
-    assert updates == 41
+    assert updates == 8
     assert (counts["training"]["CrossReplicaSum"] > updates) == bool(values)
     assert counts["training"]["CrossReplicaSum"] >= updates
 

@@ -128,7 +128,7 @@ def tpu_vm(monkeypatch, having):
 @pytest.mark.slow
 def test_colabs_tpu_trains_under_jax_in_bfloat16_on_transposed_images(tpu_vm, photos, tmp_path, capsys):
     os.environ["TPU_WORKER_HOSTNAMES"] = "localhost"
-    helpers.train_tiniest(photos, tmp_path, train_steps=2, tpu="this-vm", bn_refresh_batches=0)
+    helpers.train_small(photos, tmp_path, train_steps=2, tpu="this-vm")
     output = capsys.readouterr()
     assert "4 TPU replicas, bfloat16\nEngine:    JAX, since this TensorFlow cannot drive a TPU" in output.out
     assert "--tpu=this-vm is taken to name this machine" in output.err

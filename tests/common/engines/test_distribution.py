@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -12,11 +11,12 @@ from resnet.common.base.errors import UserError
 from resnet.common.devices import cluster
 from resnet.common.estimator.executor import Executor
 from resnet.common.storage.checkpoints import CheckpointFolder
-from tests import helpers
-from tests.helpers import TINY, log_rows, read_json, weights
+from tests import helpers, v1_client
+from tests.helpers import SMALL, TINIEST, log_rows, read_json, weights
 from tests.processes import finish, forked, free_ports, trainer, wait_for
 
-SYNCED = TINY | {"train_steps": 6, "log_step_count_steps": 1, "sync_batch_norm": True, "eval_batch_size": 8}
+IN_STEP = {"log_step_count_steps": 1, "sync_batch_norm": True, "eval_batch_size": 8}
+SYNCED = SMALL | IN_STEP | {"train_steps": 6, "bn_refresh_batches": 2}
 
 
 def losses(model_dir):
@@ -24,11 +24,8 @@ def losses(model_dir):
 
 
 @pytest.fixture(scope="module")
-def one_device(photos, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("one_device")
-    helpers.run(data_dir=photos, model_dir=folder, **SYNCED)
-    yield folder
-    shutil.rmtree(folder)
+def one_device(photos, built_once):
+    return built_once("one_device", lambda folder: helpers.run(data_dir=photos, model_dir=folder, **SYNCED))
 
 
 def assert_matches(folder, one_device):
@@ -53,8 +50,9 @@ def test_two_logical_devices_match_one_and_their_checkpoint_moves_on(one_device,
     assert int(weights(tmp_path)["optimizer/updates"]) == 7
 
 
+@pytest.mark.usefixtures("lean")
 def test_two_replicas_match_one_with_evonorm_lamb_and_a_weight_average(photos, tmp_path):
-    values = SYNCED | helpers.TINIEST | {"data_dir": photos, "pre_activation": True, "norm_act_layer": "evonorm_b0"}
+    values = TINIEST | IN_STEP | {"data_dir": photos, "pre_activation": True, "norm_act_layer": "evonorm_b0"}
     values |= {"optimizer": "lamb", "moving_average_decay": 0.9, "bn_refresh_batches": 0, "train_steps": 3}
     helpers.run(model_dir=tmp_path / "one", **values)
     with trainer(model_dir=tmp_path / "two", logical_devices=2, **values) as process:
@@ -62,8 +60,8 @@ def test_two_replicas_match_one_with_evonorm_lamb_and_a_weight_average(photos, t
     assert_matches(tmp_path / "two", tmp_path / "one")
 
 
-def test_two_replicas_fine_tune_accumulate_and_predict(trained, photos, tmp_path):
-    values = {"data_dir": photos, "resnet_checkpoint": trained, "freeze": "backbone", "train_batch_size": 8}
+def test_two_replicas_fine_tune_accumulate_and_predict(small_trained, photos, tmp_path):
+    values = {"data_dir": photos, "resnet_checkpoint": small_trained, "freeze": "backbone", "train_batch_size": 8}
     values |= {"train_steps": 4, "steps_per_eval": 2, "log_step_count_steps": 1}
     helpers.run(model_dir=tmp_path / "one", **values)
     with trainer(model_dir=tmp_path / "two", logical_devices=2, grad_accum_steps=2, **values) as process:
@@ -76,10 +74,10 @@ def test_two_replicas_fine_tune_accumulate_and_predict(trained, photos, tmp_path
     assert len(helpers.read_csv(tmp_path / "two" / "predictions.csv")) == 37
 
 
-def test_two_replicas_prune_and_quantise(trained, photos, tmp_path):
+def test_two_replicas_prune_and_quantise(small_trained, photos, tmp_path):
     values = {"target_sparsity": 0.5, "quantization_aware": True, "train_steps": 4, "bn_refresh_batches": 1}
     with trainer(
-        data_dir=photos, resnet_checkpoint=trained, model_dir=tmp_path, logical_devices=2, **values
+        data_dir=photos, resnet_checkpoint=small_trained, model_dir=tmp_path, logical_devices=2, **values
     ) as process:
         assert "50.0% of the kernels' weights are zero" in finish(process)
     assert helpers.weights(tmp_path)["logits/quantized_output_max"] not in (0, 6)
@@ -88,12 +86,12 @@ def test_two_replicas_prune_and_quantise(trained, photos, tmp_path):
 def test_two_worker_processes_match_one_device(one_device, photos, tmp_path):
     with workers(data_dir=photos, model_dir=tmp_path, export_dir=tmp_path / "export", **SYNCED) as processes:
         assert ["Exported" in finish(process) for process in processes] == [True, False]
-    assert len(helpers.served(tmp_path / "export" / "1", photos / "test/red/0.jpg")["classify"]["classes"]) == 1
+    assert len(v1_client.answers(tmp_path / "export" / "1", photos / "test/red/0.jpg")["classify"]["classes"]) == 1
     assert_matches(tmp_path, one_device)
 
 
 def test_a_killed_worker_ends_the_other_and_the_job_restarts(photos, tmp_path):
-    values = TINY | {"data_dir": photos, "model_dir": tmp_path, "mode": "train", "save_checkpoints_steps": 3}
+    values = SMALL | {"data_dir": photos, "model_dir": tmp_path, "mode": "train", "save_checkpoints_steps": 3}
     with workers(train_steps=10**6, **values) as (chief, other):
         wait_for(CheckpointFolder(str(tmp_path)).steps, chief)
         other.kill()
@@ -127,10 +125,10 @@ def test_the_gpu_path_of_xla_and_static_shapes_matches(one_device, photos, tmp_p
     assert_matches(tmp_path, one_device)
 
 
-def test_running_out_of_memory_gives_advice(model_dir, monkeypatch):
+def test_running_out_of_memory_gives_advice(small_dir, monkeypatch):
     monkeypatch.setattr(Executor, "train", lambda *_: tf.zeros([2**23, 2**23]) + 1)
     with pytest.raises(UserError, match=r"^Out of memory\. Raise --grad_accum_steps \(now 1\)[^\n]*$"):
-        helpers.run(model_dir=model_dir, train_steps=40)
+        helpers.run(model_dir=small_dir, train_steps=40)
 
 
 def test_evaluation_batches_stay_with_their_replicas(tmp_path):

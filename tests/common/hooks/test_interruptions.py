@@ -12,7 +12,7 @@ from resnet.common.estimator.training import Training
 from resnet.common.storage import run_log
 from resnet.common.storage.checkpoints import CheckpointFolder
 from tests import helpers
-from tests.helpers import TINY, changed, log_rows, weights
+from tests.helpers import SMALL, changed, log_rows, weights
 from tests.processes import finish, last_logged_step, trainer, wait_for
 
 KILLS = int(os.environ.get("RESNET_TEST_KILLS", "3"))
@@ -38,8 +38,8 @@ def assert_same_run(folder, reference):
 
 
 def test_kills_at_random_moments_change_nothing(photos, tmp_path):
-    values = TINY | {"data_dir": photos, "train_steps": 12 * (KILLS + 1), "steps_per_eval": 8}
-    values |= {"log_step_count_steps": 2, "save_checkpoints_steps": 3}
+    values = SMALL | {"data_dir": photos, "train_steps": 16 * (KILLS + 1), "steps_per_eval": 16}
+    values |= {"log_step_count_steps": 2, "save_checkpoints_steps": 3, "bn_refresh_batches": 4}
     helpers.run(model_dir=tmp_path / "alone", **values)
     folder, moments, saved = tmp_path / "killed", random.Random(0), 0
     for kill in range(KILLS):
@@ -47,7 +47,7 @@ def test_kills_at_random_moments_change_nothing(photos, tmp_path):
             # One kill in four comes during start-up; the others somewhere in the steps, saves and evaluations.
             target = 0 if kill % 4 == 3 else last_logged_step(folder) + moments.randint(1, 4)
             wait_for(lambda target=target: last_logged_step(folder) >= target, process)
-            moment, latest = time.monotonic() + moments.uniform(0, 0.8 if target else 8), last_logged_step(folder) + 6
+            moment, latest = time.monotonic() + moments.uniform(0, 0.5 if target else 2), last_logged_step(folder) + 6
             wait_for(lambda at=moment, step=latest: time.monotonic() > at or last_logged_step(folder) >= step, process)
         newest = CheckpointFolder(str(folder)).load_newest()
         assert (newest.step if newest else 0) >= max(saved, last_logged_step(folder) - 6)
@@ -58,7 +58,7 @@ def test_kills_at_random_moments_change_nothing(photos, tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_saves_and_a_second_trainer_is_refused(number, photos, tmp_path):
-    values = {"data_dir": photos, "model_dir": tmp_path, "mode": "train", "train_steps": 10**6, **TINY}
+    values = {"data_dir": photos, "model_dir": tmp_path, "mode": "train", "train_steps": 10**6, **SMALL}
     with trainer(iterations_per_loop=10**6, log_step_count_steps=10**6, **values) as process:
         while "Training: 1/" not in process.stdout.readline():
             assert process.poll() is None
@@ -69,8 +69,8 @@ def test_a_signal_saves_and_a_second_trainer_is_refused(number, photos, tmp_path
     assert f"Stopped at step {CheckpointFolder(str(tmp_path)).load_newest().step} with nothing lost" in output
 
 
-def test_a_signal_during_the_last_refresh_of_batch_norm_is_made_up_for(model_dir, trained, monkeypatch):
-    (model_dir / "model.ckpt-30.json").unlink()
+def test_a_signal_during_the_last_refresh_of_batch_norm_is_made_up_for(small_dir, small_trained, monkeypatch):
+    (small_dir / "model.ckpt-30.json").unlink()
     refresh = Training.refresh_statistics
 
     def interrupted(training, give_up):
@@ -79,17 +79,17 @@ def test_a_signal_during_the_last_refresh_of_batch_norm_is_made_up_for(model_dir
 
     with monkeypatch.context() as patch, pytest.raises(Stopped, match="step 30"):
         patch.setattr(Training, "refresh_statistics", interrupted)
-        helpers.run(model_dir=model_dir)
-    assert all("moving" in name for name in changed(weights(trained), weights(model_dir)))
-    assert "split" not in run_log.read_rows(str(model_dir))[-1]
-    helpers.run(model_dir=model_dir)
-    assert_same_run(model_dir, trained)
+        helpers.run(model_dir=small_dir)
+    assert all("moving" in name for name in changed(weights(small_trained), weights(small_dir)))
+    assert "split" not in run_log.read_rows(str(small_dir))[-1]
+    helpers.run(model_dir=small_dir)
+    assert_same_run(small_dir, small_trained)
 
 
-def test_a_background_save_that_fails_stops_the_run(model_dir, monkeypatch):
+def test_a_background_save_that_fails_stops_the_run(small_dir, monkeypatch):
     def full(folder, checkpoint, keep):
         raise UserError("No space left")
 
     monkeypatch.setattr(CheckpointFolder, "save", full)
     with pytest.raises(UserError, match="No space left"):
-        helpers.run(model_dir=model_dir, mode="train", train_steps=31, use_async_checkpointing=True)
+        helpers.run(model_dir=small_dir, mode="train", train_steps=31, use_async_checkpointing=True)

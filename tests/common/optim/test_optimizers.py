@@ -126,15 +126,15 @@ def test_an_optimizer_is_one_row(photos, tmp_path, monkeypatch):
             variable.assign_sub(step.rate * tf.sign(gradient))
 
     monkeypatch.setitem(rules.RULES, "sign", Sign)
-    helpers.train_tiniest(photos, tmp_path, optimizer="sign", train_steps=1, mode="train", warmup_epochs=0)
+    helpers.train_small(photos, tmp_path, optimizer="sign", train_steps=1, mode="train", warmup_epochs=0)
     assert (helpers.saved_params(tmp_path).lr_schedule, helpers.saved_params(tmp_path).weight_decay) == ("step", 0)
     assert np.abs(helpers.weights(tmp_path)["logits/bias"]) == pytest.approx([0.1 * 8 / 256] * 3)
 
 
-def test_clip_gradient_norm_bounds_a_step(trained, photos, tmp_path):
+def test_clip_gradient_norm_bounds_a_step(small_trained, photos, tmp_path):
     values = {"momentum": 0, "weight_decay": 0, "warmup_epochs": 0, "base_learning_rate": 32, "train_batch_size": 8}
     values |= {"train_steps": 1, "mode": "train", "freeze": "backbone", "clip_gradient_norm": 1e-3}
-    helpers.run(data_dir=photos, model_dir=tmp_path, resnet_checkpoint=trained, **values)
-    before, after = helpers.weights(trained), helpers.weights(tmp_path)
+    helpers.run(data_dir=photos, model_dir=tmp_path, resnet_checkpoint=small_trained, **values)
+    before, after = helpers.weights(small_trained), helpers.weights(tmp_path)
     moves = np.concatenate([(after[name] - before[name]).ravel() for name in helpers.changed(before, after)])
     assert np.linalg.norm(moves) == pytest.approx(1e-3, rel=0.01)

@@ -73,12 +73,12 @@ def test_the_tutorials_commands_run_on_a_bucket_that_sometimes_fails(gcs, bucket
     assert "variables/variables.index" in gcs.under(f"{bucket}/exported-model/1/")
 
 
-def test_a_run_resumes_exactly_when_its_data_has_moved(gcs, bucket, trained, photos):
-    gcs.put_folder(f"{bucket}/model", trained)
+def test_a_run_resumes_exactly_when_its_data_has_moved(gcs, bucket, small_trained, photos):
+    gcs.put_folder(f"{bucket}/model", small_trained)
     del gcs.objects[f"{bucket}/model/model.ckpt-30.json"]
     gcs.put_folder(f"{bucket}/photos", photos)
     run(model_dir=f"gs://{bucket}/model", data_dir=f"gs://{bucket}/photos")
-    assert not helpers.changed(helpers.weights(trained), helpers.weights(f"gs://{bucket}/model"))
+    assert not helpers.changed(helpers.weights(small_trained), helpers.weights(f"gs://{bucket}/model"))
 
 
 def test_a_refusal_comes_before_training_and_names_the_role(gcs, bucket, photos, tmp_path):

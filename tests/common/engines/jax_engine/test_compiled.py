@@ -25,7 +25,7 @@ def sharded(program, devices):
 
 
 def compiled(devices, **values):
-    params = Params(**helpers.TINIEST | {"image_size": 64, "train_batch_size": 64, "num_label_classes": 8} | values)
+    params = Params(**helpers.SMALL | {"image_size": 64, "train_batch_size": 64, "num_label_classes": 8} | values)
     step = sharded(lowering.Steps(params, devices).training(), devices)
     with embedding.wide_types():
         return step.function.lower(*step.abstract_arguments()).compile(), params
@@ -46,7 +46,11 @@ def test_each_of_four_devices_does_a_quarter_and_no_activation_travels(synchroni
 
 @pytest.mark.parametrize(
     ("recipe", "values"),
-    [("imagenet", {}), ("resnet_rs/resnetrs50_i160", {}), ("", {"backbone": "MobileNet", "sync_batch_norm": True})],
+    [
+        ("imagenet", {"resnet_depth": 14}),  # ResNet-50 with one block to a stage.
+        ("resnet_rs/resnetrs50_i160", {"resnet_depth": 14}),
+        ("", {"backbone": "MobileNet", "sync_batch_norm": True}),
+    ],
 )
 def test_the_sharded_steps_lower_for_tpus_and_gpus(recipe, values):
     given = precedence.given_values([precedence.recipe_path(recipe)] if recipe else [], [], values)
