@@ -107,7 +107,7 @@ def operate(image: tf.Tensor, index: tf.Tensor, level: tf.Tensor, draws: tf.Tens
     return tf.ensure_shape(tf.switch_case(branch, branches), image.shape)
 
 
-class Choice(NamedTuple):
+class ChosenOperations(NamedTuple):
     """For each operation in turn: its index, its level and its three draws."""
 
     indices: tf.Tensor
@@ -115,7 +115,7 @@ class Choice(NamedTuple):
     draws: tf.Tensor
 
 
-def choose(params: Params, seed: tf.Tensor) -> Choice:
+def choose(params: Params, seed: tf.Tensor) -> ChosenOperations:
     layers = 2 if params.augment_name == "autoaugment" else params.randaug_num_layers or _DEFAULT_LAYERS
     uniform = tf.raw_ops.StatelessRandomUniform(shape=[layers, 6], seed=seed)
     draws = uniform[:, :3]
@@ -124,15 +124,15 @@ def choose(params: Params, seed: tf.Tensor) -> Choice:
     if params.augment_name == "autoaugment":
         sub_policy = tf.gather(_autoaugment_table(), tf.cast(picks[0] * len(AUTOAUGMENT), tf.int32))
         indices, chances, levels = tf.unstack(sub_policy, axis=1)
-        return Choice(tf.where(coins < chances, tf.cast(indices, tf.int32), _NO_OPERATION), levels, draws)
+        return ChosenOperations(tf.where(coins < chances, tf.cast(indices, tf.int32), _NO_OPERATION), levels, draws)
     magnitude = float(_DEFAULT_MAGNITUDE if params.randaug_magnitude is None else params.randaug_magnitude)
     if params.augment_name == "randaugment":
-        return Choice(tf.cast(picks * len(OPERATIONS), tf.int32), tf.fill([layers], magnitude), draws)
+        return ChosenOperations(tf.cast(picks * len(OPERATIONS), tf.int32), tf.fill([layers], magnitude), draws)
     # timm's: no cutout, each operation half of the time, and a level that varies.
     indices = tf.cast(picks * (len(OPERATIONS) - 1), tf.int32)
     normal = tf.math.ndtri(uniform[:, 5])
     levels = tf.clip_by_value(magnitude + _LEVEL_DEVIATION * normal, 0.0, max(magnitude, 10.0))
-    return Choice(tf.where(coins < 0.5, indices, _NO_OPERATION), levels, draws)
+    return ChosenOperations(tf.where(coins < 0.5, indices, _NO_OPERATION), levels, draws)
 
 
 def _autoaugment_table() -> tf.Tensor:

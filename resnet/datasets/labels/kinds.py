@@ -92,7 +92,7 @@ class LabelKind(abc.ABC):
         """Whether `label` may be what a corrections table has in its column of present labels."""
 
 
-class SingleLabel(LabelKind):
+class SingleLabelKind(LabelKind):
     """One class for each image."""
 
     needs_table = False
@@ -148,7 +148,7 @@ class SingleLabel(LabelKind):
         return is_as_written(values.as_text(label))
 
 
-class MultiLabel(LabelKind):
+class MultiLabelKind(LabelKind):
     """Any number of tags for each image."""
 
     needs_table = True
@@ -209,8 +209,8 @@ class MultiLabel(LabelKind):
         return True  # Tags can be written in too many ways to hold the cell to them.
 
 
-SINGLE_LABEL = SingleLabel()
-MULTI_LABEL = MultiLabel()
+SINGLE_LABEL = SingleLabelKind()
+MULTI_LABEL = MultiLabelKind()
 
 
 def asked_for(hints: Hints) -> LabelKind:
