@@ -14,15 +14,13 @@ from resnet.datasets.data_set import DataSet
 from resnet.evaluation import scoring
 from resnet.evaluation.prediction_table import PredictionTable
 from resnet.pipeline import predict_input
-from resnet.report import page, results
+from resnet.report import cross_validation, page, results
 from resnet.report.reporter import Reporter
 from resnet.settings.params import Params
 from resnet.startup.context import HeldOut
 from resnet.tasks import thresholds
 from resnet.tasks.scored import Scored
 from resnet.tasks.task import Task
-
-FORMAT_VERSION = 1
 
 
 def summarize(folds: Sequence[HeldOut]) -> dict[str, Any]:
@@ -92,8 +90,8 @@ def write(model_dir: str, folds: Sequence[HeldOut], summary: dict[str, Any]) -> 
     if pooled.task.has_thresholds:
         thresholds.write(model_dir, pooled.step, pooled.task.thresholds)
     _write_table(params, pooled.task, folds)
-    text_files.write_json(files.join(model_dir, "cross_validation.json"), FORMAT_VERSION, summary)
-    text_files.write_json(files.join(model_dir, "eval_results.json"), results.FORMAT_VERSION, summary)
+    text_files.write_json(files.join(model_dir, cross_validation.FILE_NAME), cross_validation.FORMAT_VERSION, summary)
+    text_files.write_json(files.join(model_dir, results.FILE_NAME), results.FORMAT_VERSION, summary)
     reporter = Reporter(params, _pooled_data(folds), is_chief=True, stopwatch=Stopwatch())
     reporter.add_evaluation(pooled)
     reporter.write_page()

@@ -64,8 +64,7 @@ class Conclusion:
     def _report_is_outdated(self, model: TrainedModel) -> bool:
         if self.latest_scores is not None or model.temperature != 1:
             return True
-        headline = self.reporter.headline  # Only the chief has it.
-        return bool(self.context.engine.largest(bool(headline and headline.step != model.step)))
+        return bool(self.context.engine.largest(self.reporter.shows_another_model(model)))
 
     def _report(self, model: TrainedModel, scored: Scored) -> None:
         """The last step's calibrated scores also take the place of its uncalibrated ones in eval_results.json."""

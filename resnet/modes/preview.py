@@ -2,7 +2,7 @@
 
 from resnet.common.base import console
 from resnet.export import writing
-from resnet.report import reporter
+from resnet.report import preview
 from resnet.run import setup
 from resnet.startup import summary
 from resnet.startup.context import Context, Outcome
@@ -17,5 +17,5 @@ def run(context: Context) -> Outcome:
     training_lines = summary.training_lines(params, spec)
     console.titled(training_lines)
     lines = summary.model_lines(context) + training_lines
-    reporter.preview(context.settings, context.data.split("train"), lines, summary.learning_rates(params, spec))
+    preview.write(context.settings, context.data.split("train"), lines, summary.learning_rates(params, spec))
     return Outcome()

@@ -1,1 +1,1 @@
-"""What a person reads afterwards: logs, the verdict and the report."""
+"""What a person reads afterwards: the logs, the verdicts on the speed and on the model, and the pages."""

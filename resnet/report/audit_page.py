@@ -93,8 +93,8 @@ def _thumbnails(sections: Sequence[_Section], data: DataSet, images: Images, pla
     thumbnails = {}
     for split_name, split in data.splits.items():
         row_by_place = {places[row]: row for row in rows if images.splits[row] == split_name}
-        for place, (picture, _) in ExamplePictures(split).get(row_by_place).items():
-            thumbnails[row_by_place[place]] = picture
+        for place, example in ExamplePictures(split).get(row_by_place).items():
+            thumbnails[row_by_place[place]] = example.picture
     return thumbnails
 
 

@@ -2,15 +2,18 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from resnet.common.base.errors import short_list
 from resnet.report import uncertainty
-from resnet.report.runs import MAP, Run
+from resnet.report.runs import Run
 from resnet.report.stored import Measured
+from resnet.report.task_report import LOSS, Metric
 
-_CHANCE_THAT_IS_NOISE, _LONGEST_LIST, _DIFFERENCES_NAMED = 0.05, 20, 8
-_OTHER_DATA = (
+_SIGNIFICANCE_LEVEL = 0.05
+_MAX_ITEMS_LISTED = 20
+_MAX_DIFFERENCES_NAMED = 8
+_DATA_DIFFERS = (
     "The data differs: these runs were scored on different images or labels, so a higher score need not be a better "
     "model."
 )
@@ -18,79 +21,144 @@ _OTHER_DATA = (
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
-    """`settings` has each run's value, for those that any of them was given."""
+    """`settings` has each run's value of every setting that one of them was given, and in which they differ."""
 
-    metric: str
-    title: str
+    metric: Metric
     sentence: str
     warning: str
     settings: dict[str, list[str]]
 
 
-def shown(value: Any) -> str:
+class _Contender(NamedTuple):
+    name: str
+    measured: Measured
+    score: float
+
+
+def setting_text(value: Any) -> str:
+    """Returns a setting's value as YAML spells it, with a long list cut short."""
     if isinstance(value, tuple):
-        return f"[{short_list(value, _LONGEST_LIST)}]"
-    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+        return f"[{short_list(value, _MAX_ITEMS_LISTED)}]"
+    if value is None:
+        return "null"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value)
 
 
-def _told_apart(values: list[Any]) -> list[str]:
-    """Long lists are shown by the places in which they differ, since their beginnings may be alike."""
+def _differing_places(lists: Sequence[tuple[Any, ...]]) -> list[int]:
+    """Returns the places at which the lists have different items, or some of them have none."""
+    places = []
+    for place in range(max(len(items) for items in lists)):
+        variants = {items[place : place + 1] for items in lists}
+        if len(variants) > 1:
+            places.append(place)
+    return places
+
+
+def _contrasted(values: Sequence[Any]) -> list[str]:
+    """Returns a text for each value. Long lists are shown where they differ, since their beginnings may be alike."""
     lists = [value if isinstance(value, tuple) else () for value in values]
-    if (longest := max(map(len, lists))) <= _LONGEST_LIST:
-        return list(map(shown, values))
-    places = [at for at in range(longest) if len({one[at : at + 1] for one in lists}) > 1]
-    named = ([f"no. {at + 1} is {one[at]}" for at in places[:_DIFFERENCES_NAMED] if at < len(one)] for one in lists)
-    more = f" ({len(places):,} places differ)" * (len(places) > _DIFFERENCES_NAMED)
-    return ["; ".join([f"{len(one):,} items", *own]) + more for one, own in zip(lists, named, strict=True)]
+    if all(len(items) <= _MAX_ITEMS_LISTED for items in lists):
+        return [setting_text(value) for value in values]
+    places = _differing_places(lists)
+    texts = []
+    for items in lists:
+        text = f"{len(items):,} items"
+        for place in places[:_MAX_DIFFERENCES_NAMED]:
+            if place < len(items):
+                text += f"; no. {place + 1} is {items[place]}"
+        if len(places) > _MAX_DIFFERENCES_NAMED:
+            text += f" ({len(places):,} places differ)"
+        texts.append(text)
+    return texts
 
 
-def _settings(runs: Sequence[Run]) -> dict[str, list[str]]:
-    given = dict.fromkeys(name for run in runs for name, (_, source) in run.settings.items() if source == "given")
-    table = {name: [run.setting(name) for run in runs] for name in given}
-    return {name: _told_apart(values) for name, values in table.items() if len(set(values)) > 1}
+def _differing_settings(runs: Sequence[Run]) -> dict[str, list[str]]:
+    differing = {}
+    for run in runs:
+        for name, setting in run.settings.items():
+            values = [other.setting(name) for other in runs]
+            if setting.source == "given" and len(set(values)) > 1:
+                differing[name] = _contrasted(values)
+    return differing
 
 
 def _are_same_images(first: Measured, second: Measured) -> bool:
     if first.identity and second.identity:
         return first.identity == second.identity
-    return (first.data, first.split, first.metrics["num_examples"]) == (
-        second.data,
-        second.split,
-        second.metrics["num_examples"],
-    )
+    return first.data == second.data and first.split == second.split and first.count == second.count
 
 
-def _against(best: Measured, other: Measured, metric: str) -> str:
-    if best.hits and other.hits and _are_same_images(best, other):
-        ours, theirs = best.is_right, other.is_right
-        chance = uncertainty.paired_chance(ours, theirs) if ours.sum() > theirs.sum() else 1.0
-        won, lost = (ours & ~theirs).sum(), (theirs & ~ours).sum()
-        counts = f"It alone is right on {won:,} images, and the other alone on {lost:,}: that"
+def _p_value_text(p_value: float) -> str:
+    if p_value < 0.001:
+        return "under 0.1%"
+    if p_value < 0.1:
+        return f"{p_value:.1%}"
+    return f"{p_value:.0%}"
+
+
+def _significance(best: _Contender, second: _Contender) -> str:
+    """Returns a sentence on whether the lead of `best` is more than noise."""
+    if best.measured.hits and second.measured.hits and _are_same_images(best.measured, second.measured):
+        best_is_right = best.measured.is_right
+        second_is_right = second.measured.is_right
+        won = int((best_is_right & ~second_is_right).sum())
+        lost = int((second_is_right & ~best_is_right).sum())
+        p_value = uncertainty.paired_p_value(won, lost) if won > lost else 1.0
+        opening = f"It alone is right on {won:,} images, and the other alone on {lost:,}: that"
     else:
-        first, second = ((one.metrics[metric], int(one.metrics["num_examples"])) for one in (best, other))
-        chance, counts = uncertainty.unpaired_chance(first, second), "On so many images, that"
-    odds = "under 0.1%" if chance < 0.001 else f"{chance:.1%}" if chance < 0.1 else f"{chance:.0%}"
-    verdict = "is more than noise" if chance < _CHANCE_THAT_IS_NOISE else "could be noise"
-    return f"{counts} {verdict} (equally good models differ so much {odds} of the time)."
+        p_value = uncertainty.unpaired_p_value(best.score, best.measured.count, second.score, second.measured.count)
+        opening = "On so many images, that"
+    conclusion = "is more than noise" if p_value < _SIGNIFICANCE_LEVEL else "could be noise"
+    return f"{opening} {conclusion} (equally good models differ so much {_p_value_text(p_value)} of the time)."
 
 
-def _judged(scored: list[tuple[str, Measured]], metric: str, title: str) -> tuple[str, str]:
-    """The sentence, and the warning."""
-    (name, best), (second, other), *_ = sorted(scored, key=lambda pair: -pair[1].metrics[metric])
-    is_fair, gap = all(_are_same_images(best, one) for _, one in scored), best.metrics[metric] - other.metrics[metric]
-    leads = f"{name} {'is better' if is_fair else 'scores higher'} than {second} by {100 * gap:.1f} points of {title}."
-    sentence = f"{leads} {_against(best, other, metric)}" if gap else f"{name} and {second} have the same {title}."
-    return sentence, "" if is_fair else _OTHER_DATA
+def _winner_sentence(best: _Contender, second: _Contender, metric: Metric, is_same_data: bool) -> str:
+    if best.score == second.score:
+        return f"{best.name} and {second.name} have the same {metric.title}."
+    if not metric.is_proportion:  # The tests of significance are for proportions only.
+        scores = f"{metric.text(best.score)} against {metric.text(second.score)}"
+        return f"{best.name} has a better {metric.title} than {second.name}: {scores}."
+    verb = "is better" if is_same_data else "scores higher"
+    points = 100 * abs(best.score - second.score)
+    lead = f"{best.name} {verb} than {second.name} by {points:.1f} points of {metric.title}."
+    return f"{lead} {_significance(best, second)}"
 
 
-def of(runs: Sequence[Run]) -> Comparison:
-    scored = [(run.name, run.figures[0]) for run in runs if run.figures]
-    has_tags = bool(scored) and all(MAP in one.metrics for _, one in scored)
-    metric, title = (MAP, "mAP") if has_tags else ("top_1_accuracy", "top-1 accuracy")
-    if len(scored) < 2:
-        texts = "Fewer than two of them have been evaluated.", ""
-    elif len({run.setting("fold") for run in runs} - {None}) >= max(len(runs) - 1, 2):
-        texts = "These are folds: each is scored on the images that it held out, so their spread is the noise.", ""
+def _common_metric(runs: Sequence[Run]) -> Metric:
+    """Returns the first headline metric that all the evaluated runs have, whatever their tasks."""
+    evaluated = [run for run in runs if run.headline is not None]
+    scores = [run.headline.metrics for run in runs if run.headline is not None]
+    for metric in (evaluated or runs)[0].task_report.headline_metrics:
+        if all(metric.name in metrics for metrics in scores):
+            return metric
+    return LOSS
+
+
+def _are_folds(runs: Sequence[Run]) -> bool:
+    """Returns whether the runs are different folds, perhaps beside one run that is none."""
+    folds = {run.setting("fold") for run in runs} - {None}
+    return len(folds) >= max(len(runs) - 1, 2)
+
+
+def compare(runs: Sequence[Run]) -> Comparison:
+    metric = _common_metric(runs)
+    contenders = []
+    for run in runs:
+        if run.headline is not None and metric.name in run.headline.metrics:
+            contenders.append(_Contender(run.name, run.headline, run.headline.metrics[metric.name]))
+    contenders.sort(key=lambda contender: contender.score, reverse=not metric.is_better_lower)
+
+    warning = ""
+    if len(contenders) < 2:
+        sentence = "Fewer than two of them have been evaluated."
+    elif _are_folds(runs):
+        sentence = "These are folds: each is scored on the images that it held out, so their spread is the noise."
     else:
-        texts = _judged(scored, metric, title)
-    return Comparison(metric, title, *texts, _settings(runs))
+        best, second = contenders[:2]
+        is_same_data = all(_are_same_images(best.measured, contender.measured) for contender in contenders)
+        sentence = _winner_sentence(best, second, metric, is_same_data)
+        if not is_same_data:
+            warning = _DATA_DIFFERS
+    return Comparison(metric=metric, sentence=sentence, warning=warning, settings=_differing_settings(runs))

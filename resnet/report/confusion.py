@@ -3,34 +3,19 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from resnet.common.storage import text_files
+from resnet.report.class_figures import ClassFigures
 
 
 @dataclasses.dataclass(frozen=True)
-class ClassFigures:
-    """Precision is None for a class that was never predicted, and recall for one without examples."""
+class ConfusedPair:
+    """`count` images of the class `true` were taken for `predicted`."""
 
-    class_id: int
-    name: str
-    examples: int
-    predicted: int
-    correct: int
-
-    @property
-    def precision(self) -> float | None:
-        return self.correct / self.predicted if self.predicted else None
-
-    @property
-    def recall(self) -> float | None:
-        return self.correct / self.examples if self.examples else None
-
-    @property
-    def f1(self) -> float | None:
-        return 2 * self.correct / (self.examples + self.predicted) if self.examples + self.predicted else None
+    true: ClassFigures
+    predicted: ClassFigures
+    count: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,43 +26,58 @@ class Confusion:
     cells: Sequence[Sequence[int]]
 
     @classmethod
-    def of(cls, names: Sequence[str], labels: np.ndarray, predicted: np.ndarray) -> "Confusion":
-        pairs, counts = np.unique(np.stack([labels, predicted], 1), axis=0, return_counts=True)
+    def from_predictions(cls, names: Sequence[str], labels: np.ndarray, predicted: np.ndarray) -> "Confusion":
+        pairs, counts = np.unique(np.stack([labels, predicted], axis=1), axis=0, return_counts=True)
         return cls(names, np.column_stack([pairs, counts]).tolist())
 
     @functools.cached_property
     def classes(self) -> list[ClassFigures]:
-        true, predicted, counts = np.array(self.cells, np.int64).reshape(-1, 3).T
-        columns = ((true, counts), (predicted, counts), (true, counts * (true == predicted)))
-        sums = [np.bincount(ids, weights, len(self.names)).astype(int).tolist() for ids, weights in columns]
-        return [ClassFigures(index, *row) for index, row in enumerate(zip(self.names, *sums, strict=True))]
+        """The figures of each class, by its id."""
+        examples = [0] * len(self.names)
+        predictions = [0] * len(self.names)
+        correct = [0] * len(self.names)
+        for true, predicted, count in self.cells:
+            examples[true] += count
+            predictions[predicted] += count
+            if true == predicted:
+                correct[true] += count
+        return [
+            ClassFigures(class_id, name, examples[class_id], predictions[class_id], correct[class_id])
+            for class_id, name in enumerate(self.names)
+        ]
 
     @functools.cached_property
-    def mistakes(self) -> list[Sequence[int]]:
+    def confused_pairs(self) -> list[ConfusedPair]:
         """The cells off the diagonal, the fullest first."""
-        return sorted((cell for cell in self.cells if cell[0] != cell[1]), key=lambda cell: -cell[2])
+        pairs = []
+        for true, predicted, count in self.cells:
+            if true != predicted:
+                pairs.append(ConfusedPair(self.classes[true], self.classes[predicted], count))
+        return sorted(pairs, key=lambda pair: -pair.count)
 
     def most_confused(self, limit: int) -> list[int]:
-        """All classes if they are few; else those of the commonest mistakes, with each pair side by side."""
+        """Returns the ids of all classes if they are few; else those of the commonest mistakes, pair by pair."""
         if len(self.names) <= limit:
             return list(range(len(self.names)))
-        return list(dict.fromkeys(class_id for cell in self.mistakes for class_id in cell[:2]))[:limit]
+        class_ids = []
+        for pair in self.confused_pairs:
+            class_ids += [pair.true.class_id, pair.predicted.class_id]
+        return list(dict.fromkeys(class_ids))[:limit]
 
-    def among(self, class_ids: Sequence[int]) -> list[list[int]]:
+    def submatrix(self, class_ids: Sequence[int]) -> list[list[int]]:
+        """Returns the counts among these classes, with a row for each true class."""
         counts = {(true, predicted): count for true, predicted, count in self.cells}
-        return [[counts.get((true, predicted), 0) for predicted in class_ids] for true in class_ids]
+        rows = []
+        for true in class_ids:
+            rows.append([counts.get((true, predicted), 0) for predicted in class_ids])
+        return rows
 
-    def overview(self, most_side: int) -> np.ndarray:
-        """Each row's shares, with neighbouring classes merged where there are more than `most_side`."""
-        side = min(len(self.names), most_side)
+    def normalized(self, max_side: int) -> np.ndarray:
+        """Returns the matrix with each row divided by its sum. Beyond `max_side` classes, neighbours are merged."""
+        side = min(len(self.names), max_side)
         true, predicted, counts = np.array(self.cells, np.int64).reshape(-1, 3).T
+        rows = true * side // len(self.names)
+        columns = predicted * side // len(self.names)
         grid = np.zeros((side, side))
-        np.add.at(grid, (true * side // len(self.names), predicted * side // len(self.names)), counts)
-        return grid / np.maximum(grid.sum(1, keepdims=True), 1)
-
-    def as_csv(self) -> str:
-        lines: list[Any] = [["class_id", "class_name", "examples", "predicted", "correct", "precision", "recall", "f1"]]
-        for row in self.classes:
-            shares = ("" if x is None else round(x, 6) for x in (row.precision, row.recall, row.f1))
-            lines.append([*dataclasses.astuple(row), *shares])
-        return "".join(map(text_files.csv_line, lines))
+        np.add.at(grid, (rows, columns), counts)
+        return grid / np.maximum(grid.sum(axis=1, keepdims=True), 1)

@@ -1,10 +1,8 @@
-"""Keeps a run's report up to date, and previews one that has not begun."""
+"""Keeps a run's report up to date."""
 
 import contextlib
-import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -15,169 +13,183 @@ from resnet.common.storage import files
 from resnet.datasets.data_set import DataSet
 from resnet.datasets.tfrecords.records import Split
 from resnet.inference.answers import Runner
-from resnet.report import page, rendering, stored, tag_figures
-from resnet.report.charts import Points
-from resnet.report.confusion import Confusion
-from resnet.report.pictures import GRID, ExamplePictures, heat_maps, of_each_class, training_batch
-from resnet.report.runs import Run
-from resnet.report.stored import Classified, Evaluation, Measured, Tagged, Tagging
-from resnet.report.tag_figures import TagFigures
+from resnet.report import class_figures, page, pictures, stored, task_reports
+from resnet.report.pictures import IMAGES_IN_A_GRID, ExamplePictures
+from resnet.report.stored import AnyRecord, AppliedFit, Calibration, Measured, OodThreshold
+from resnet.report.task_report import Gallery, GalleryImage
 from resnet.report.verdict import Verdict
 from resnet.settings import phases
 from resnet.settings.params import Params
-from resnet.settings.resolution import Settings
-from resnet.tasks.multi_label import MultiLabel
 from resnet.tasks.scored import Scored
 from resnet.trained.model import TrainedModel
 
-T = TypeVar("T", Classified, Tagged)
 
-
-def _per_class(params: Params, scored: Scored) -> Confusion | list[TagFigures]:
-    if isinstance(scored.task, MultiLabel) and scored.probabilities is not None:
-        return tag_figures.of(params.class_names, scored.task, scored.labels, scored.probabilities)
-    return Confusion.of(params.class_names, *scored.examples[:, :2].T.astype(int))
+def _write_per_class_csv(model_dir: str, text: str | None) -> None:
+    if text is not None:
+        files.write_text(files.join(model_dir, class_figures.CSV_FILE_NAME), text)
 
 
 def write_per_class(params: Params, scored: Scored) -> None:
-    _write_figures(params, _per_class(params, scored))
+    """Writes per_class.csv of an evaluation that is not in the report, if its task has classes."""
+    task_report = task_reports.for_task(scored.task.name)
+    record = task_report.record(Measured(scored.step, params.eval_split), scored, params.class_names)
+    _write_per_class_csv(params.model_dir, task_report.per_class_csv(record))
 
 
-def _write_figures(params: Params, found: Confusion | list[TagFigures]) -> None:
-    text = found.as_csv() if isinstance(found, Confusion) else tag_figures.as_csv(found)
-    files.write_text(files.join(params.model_dir, "per_class.csv"), text)
+def _applied_fit(model: TrainedModel) -> AppliedFit:
+    fit = model.members[0].fit
+    if fit is None:
+        return AppliedFit(model.step)
+    ood = None
+    if model.ood_detector is not None:
+        threshold = model.ood_detector.threshold
+        kept = sum(score >= threshold for score in fit.validation_scores)
+        ood = OodThreshold(threshold=threshold, kept=kept, count=len(fit.validation_scores))
+    temperature = model.temperature if model.options.calibrate else None
+    return AppliedFit(model.step, temperature=temperature, ood=ood)
 
 
 class Reporter:
-    """Only the chief writes. A failure here is a warning: it is not worth a run."""
+    """Only the chief writes, and only to a model folder. A failure here is a warning: it is not worth a run."""
 
     def __init__(self, params: Params, data: DataSet, is_chief: bool, stopwatch: Stopwatch) -> None:
-        self._params, self._data, self._folder, self._stopwatch = params, data, params.model_dir, stopwatch
-        self.writes = bool(self._folder) and is_chief
+        self._params = params
+        self._data = data
+        self._stopwatch = stopwatch
+        self._model_dir = params.model_dir
+        self._writes = bool(params.model_dir) and is_chief
+        self._task_report = task_reports.for_task(params.task.name)
         self._shown_phase: int | None = None
+
+    @property
+    def _eval_split(self) -> Split:
+        return self._data.split(self._params.eval_split)
 
     @functools.cached_property
     def _pictures(self) -> ExamplePictures:
-        return ExamplePictures(self._data.split(self._params.eval_split))
+        return ExamplePictures(self._eval_split)
 
     @contextlib.contextmanager
-    def _harmless(self) -> Iterator[None]:
+    def _warning_on_failure(self) -> Iterator[None]:
+        """Also counts the time as the report's."""
         try:
             with self._stopwatch.timing("report"):
                 yield
         except Exception as error:
             console.warning(f"The report could not be brought up to date: {type(error).__name__}: {error}")
 
-    def _shown(
-        self, wrongness: np.ndarray, blamed: np.ndarray, describe: Callable[[int, str, str], T], runner: Runner | None
-    ) -> list[list[T]]:
-        """An even sample, and the worst mistakes. `describe` takes an example's place, picture and file.
-
-        With a `runner`, each mistake has a heat map of its `blamed` class.
-        """
-        sample: list[int] = np.unique(np.linspace(0, len(wrongness) - 1, GRID).astype(int)).tolist()
+    def _gallery(self, wrongness: np.ndarray, explained: np.ndarray, runner: Runner | None) -> Gallery:
+        """With a `runner`, each mistake has a heat map of its `explained` output."""
+        evenly_spaced = np.linspace(0, len(wrongness) - 1, IMAGES_IN_A_GRID).astype(int)
+        sample: list[int] = np.unique(evenly_spaced).tolist()
         wrong = np.flatnonzero(wrongness)
-        mistakes: list[int] = wrong[np.argsort(-wrongness[wrong], kind="stable")][:GRID].tolist()
-        pictures, heat = self._pictures.get({*sample, *mistakes}), {}
+        worst_first = wrong[np.argsort(-wrongness[wrong], kind="stable")]
+        mistakes: list[int] = worst_first[:IMAGES_IN_A_GRID].tolist()
+
+        shown = self._pictures.get({*sample, *mistakes})
+        heat_maps = {}
         if runner is not None:
-            with self._harmless():
-                classes = {at: int(blamed[at]) for at in mistakes if pictures[at][0]}
-                heat = heat_maps(self._data.split(self._params.eval_split), classes, runner)
-        lit = [dataclasses.replace(describe(at, *pictures[at]), heat=heat.get(at, "")) for at in mistakes]
-        return [[describe(at, *pictures[at]) for at in sample], lit]
+            with self._warning_on_failure():
+                outputs = {place: int(explained[place]) for place in mistakes if shown[place].picture}
+                heat_maps = pictures.heat_maps(self._eval_split, outputs, runner)
 
-    def _about(self, scored: Scored, is_right: np.ndarray) -> dict[str, Any]:
-        identity = f"{self._data.split(self._params.eval_split).identity}/{len(is_right)}"
-        about = {"data": self._data.location, "identity": identity, "hits": stored.packed(is_right)}
-        return about | {"metrics": scored.metrics, "reliability": scored.reliability}
+        def example(place: int, heat_map: str = "") -> GalleryImage:
+            return GalleryImage(place=place, file=shown[place].file, picture=shown[place].picture, heat_map=heat_map)
 
-    def _of_classes(self, scored: Scored, confusion: Confusion, runner: Runner | None) -> Evaluation:
-        (labels, predicted), shares = scored.examples[:, :2].T.astype(int), np.nan_to_num(scored.examples[:, 2])
-
-        def describe(at: int, picture: str, file: str) -> Classified:
-            return Classified(picture, file, int(labels[at]), int(predicted[at]), round(float(shares[at]), 6))
-
-        shown = self._shown((labels != predicted) * (1.0 + shares.astype(float)), predicted, describe, runner)
-        return Evaluation(
-            scored.step, self._params.eval_split, confusion, *shown, **self._about(scored, labels == predicted)
+        return Gallery(
+            sample=[example(place) for place in sample],
+            mistakes=[example(place, heat_maps.get(place, "")) for place in mistakes],
         )
 
-    def _of_tags(self, scored: Scored, figures: list[TagFigures], runner: Runner | None) -> Tagging:
-        assert isinstance(scored.task, MultiLabel) and scored.probabilities is not None
-        names, true = np.array(self._params.class_names), scored.labels > 0
-        given = scored.task.is_given(scored.probabilities)
-
-        def describe(at: int, picture: str, file: str) -> Tagged:
-            kinds = true[at] & given[at], given[at] & ~true[at], true[at] & ~given[at]
-            return Tagged(picture, file, *(names[kind].tolist() for kind in kinds))
-
-        wrongness = tag_figures.wrongness(scored.task, scored.labels, scored.probabilities)
-        shown = self._shown(wrongness.max(1), wrongness.argmax(1), describe, runner)
-        return Tagging(
-            scored.step, self._params.eval_split, figures, *shown, **self._about(scored, (true == given).all(1))
-        )
+    def _read(self, record_type: type[AnyRecord]) -> AnyRecord | None:
+        """Returns None if there is no such record that can be read, or this is not the chief."""
+        if not self._writes:
+            return None
+        try:
+            return stored.read(self._model_dir, record_type)
+        except UserError:  # The page will warn of it.
+            return None
 
     @property
     def headline(self) -> Measured | None:
-        """The evaluation that the page begins with."""
-        with contextlib.suppress(UserError):  # The page says so.
-            return (
-                stored.read(self._folder, Tagging if self._params.multi_label else Evaluation) if self.writes else None
-            )
-        return None
+        """The evaluation that the page begins with, or None."""
+        return self._read(self._task_report.record_type)
+
+    def shows_another_model(self, model: TrainedModel) -> bool:
+        """Returns whether the page begins with another checkpoint or temperature. Only the chief knows."""
+        headline = self.headline
+        if headline is None:
+            return False
+        fit = self._read(AppliedFit)
+        temperature = fit.temperature if fit and fit.step == headline.step else None
+        return headline.step != model.step or (temperature or 1) != model.temperature
 
     def add_evaluation(
         self, scored: Scored, runner: Runner | None = None, is_headline: bool = True, is_latest: bool = True
     ) -> None:
         """`runner` has the weights that were evaluated. per_class.csv is of the latest, as eval_results.json is."""
-        if self.writes:
-            with self._harmless():
-                found, runner = _per_class(self._params, scored), runner if self._params.report_heat_maps else None
-                if is_latest:
-                    _write_figures(self._params, found)
-                shown = (
-                    self._of_classes(scored, found, runner)
-                    if isinstance(found, Confusion)
-                    else self._of_tags(scored, found, runner)
-                )
-                stored.write(self._folder, shown) if is_headline else stored.add_other(self._folder, shown)
+        if not self._writes:
+            return
+        with self._warning_on_failure():
+            common = Measured(
+                step=scored.step,
+                split=self._params.eval_split,
+                data=self._data.location,
+                identity=f"{self._eval_split.identity}/{len(scored.examples)}",
+                metrics=scored.metrics,
+                reliability=scored.reliability,
+            )
+            record = self._task_report.record(common, scored, self._params.class_names)
+            if is_latest:
+                _write_per_class_csv(self._model_dir, self._task_report.per_class_csv(record))
+            make_gallery = functools.partial(self._gallery, runner=runner if self._params.report_heat_maps else None)
+            record = self._task_report.with_pictures(record, scored, make_gallery)
+            if is_headline:
+                stored.write(self._model_dir, record)
+            else:
+                stored.add_other(self._model_dir, record)
 
     def add_model(self, model: TrainedModel) -> None:
-        """Notes what was fitted for the model that the page begins with."""
+        """Notes the temperature and the out-of-distribution threshold of the model that the page begins with."""
+        if not self._writes or model.is_ensemble:  # An ensemble's are its folds', and they have noted their own.
+            return
+        with self._warning_on_failure():
+            fit = _applied_fit(model)
+            is_fitted = fit.temperature is not None or fit.ood is not None
+            was_fitted = stored.exists(self._model_dir, AppliedFit) or stored.exists(self._model_dir, Calibration)
+            if is_fitted or was_fitted:
+                stored.write(self._model_dir, fit)
 
     def add_ending(self, step: int, how: str = "", best: int | None = None) -> None:
-        if self.writes:
-            with self._harmless():
-                stored.write(self._folder, stored.Ending(step, how, best))
+        if not self._writes:
+            return
+        with self._warning_on_failure():
+            stored.write(self._model_dir, stored.Ending(step=step, how=how, best=best))
+
+    def add_training_images(self, phase: int) -> None:
+        """Stores a batch of that phase, unless the last call did."""
+        if not self._writes or phase == self._shown_phase:
+            return
+        self._shown_phase = phase
+        with self._warning_on_failure():
+            batch = pictures.training_batch(self._data.split("train"), self._params, phases.of(self._params)[phase])
+            stored.write(self._model_dir, batch)
 
     def judge(self) -> None:
         """Shows the verdict on the model, and keeps it as a file."""
-        if self.writes:
-            with self._harmless():
-                if (found := page.read_run(self._folder).diagnosis) is not None:
-                    found.show()
-                    found.write(self._folder)
-
-    def add_training_images(self, phase: int) -> None:
-        if self.writes and phase != self._shown_phase:
-            self._shown_phase, params = phase, self._params
-            with self._harmless():
-                stored.write(self._folder, training_batch(self._data.split("train"), params, phases.of(params)[phase]))
+        if not self._writes:
+            return
+        with self._warning_on_failure():
+            diagnosis = page.read_run(self._model_dir).diagnosis
+            if diagnosis is not None:
+                diagnosis.show()
+                diagnosis.write(self._model_dir)
 
     def write_page(self, verdict: Verdict | None = None) -> None:
-        if self.writes:
-            with self._harmless():
-                if verdict is not None:
-                    verdict.write(self._folder)
-                page.write([self._folder])
-
-
-def preview(settings: Settings, train: Split, summary: Sequence[tuple[str, str]], rates: Points) -> None:
-    """Writes the data, the schedule and a batch of the last phase, which has the strongest augmentation."""
-    params = settings.params
-    *_, last = (phase for phase in phases.of(params) if phase.first_step < params.train_steps)
-    name, table = f"Preview of {files.basename(params.model_dir)}", page.settings_table(settings.as_saved())
-    batch, by_class = training_batch(train, params, last), of_each_class(train, params)
-    run = Run(name, summary, settings=table, batch=batch, schedule=rates, by_class=by_class)
-    files.write_text(path := files.join(params.model_dir, "preview.html"), rendering.page([run]))
-    console.info(f"Nothing was trained. The schedule and a batch are in {path}.")
+        """Also writes the verdict on the speed, if there is a new one."""
+        if not self._writes:
+            return
+        with self._warning_on_failure():
+            if verdict is not None:
+                verdict.write(self._model_dir)
+            page.write([self._model_dir])

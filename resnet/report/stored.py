@@ -1,55 +1,42 @@
-"""What the report shows beyond the logs. It is kept in MODEL_DIR/report/, so the page can be built again anywhere."""
+"""What the report shows beyond the logs. It is kept in MODEL_DIR/report/, so the page can be built again anywhere.
+
+The names of these files, and of the records' fields, are part of the model folder's format.
+"""
 
 import base64
 import dataclasses
-import io
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from typing import Any, ClassVar, TypeVar
 
+import msgspec
 import numpy as np
-from PIL import Image
 
+from resnet.common.base.errors import UserError
 from resnet.common.storage import files, text_files
-from resnet.report.confusion import Confusion
-from resnet.report.tag_figures import TagFigures
 from resnet.tasks.calibration import Bin
 
-T = TypeVar("T")
 FORMAT_VERSION = 1
-PICTURE_SIDE, _MOST_OTHERS = 160, 6
+_FOLDER = "report"
+_OTHERS_FILE = "others.json"
+_MAX_OTHERS = 6
 
 
-def encoded(image: Image.Image, lossless: bool = False) -> str:
-    """A picture as base64. Browsers tell PNG from JPEG by the content."""
-    output = io.BytesIO()
-    image.save(output, "PNG") if lossless else image.save(output, "JPEG", quality=80)
-    return base64.b64encode(output.getvalue()).decode()
+class Record:
+    """A dataclass that has a file of its own."""
 
-
-def thumbnail(image: Image.Image) -> str:
-    image = image.copy()
-    image.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
-    return encoded(image, lossless=max(image.size) <= 48)
+    file_name: ClassVar[str]
 
 
 @dataclasses.dataclass(frozen=True)
-class Classified:
-    """`picture` is empty where the data has none to show. `heat` is the same with its heat map."""
+class Measured(Record):
+    """What every evaluation has, whatever its task. A task's report may store a subclass.
 
-    picture: str
-    file: str
-    label: int
-    predicted: int
-    probability: float
-    heat: str = ""
-
-
-@dataclasses.dataclass(frozen=True)
-class Measured:
-    """`identity` tells sets of images and labels apart. `hits` has a bit for each image that was right, as base64.
-
-    Folders of format version 1 have the first two only.
+    `data` is where the images are, and `identity` tells sets of images and labels apart. `hits` has a bit for each
+    image that was right, as base64. The first release stored only `step` and `split` of these.
     """
+
+    file_name: ClassVar[str] = "measured.json"
+    key_in_others: ClassVar[str] = "measured"
 
     step: int
     split: str
@@ -61,52 +48,37 @@ class Measured:
     reliability: Sequence[Bin] = ()
 
     @property
+    def count(self) -> int:
+        """The number of images."""
+        return int(self.metrics.get("num_examples", 0))
+
+    @property
     def is_right(self) -> np.ndarray:
-        return np.unpackbits(np.frombuffer(base64.b64decode(self.hits), np.uint8)).astype(bool)
+        """`hits` as booleans, padded with False to a multiple of eight."""
+        packed = np.frombuffer(base64.b64decode(self.hits), np.uint8)
+        return np.unpackbits(packed).astype(bool)
 
 
-def packed(is_right: np.ndarray) -> str:
+def pack_hits(is_right: np.ndarray) -> str:
     return base64.b64encode(np.packbits(is_right).tobytes()).decode()
 
 
 @dataclasses.dataclass(frozen=True)
-class Evaluation(Measured):
-    confusion: Confusion
-    sample: Sequence[Classified]
-    mistakes: Sequence[Classified]
-
-
-@dataclasses.dataclass(frozen=True)
-class Tagged:
-    """The tags that an image was rightly given, wrongly given, and not given though it has them."""
-
-    picture: str
-    file: str
-    right: Sequence[str]
-    extra: Sequence[str]
-    missed: Sequence[str]
-    heat: str = ""
-
-
-@dataclasses.dataclass(frozen=True)
-class Tagging(Measured):
-    """An evaluation of a model of tags."""
-
-    tags: Sequence[TagFigures]
-    sample: Sequence[Tagged]
-    mistakes: Sequence[Tagged]
-
-
-@dataclasses.dataclass(frozen=True)
-class Batch:
+class Batch(Record):
     """Training images as (picture, caption)."""
+
+    file_name = "batch.json"
 
     image_size: int | str
     images: Sequence[Sequence[str]]
 
 
 @dataclasses.dataclass(frozen=True)
-class Calibration:
+class Calibration(Record):
+    """The temperature of a checkpoint, and its reliability on the validation images without and with it."""
+
+    file_name = "calibration.json"
+
     step: int
     temperature: float
     before: Sequence[Bin]
@@ -114,41 +86,85 @@ class Calibration:
 
 
 @dataclasses.dataclass(frozen=True)
-class Ending:
-    """Where training last was, and whether it has `stopped early` or `diverged` there. `best` is the step that
-    later commands use, if they take the best."""
+class OodThreshold:
+    """An out-of-distribution threshold, which keeps `kept` of `count` validation images."""
+
+    threshold: float
+    kept: int
+    count: int
+
+
+@dataclasses.dataclass(frozen=True)
+class AppliedFit(Record):
+    """What was in force in the run's own evaluation, of `step`. Each is None if its option was off."""
+
+    file_name = "applied_fit.json"
+
+    step: int
+    temperature: float | None = None
+    ood: OodThreshold | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Ending(Record):
+    """The step that training last reached. `how` is empty, "stopped early" or "diverged".
+
+    `best` is the step that later commands use, if they take the best.
+    """
+
+    file_name = "ending.json"
 
     step: int
     how: str = ""
     best: int | None = None
 
 
-@dataclasses.dataclass(frozen=True)
-class Others:
-    """Evaluations of other checkpoints, splits or data than the run's own, the newest first."""
-
-    evaluations: Sequence[Evaluation] = ()
-    taggings: Sequence[Tagging] = ()
+AnyRecord = TypeVar("AnyRecord", bound=Record)
+AnyMeasured = TypeVar("AnyMeasured", bound=Measured)
 
 
-def _path(model_dir: str, kind: type) -> str:
-    return files.join(model_dir, "report", f"{kind.__name__.lower()}.json")
+def _path(model_dir: str, file_name: str) -> str:
+    return files.join(model_dir, _FOLDER, file_name)
 
 
-def write(model_dir: str, data: Measured | Batch | Calibration | Ending | Others) -> None:
-    files.make_dirs(files.join(model_dir, "report"))
-    text_files.write_json(_path(model_dir, type(data)), FORMAT_VERSION, data, indent=None)
+def _write_file(model_dir: str, file_name: str, content: Any) -> None:
+    files.make_dirs(files.join(model_dir, _FOLDER))
+    text_files.write_json(_path(model_dir, file_name), FORMAT_VERSION, content, indent=None)
 
 
-def read(model_dir: str, kind: type[T]) -> T | None:
-    return text_files.read_json_if_there(_path(model_dir, kind), FORMAT_VERSION, kind)
+def write(model_dir: str, record: Record) -> None:
+    _write_file(model_dir, record.file_name, record)
 
 
-def add_other(model_dir: str, new: Evaluation | Tagging) -> None:
-    name, others = "taggings" if isinstance(new, Tagging) else "evaluations", read(model_dir, Others) or Others()
-    kept = [
-        one
-        for one in getattr(others, name)
-        if (one.step, one.split, one.identity) != (new.step, new.split, new.identity)
-    ]
-    write(model_dir, dataclasses.replace(others, **{name: [new, *kept][:_MOST_OTHERS]}))
+def exists(model_dir: str, record_type: type[Record]) -> bool:
+    return files.exists(_path(model_dir, record_type.file_name))
+
+
+def read(model_dir: str, record_type: type[AnyRecord]) -> AnyRecord | None:
+    """Returns None if there is no such file. Raises UserError if it is damaged or of a newer format."""
+    return text_files.read_json_if_there(_path(model_dir, record_type.file_name), FORMAT_VERSION, record_type)
+
+
+def read_others(model_dir: str, record_type: type[AnyMeasured]) -> list[AnyMeasured]:
+    """Returns the evaluations of other checkpoints, splits or data than the run's own, the newest first.
+
+    Raises UserError if their file is damaged or of a newer format.
+    """
+    path = _path(model_dir, _OTHERS_FILE)
+    document = text_files.read_json_if_there(path, FORMAT_VERSION, dict) or {}
+    try:
+        entries = msgspec.convert(document.get(record_type.key_in_others, []), list)
+        return [msgspec.convert(entry, record_type) for entry in entries]
+    except msgspec.ValidationError as error:
+        raise UserError(f"{path} is damaged: {error}") from None
+
+
+def add_other(model_dir: str, new: Measured) -> None:
+    """It replaces an earlier evaluation of the same checkpoint on the same images. Only the newest few are kept."""
+    others = [new]
+    for earlier in read_others(model_dir, type(new)):
+        if (earlier.step, earlier.split, earlier.identity) != (new.step, new.split, new.identity):
+            others.append(earlier)
+    document: dict[str, list[Measured]] = {"evaluations": [], "taggings": []}  # The file has always had both.
+    document[new.key_in_others] = others[:_MAX_OTHERS]
+    _write_file(model_dir, _OTHERS_FILE, document)

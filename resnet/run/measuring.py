@@ -7,7 +7,7 @@ from resnet.common.estimator.engine import Engine
 from resnet.common.estimator.training import LoopHook
 from resnet.common.hooks.periodic import Speed, SpeedHook
 from resnet.common.tpu_profiler_hook import ProfilerOptions, TPUProfilerHook
-from resnet.report import verdict
+from resnet.report import bottleneck
 from resnet.report.verdict import Figures, Verdict
 from resnet.settings.params import Params
 
@@ -41,7 +41,7 @@ class Measuring:
         wait = speed.input_seconds / speed.seconds
         if not self._has_spoken and speed.seconds > _SECONDS_BEFORE_A_WORD and wait > _WAIT_WORTH_A_WORD:
             self._has_spoken = True
-            console.notice(f"Training waits for input {wait:.0%} of the time. {verdict.input_advice(self._params)}")
+            console.notice(f"Training waits for input {wait:.0%} of the time. {bottleneck.input_advice(self._params)}")
 
     @property
     def has_trained(self) -> bool:
@@ -70,4 +70,4 @@ class Measuring:
             machine.peak_memory(),
             engine.peak_memory(),
         )
-        return Verdict(figures, *verdict.bottleneck(figures, self._params, saves))
+        return bottleneck.judge(figures, self._params, saves)

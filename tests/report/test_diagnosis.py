@@ -8,6 +8,7 @@ from scipy import stats
 from resnet.common.base.errors import UserError
 from resnet.report import diagnosis, uncertainty
 from resnet.report.confusion import Confusion
+from resnet.report.single_label import SingleLabelEvaluation, SingleLabelReport
 from tests import helpers
 
 
@@ -61,15 +62,16 @@ def test_chance_alone_seldom_raises_a_finding():
     random, labels, count = np.random.default_rng(0), np.repeat(np.arange(5), 70), 0
     for _ in range(100):
         answers = np.where(random.random(350) < 0.88, labels, random.integers(0, 5, 350))
-        confusion, accuracy = Confusion.of("abcde", labels, answers), float((answers == labels).mean())
+        confusion = Confusion.from_predictions("abcde", labels, answers)
+        accuracy = float((answers == labels).mean())
         curve = [(step, random.binomial(350, 0.9) / 350) for step in range(1, 5)] + [(5, accuracy)]
-        case = diagnosis.Case(accuracy, 350, "validation", confusion.classes, confusion.mistakes, held_out=curve)
-        count += bool(diagnosis.of(case).findings)
+        metrics = {"top_1_accuracy": accuracy, "num_examples": 350}
+        evaluation = SingleLabelEvaluation(5, "validation", confusion, (), (), metrics=metrics)
+        count += bool(SingleLabelReport().diagnose(evaluation, diagnosis.History(held_out_accuracy=curve)).findings)
     assert count <= 8
 
 
 def test_the_interval_and_the_paired_test_are_the_textbooks():
     exact = stats.binomtest(45, 50).proportion_ci(method="wilson")
-    assert uncertainty.interval(0.9, 50) == pytest.approx(tuple(exact), abs=1e-3)
-    first, second = np.array([[True] * 12 + [False] * 3 + [True] * 50, [False] * 12 + [True] * 53])
-    assert uncertainty.paired_chance(first, second) == pytest.approx(stats.binomtest(12, 15).pvalue)
+    assert uncertainty.wilson_interval(0.9, 50) == pytest.approx(tuple(exact), abs=1e-3)
+    assert uncertainty.paired_p_value(12, 3) == pytest.approx(stats.binomtest(12, 15).pvalue)

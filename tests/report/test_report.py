@@ -14,18 +14,19 @@ from resnet.report import charts, rendering, stored
 from resnet.report import page as report_page
 from resnet.report import pictures as report_pictures
 from resnet.report.confusion import Confusion
+from resnet.report.single_label import SingleLabelEvaluation
 from resnet.tools import report as report_tool
 from tests import browser, helpers
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=1, max_size=40))
 def test_each_classs_figures_equal_a_plain_count(pairs):
-    confusion = Confusion.of("abcdef", *np.array(pairs).T)
+    confusion = Confusion.from_predictions("abcdef", *np.array(pairs).T)
     for row in confusion.classes:
         hits = pairs.count((row.class_id, row.class_id))
         true, predicted = (sum(pair[side] == row.class_id for pair in pairs) for side in (0, 1))
         assert (row.recall, row.precision) == (hits / true if true else None, hits / predicted if predicted else None)
-    assert np.sum(confusion.among(confusion.most_confused(6))) == len(pairs)
+    assert np.sum(confusion.submatrix(confusion.most_confused(6))) == len(pairs)
 
 
 @given(st.lists(st.floats(-1e9, 1e9, width=32) | st.just(math.nan), min_size=1, max_size=30))
@@ -87,7 +88,7 @@ def test_the_page_in_a_browser_on_a_phone(odd_run):
 
 def test_the_figures_and_mistakes_agree_with_predict(odd_run, tmp_path):
     folder, _ = odd_run
-    found = stored.read(str(folder), stored.Evaluation)
+    found = stored.read(str(folder), SingleLabelEvaluation)
     photos = folder.parent / "photos"
     helpers.run(mode="predict", resnet_checkpoint=folder, model_dir=tmp_path, predict_input=photos)
     predicted = {row["file"]: row for row in helpers.read_csv(tmp_path / "predictions.csv")}
@@ -120,8 +121,8 @@ def test_a_thousand_classes_stay_legible_and_runs_are_compared(odd_run, trained,
     random, labels = np.random.default_rng(0), np.repeat(np.arange(1000), 50)
     predicted = np.where(random.random(50_000) < 0.75, labels, random.integers(0, 1000, 50_000))
     predicted[labels == 700] = 3
-    confusion = Confusion.of([f"class number {index}" for index in range(1000)], labels, predicted)
-    evaluation = stored.Evaluation(1, "validation", confusion, [], [])
+    confusion = Confusion.from_predictions([f"class number {index}" for index in range(1000)], labels, predicted)
+    evaluation = SingleLabelEvaluation(1, "validation", confusion, [], [])
     large = dataclasses.replace(report_page.read_run(str(trained)), evaluation=evaluation)
     path = helpers.write(tmp_path / "large.html", rendering.page([large]))
     assert path.stat().st_size < 500_000

@@ -2,7 +2,7 @@ import dataclasses
 
 import pytest
 
-from resnet.report import verdict
+from resnet.report import bottleneck, verdict
 from resnet.settings.params import Params
 from tests import helpers
 
@@ -59,13 +59,13 @@ SLOW_STATISTICS = {"seconds": {"training steps": 5, "batch-norm statistics": 5, 
     ],
 )
 def test_the_advice_follows_the_bottleneck(figures, settings, name, advice):
-    found = verdict.bottleneck(dataclasses.replace(BUSY, **figures), Params(**PERIODIC | settings), saves=10)
-    assert found[0] == name
-    assert advice in found[1]
+    found = bottleneck.judge(dataclasses.replace(BUSY, **figures), Params(**PERIODIC | settings), saves=10)
+    assert found.bottleneck == name
+    assert advice in found.advice
 
 
 @pytest.mark.parametrize("activity", ["checkpoints", "evaluation", "batch-norm statistics"])
 def test_no_setting_is_advised_that_could_not_shorten_this_run(activity):
     once = Params(train_steps=30, steps_per_eval=1000, bn_refresh_batches=2, num_eval_images=20)
     figures = dataclasses.replace(BUSY, seconds={"training steps": 4, activity: 6})
-    assert "--" not in verdict.bottleneck(figures, once, saves=1)[1]
+    assert "--" not in bottleneck.judge(figures, once, saves=1).advice
