@@ -306,6 +306,9 @@ class SharedSettings(Group):
         method=True)
     early_stopping_patience: int | None = setting(None, "End the run after so many evaluations in a row with no gain.",
         at_least=1, needs=[need.EARLY_STOPPING], method=True)
+    early_stopping_metric: str = setting("top_1_accuracy",
+        "What picks the best checkpoint, and must gain: any metric of eval_results.json, such as loss or macro_f1.",
+        auto="mean_average_precision with multi_label, else top_1_accuracy", needs=[need.EVALUATION])
     seed: int = setting(0,
         "Decides the initial weights, the data order, every crop, and the images that calibrate int8.",
         at_least=0, below=2**31, needs=[need.SHUFFLING])
@@ -340,9 +343,6 @@ class ScheduleSettings(Group):
         "Steps between checkpoints, beside those at evaluations and at the end.", at_least=1)
     save_checkpoints_secs: float = setting(300.0, "The longest time between checkpoints.", above=0)
     keep_checkpoint_max: int = setting(3, "Newest checkpoints kept beside the best; 0 keeps all.", at_least=0)
-    early_stopping_metric: str = setting("top_1_accuracy",
-        "What picks the best checkpoint, and must gain: any metric of eval_results.json, such as loss or macro_f1.",
-        auto="mean_average_precision with multi_label, else top_1_accuracy", needs=[need.EVALUATION])
     early_stopping_min_delta: float = setting(0.0, "A gain must be more than this.", at_least=0,
         needs=[need.PERIODIC, need.on("early_stopping_patience")])
 
