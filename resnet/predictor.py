@@ -10,7 +10,7 @@ import dataclasses
 import itertools
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ ImageLike = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 class Prediction:
     """`probabilities` is in the order of the predictor's `class_names`. `embedding` is None unless asked for.
 
-    A model of tags gives those that reach their thresholds as `tags`, and the likeliest as the class.
+    A multi-label model gives the classes that reach their thresholds as `tags`, and the likeliest as the class.
     `known` and `familiarity` are None unless the model has reject_unknown.
     """
 
@@ -45,54 +45,81 @@ class Prediction:
     familiarity: float | None = None
 
 
+def _as_bytes_or_image(image: ImageLike) -> bytes | Image.Image:
+    """Returns a path's content, an array as a Pillow image, and anything else as it is. Raises BadImageError."""
+    if isinstance(image, str | os.PathLike):
+        return reading.read(os.fspath(image))
+    if isinstance(image, np.ndarray):
+        if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
+            raise BadImageError(f"an array must be uint8 [height, width, 3], not {image.dtype} {image.shape}")
+        return Image.fromarray(image)
+    return image
+
+
+def _read_with(convert: Callable[[bytes | Image.Image], Any], image: ImageLike) -> Any:
+    """Returns what `convert` makes of the image. A BadImageError names the file, if there is one."""
+    try:
+        return convert(_as_bytes_or_image(image))
+    except BadImageError as error:
+        if isinstance(image, str | os.PathLike):
+            raise BadImageError(f"{image}: {error}") from None
+        raise BadImageError(str(error)) from None
+
+
 class RunnerPredictor:
-    """For an export, or for a model on its devices."""
+    """Makes predictions with an export, or with a model on its devices. Threads may share one."""
 
     def __init__(self, runner: answers.Runner, class_names: tuple[str, ...]) -> None:
-        self._runner, self._lock, self.class_names = runner, threading.Lock(), class_names
+        self.class_names = class_names
+        self._runner = runner
+        self._lock = threading.Lock()
 
-    def _prepared(self, image: ImageLike, prepare: Any = None) -> Any:
-        try:
-            if isinstance(image, np.ndarray):
-                if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
-                    raise BadImageError(f"an array must be uint8 [height, width, 3], not {image.dtype} {image.shape}")
-                image = Image.fromarray(image)
-            is_path = isinstance(image, str | os.PathLike)
-            return (prepare or self._runner.prepare)(reading.read(os.fspath(image)) if is_path else image)  # type: ignore[arg-type]
-        except BadImageError as error:
-            raise BadImageError(f"{image}: {error}" if isinstance(image, str | os.PathLike) else str(error)) from None
+    def _prepare(self, image: ImageLike) -> Any:
+        return _read_with(self._runner.prepare, image)
+
+    def _as_prediction(self, answer: answers.Answer) -> Prediction:
+        probabilities = answer.probabilities
+        class_id = int(answer.logits.argmax())
+        reaches_threshold = answer.task.decisions(probabilities).get("tags", ())
+        return Prediction(
+            class_name=self.class_names[class_id],
+            class_id=class_id,
+            probability=float(probabilities[class_id]),
+            probabilities=probabilities,
+            embedding=answer.embedding,
+            tags=tuple(itertools.compress(self.class_names, reaches_threshold)),
+            known=answer.known,
+            familiarity=answer.familiarity,
+        )
 
     def _run(self, batch: list[tuple[Any, Any]], embeddings: bool) -> Iterator[Prediction | BadImageError]:
         with self._lock:
-            found = self._runner.answers(batch, embeddings)
-        for _, answer in found:
-            if isinstance(answer, BadImageError):
-                yield answer
-            else:
-                shares, best = answer.probabilities, int(answer.logits.argmax())
-                is_tag = answer.task.decisions(shares).get("tags", ())
-                tags = tuple(itertools.compress(self.class_names, is_tag))
-                more = answer.embedding, tags, answer.known, answer.familiarity
-                yield Prediction(self.class_names[best], best, float(shares[best]), shares, *more)
+            answered = self._runner.answers(batch, embeddings)
+        for _, answer in answered:
+            yield answer if isinstance(answer, BadImageError) else self._as_prediction(answer)
 
     def predict(self, image: ImageLike, embedding: bool = False) -> Prediction:
-        """Takes a path, encoded bytes, a Pillow image or an RGB uint8 array. Raises BadImageError."""
-        [result] = self._run([(image, self._prepared(image))], embedding)
+        """Returns the prediction for a path, encoded bytes, a Pillow image or an RGB uint8 array.
+
+        Raises BadImageError if the image cannot be read.
+        """
+        [result] = self._run([(image, self._prepare(image))], embedding)
         if isinstance(result, BadImageError):
             raise result
         return result
 
     def heat_map(self, image: ImageLike) -> Image.Image:
-        """The image, lit where it speaks for the likeliest class. Raises BadImageError."""
-        shown, best = self._prepared(image, heat.canvas), self.predict(image).class_id
+        """Returns the image, lit where it supports the likeliest class. Raises BadImageError."""
+        canvas = _read_with(heat.canvas, image)
+        class_id = self.predict(image).class_id
         with self._lock:
-            return self._runner.heat_maps([shown], [best])[0]
+            return self._runner.heat_maps([canvas], [class_id])[0]
 
     def predict_many(
         self, images: Iterable[ImageLike], embedding: bool = False, batch_size: int = 32
     ) -> Iterator[Prediction | BadImageError]:
         """Yields one result for each image, in order, and holds only a batch. An unreadable image yields its error."""
-        for batch in answers.batches(self._prepared, images, max(batch_size, 1), machine.cores()):
+        for batch in answers.batches(self._prepare, images, max(batch_size, 1), machine.cores()):
             yield from self._run(batch, embedding)
 
 
@@ -103,4 +130,5 @@ class Predictor(RunnerPredictor):
         export = exports.find(files.absolute(os.fspath(path)), format)
         if export is None:
             raise UserError(f"{os.fspath(path)} is not an export. Make one with --mode=export.")
-        super().__init__(runner := runners.load(export), runner.description.class_names)
+        runner = runners.load(export)
+        super().__init__(runner, runner.description.class_names)

@@ -14,8 +14,10 @@ from resnet.inference.answers import Answer
 from resnet.inference.exports import Export
 from resnet.tasks.ood import OodDetector
 
-_INT8_WORTH_A_WORD = 0.25
-_LEAST_SPREAD, _WIDEST_LOGITS, _WIDEST_IN_256_STEPS = 0.01, 80.0, 4.0
+_DIFFERENCE_TO_WARN_OF = 0.25  # Only int8's tolerance is wider.
+_MIN_SPREAD = 0.01
+_WIDEST_LOGITS = 80.0
+_WIDEST_LOGITS_IN_256_STEPS = 4.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,37 +31,59 @@ class Reference:
 
 
 def drawn_images(side: int, count: int) -> list[bytes]:
-    """Smooth fields of colour, which drive a network more as photographs do than noise does."""
-    images, random = [], np.random.default_rng(0)
+    """Returns JPEGs of smooth fields of colour, which drive a network more as photographs do than noise does."""
+    random = np.random.default_rng(0)
+    size = (side * 3 // 2, side * 5 // 4)
+    images = []
     for _ in range(count):
-        coarse, output = Image.fromarray(random.integers(0, 256, (6, 6, 3), np.uint8)), io.BytesIO()
-        coarse.resize((side * 3 // 2, side * 5 // 4), Image.Resampling.BICUBIC).save(output, "JPEG")
-        images.append(output.getvalue())
+        coarse = Image.fromarray(random.integers(0, 256, (6, 6, 3), np.uint8))
+        encoded = io.BytesIO()
+        coarse.resize(size, Image.Resampling.BICUBIC).save(encoded, "JPEG")
+        images.append(encoded.getvalue())
     return images
 
 
-def _difference(ours: np.ndarray, theirs: np.ndarray) -> float:
-    return float(np.sqrt(np.mean((ours - theirs) ** 2)) / max(np.sqrt(np.mean(theirs**2)), _LEAST_SPREAD))
+def _root_mean_square(values: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(values**2)))
 
 
-def check(name: str, export: Export, reference: Reference, familiarity: OodDetector | None = None) -> None:
+def _relative_difference(actual: np.ndarray, expected: np.ndarray) -> float:
+    return _root_mean_square(actual - expected) / max(_root_mean_square(expected), _MIN_SPREAD)
+
+
+def _largest_difference(
+    runner: runners.ExportRunner, answers: Sequence[Answer], reference: Reference, detector: OodDetector | None
+) -> float:
+    """Returns how far the logits, embeddings or out-of-distribution scores are off. It is NaN if any of them is."""
+    # Folds are averaged as probabilities, which int8 rounds.
+    has_rounded_probabilities = runner.description.is_ensemble and runner.export.format.is_int8
+    widest = _WIDEST_LOGITS_IN_256_STEPS if has_rounded_probabilities else _WIDEST_LOGITS
+    logits = runner.task.comparable_logits(np.array([answer.logits for answer in answers]), widest)
+    expected_logits = runner.task.comparable_logits(reference.logits, widest)
+    embeddings = np.array([answer.embedding for answer in answers])
+    differences = [
+        _relative_difference(logits, expected_logits),
+        _relative_difference(embeddings, reference.embeddings),
+    ]
+    if detector is not None:
+        scores = np.array([answer.familiarity for answer in answers])
+        differences.append(np.abs(scores - detector.score(reference.embeddings)).max())
+    return float(np.max(differences))
+
+
+def check(name: str, export: Export, reference: Reference, detector: OodDetector | None = None) -> None:
+    """Raises UserError if the export's outputs differ from `reference` by more than its format's tolerance."""
     runner = runners.load(export)
-    results = runner.run(list(reference.crops) if runner.takes_crops else reference.images, embeddings=True)
-    answers = [answer for answer in results if isinstance(answer, Answer)]
+    inputs = list(reference.crops) if runner.takes_crops else reference.images
+    results = runner.run(inputs, embeddings=True)
+    answers = [result for result in results if isinstance(result, Answer)]
     if len(answers) < len(results):
         raise UserError(f"The {name} export cannot read the images that the checkpoint can. Nothing was exported.")
-    logits, embeddings = np.array([one.logits for one in answers]), np.array([one.embedding for one in answers])
-    # Folds are averaged as probabilities, which int8 rounds.
-    most = _WIDEST_IN_256_STEPS if runner.description.is_ensemble and export.format.is_int8 else _WIDEST_LOGITS
-    ours, theirs = (runner.description.task.comparable_logits(one, most) for one in (logits, reference.logits))
-    difference = np.max([_difference(ours, theirs), _difference(embeddings, reference.embeddings)])
-    if familiarity is not None:
-        scores = np.array([one.familiarity for one in answers]), familiarity.score(reference.embeddings)
-        difference = np.max([difference, np.abs(scores[0] - scores[1]).max()])
-    if not difference <= export.format.tolerance:
-        cure = " Train with --quantization_aware, or leave it out." if export.format.is_int8 else ""
+    difference = _largest_difference(runner, answers, reference, detector)
+    if np.isnan(difference) or difference > export.format.tolerance:
+        advice = " Train with --quantization_aware, or leave it out." if export.format.is_int8 else ""
         raise UserError(
-            f"The {name} export's outputs differ from the checkpoint's by {difference:.1%}. None was written.{cure}"
+            f"The {name} export's outputs differ from the checkpoint's by {difference:.1%}. None was written.{advice}"
         )
-    if difference > _INT8_WORTH_A_WORD:
+    if difference > _DIFFERENCE_TO_WARN_OF:
         console.warning(f"The {name} export's outputs differ from the checkpoint's by {difference:.0%}. Evaluate it.")

@@ -20,62 +20,97 @@ from resnet.pipeline import preprocessing
 from resnet.settings.params import Params
 from resnet.weights import timm_family, torch
 
-_SE_RATIO, _SE_RATIO_OF_RS = 1 / 16, 1 / 4
+_SE_RATIO = 1 / 16
+_SE_RATIO_OF_RESNET_RS = 1 / 4
+_DEPTHS_IN_TIMM = (18, 34, 50, 101, 152)
 
 
-def _stem(architecture: Architecture) -> dict[str, Any] | None:
-    """None for one that timm lacks."""
+def _stem_arguments(architecture: Architecture) -> dict[str, Any] | None:
+    """Returns timm's arguments for the stem, or None for one that timm lacks."""
     if not architecture.use_resnetd_stem:
         return {"stem_type": ""}
     width = architecture.stem_channels[1]
-    kinds = {(3 * (width // 4), width, 2 * width): "deep_tiered", (width, width, 2 * width): "deep"}
-    kind = kinds.get(architecture.stem_channels)  # type: ignore[arg-type]
-    return {"stem_type": kind, "stem_width": width} if kind and width % 32 == 0 else None
+    if width % 32:
+        return None
+    if architecture.stem_channels == (width, width, 2 * width):
+        return {"stem_type": "deep", "stem_width": width}
+    if architecture.stem_channels == (3 * (width // 4), width, 2 * width):
+        return {"stem_type": "deep_tiered", "stem_width": width}
+    return None
+
+
+def _has_timms_se_ratio(architecture: Architecture) -> bool:
+    if architecture.se_ratio == _SE_RATIO_OF_RESNET_RS:
+        return architecture.has_bottlenecks
+    return architecture.se_ratio in (None, 0, _SE_RATIO)
+
+
+def _computes_as_timms_variant(architecture: Architecture) -> bool:
+    if architecture.resnet_variant == "tpu" and architecture.has_max_pool:
+        return False
+    return architecture.convs() == dataclasses.replace(architecture, resnet_variant="timm").convs()
 
 
 def refuse_what_it_lacks(source: ExportSource) -> None:
-    params, own = source.params, source.params.architecture
-    is_alike = own.convs() == dataclasses.replace(own, resnet_variant="timm").convs()
-    se_ratios = (None, 0, _SE_RATIO, *[_SE_RATIO_OF_RS] * own.has_bottlenecks)
-    lacking = {
+    """Raises UserError for the first thing in the model that timm's ResNet cannot express."""
+    params = source.params
+    architecture = params.architecture
+    plain_heads = [Head(head_pooling=pooling) for pooling in torch.POOLINGS]
+    other_variant = f"resnet_variant={architecture.resnet_variant} here; train with --resnet_variant=timm"
+    obstacles = {
         f"backbone={params.backbone}": not isinstance(params.own_shape, Architecture),
         "an average of folds; export one fold's folder": source.trained and source.trained.is_ensemble,
-        f"a head of {params.head.describe()}": params.head not in [Head(head_pooling=one) for one in torch.POOLINGS],
-        "pre_activation": own.pre_activation,
-        "small_image_stem": own.small_image_stem,
-        "width_multiplier": own.width_multiplier != 1,
-        f"stem_channels={own.stem_channels}": _stem(own) is None,
-        f"se_ratio={own.se_ratio} here": own.se_ratio not in se_ratios,
-        f"resnet_variant={own.resnet_variant} here; train with --resnet_variant=timm": not is_alike
-        or (own.resnet_variant == "tpu" and own.has_max_pool),
+        f"a head of {params.head.describe()}": params.head not in plain_heads,
+        "pre_activation": architecture.pre_activation,
+        "small_image_stem": architecture.small_image_stem,
+        "width_multiplier": architecture.width_multiplier != 1,
+        f"stem_channels={architecture.stem_channels}": _stem_arguments(architecture) is None,
+        f"se_ratio={architecture.se_ratio} here": not _has_timms_se_ratio(architecture),
+        other_variant: not _computes_as_timms_variant(architecture),
         "eval_flip": params.eval_flip,
         "resize_mode=pad": params.resize_mode == "pad",
     }
-    if cause := next((what for what, applies in lacking.items() if applies), None):
-        raise UserError(f"timm's ResNet cannot express {cause}. Change that, or leave timm out of --export_formats.")
+    for obstacle, applies in obstacles.items():
+        if applies:
+            raise UserError(
+                f"timm's ResNet cannot express {obstacle}. Change that, or leave timm out of --export_formats."
+            )
 
 
-def _network(own: Architecture) -> tuple[str, dict[str, Any]]:
-    """The name of one of timm's with the same kind of block, and how ours differs from that."""
-    arguments = {"layers": BLOCKS_PER_STAGE[own.resnet_depth], "avg_down": own.resnetd_shortcut, **(_stem(own) or {})}
-    arguments["replace_stem_pool"] = own.replace_stem_max_pool
-    if own.has_bottlenecks:
-        arguments |= {"cardinality": own.cardinality, "base_width": own.base_width}
-    if own.se_ratio == _SE_RATIO_OF_RS:
-        return "resnetrs50", arguments
-    if own.se_ratio or own.use_eca:
-        arguments["block_args"] = {"attn_layer": "eca" if own.use_eca else "se"}
-    plain = own.resnet_depth in (18, 34, 50, 101, 152)
-    return f"resnet{own.resnet_depth if plain else 50 if own.has_bottlenecks else 18}", arguments
+def _model_name(architecture: Architecture) -> str:
+    """Returns the name of one of timm's networks with the same kind of block."""
+    if architecture.se_ratio == _SE_RATIO_OF_RESNET_RS:
+        return "resnetrs50"
+    if architecture.resnet_depth in _DEPTHS_IN_TIMM:
+        return f"resnet{architecture.resnet_depth}"
+    return "resnet50" if architecture.has_bottlenecks else "resnet18"
+
+
+def _model_arguments(architecture: Architecture) -> dict[str, Any]:
+    """Returns the arguments that make the network of `_model_name` into ours."""
+    arguments: dict[str, Any] = {
+        "layers": BLOCKS_PER_STAGE[architecture.resnet_depth],
+        "avg_down": architecture.resnetd_shortcut,
+    }
+    arguments |= _stem_arguments(architecture) or {}
+    arguments["replace_stem_pool"] = architecture.replace_stem_max_pool
+    if architecture.has_bottlenecks:
+        arguments["cardinality"] = architecture.cardinality
+        arguments["base_width"] = architecture.base_width
+    has_attention = architecture.se_ratio or architecture.use_eca
+    if has_attention and architecture.se_ratio != _SE_RATIO_OF_RESNET_RS:  # resnetrs50 has its own.
+        arguments["block_args"] = {"attn_layer": "eca" if architecture.use_eca else "se"}
+    return arguments
 
 
 def _config(params: Params) -> dict[str, Any]:
-    (name, arguments), crops = _network(params.architecture), params.resize_mode == "crop"
-    shape, classes = [3, *sizes.sides(params.image_size)], params.num_label_classes
+    """Returns the content of timm's config.json."""
+    crops = params.resize_mode == "crop"
+    shape = [3, *sizes.sides(params.image_size)]
     return {
-        "architecture": name,
-        "num_classes": classes,
-        "model_args": arguments | {"global_pool": params.head_pooling},
+        "architecture": _model_name(params.architecture),
+        "num_classes": params.num_label_classes,
+        "model_args": _model_arguments(params.architecture) | {"global_pool": params.head_pooling},
         "label_names": params.class_names,
         "pretrained_cfg": {
             "input_size": shape,
@@ -85,22 +120,34 @@ def _config(params: Params) -> dict[str, Any]:
             "crop_mode": "center" if crops else "squash",
             "mean": params.mean_rgb,
             "std": params.stddev_rgb,
-            "num_classes": classes,
+            "num_classes": params.num_label_classes,
             "first_conv": "conv1.0" if params.use_resnetd_stem else "conv1",
             "classifier": "fc",
         },
     }
 
 
+def _state_dict(source: ExportSource) -> dict[str, np.ndarray]:
+    """Returns the weights under timm's names, and in PyTorch's layout."""
+    timm_names = timm_family.variable_names(source.params.architecture)
+    tensors = {}
+    for name, variable in layer_graph.named_variables(source.network.model.layers).items():
+        timm_name = timm_names[name]
+        tensors[timm_name] = timm_family.as_theirs(name, variable.numpy())
+        if timm_name.endswith("running_var"):
+            batch_norm = timm_name.removesuffix("running_var")
+            tensors[f"{batch_norm}num_batches_tracked"] = np.zeros((), np.int64)
+    return tensors
+
+
 def write(path: str, source: ExportSource) -> None:
-    params, names = source.params, timm_family.variable_names(source.params.architecture)
-    variables = layer_graph.named_variables(source.network.model.layers)
-    tensors = {names[name]: timm_family.as_theirs(name, one.numpy()) for name, one in variables.items()}
-    norms = [name.removesuffix("running_var") for name in tensors if name.endswith("running_var")]
-    tensors |= {f"{norm}num_batches_tracked": np.zeros((), np.int64) for norm in norms}
+    """Writes the weights to `path`, and config.json beside them."""
+    params = source.params
+    content = safetensors.numpy.save(_state_dict(source), {"format": "pt"})
     with open(path, "wb") as file:
-        file.write(safetensors.numpy.save(tensors, {"format": "pt"}))
-    files.write_text(os.path.join(os.path.dirname(path), "config.json"), json.dumps(_config(params), indent=1) + "\n")
+        file.write(content)
+    config_path = os.path.join(os.path.dirname(path), "config.json")
+    files.write_text(config_path, json.dumps(_config(params), indent=1) + "\n")
     if source.ood_detector:
         console.notice("reject_unknown has no effect on the timm export: timm's ResNet has no output for it.")
     if params.eval_resize == "bicubic":

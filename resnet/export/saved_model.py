@@ -1,9 +1,9 @@
 """Writes the SavedModel: encoded images in, with the preprocessing inside."""
 
-import functools
 import io
 import os
 import tempfile
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,36 +19,46 @@ from resnet.pipeline import preprocessing
 from resnet.settings.params import Params
 
 _WARMUP_FILE = "tf_serving_warmup_requests"
+_LENGTH_DELIMITED = 2  # A wire type of protocol buffers.
 
 
 def _signatures(source: ExportSource, network: Frozen) -> dict[str, Any]:
+    """Returns the traced functions by the name of their signature. Clients know their inputs' and outputs' names."""
     params = source.params
     encoded_spec = tf.TensorSpec([None], tf.string, name="input")
+    pixels_spec = tf.TensorSpec([None, None, None, 3], tf.uint8, name="pixels")
+    crop_spec = tf.TensorSpec(params.image_shape, tf.uint8)
 
-    def prepared(images: tf.Tensor, prepare: Any = preprocessing.for_serving) -> tf.Tensor:
-        one = tf.TensorSpec(params.image_shape, tf.uint8)
-        return tf.cast(tf.map_fn(lambda image: prepare(image, params), images, fn_output_signature=one), tf.float32)
+    def run_network(images: tf.Tensor, crop: Callable[[tf.Tensor, Params], tf.Tensor]) -> list[tf.Tensor]:
+        crops = tf.map_fn(lambda image: crop(image, params), images, fn_output_signature=crop_spec)
+        return network(tf.cast(crops, tf.float32))
 
     def answers(logits: tf.Tensor, embeddings: tf.Tensor) -> dict[str, tf.Tensor]:
-        classes, shares = tf.argmax(logits, axis=1), source.task.activation(logits)
+        classes = tf.argmax(logits, axis=1)
+        probabilities = source.task.activation(logits)
         names = tf.constant([name.encode(errors="backslashreplace") for name in params.class_names])
-        usual = {"classes": classes, "probabilities": shares, "class_names": tf.gather(names, classes)}
-        return usual | source.task.decisions(shares) | source.ood_outputs(embeddings)
+        outputs = {"classes": classes, "probabilities": probabilities, "class_names": tf.gather(names, classes)}
+        return outputs | source.task.decisions(probabilities) | source.ood_outputs(embeddings)
 
     # Traced once for all the signatures that take encoded images.
-    encoded = tf.function(lambda input: network(prepared(input)), [encoded_spec], autograph=False)
+    run_encoded = tf.function(
+        lambda input: run_network(input, preprocessing.for_serving), [encoded_spec], autograph=False
+    )
 
     def classify(input: tf.Tensor) -> dict[str, tf.Tensor]:
-        return answers(*encoded(input))
+        logits, embeddings = run_encoded(input)
+        return answers(logits, embeddings)
 
     def classify_pixels(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
-        return answers(*network(prepared(pixels, preprocessing.fitted)))
+        logits, embeddings = run_network(pixels, preprocessing.fitted)
+        return answers(logits, embeddings)
 
     def embed(input: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {"embeddings": encoded(input)[1]}
+        _, embeddings = run_encoded(input)
+        return {"embeddings": embeddings}
 
     def classify_and_embed(input: tf.Tensor) -> dict[str, tf.Tensor]:
-        logits, embeddings = encoded(input)
+        logits, embeddings = run_encoded(input)
         return answers(logits, embeddings) | {"embeddings": embeddings}
 
     def traced(function: Any, spec: tf.TensorSpec) -> Any:
@@ -58,7 +68,7 @@ def _signatures(source: ExportSource, network: Frozen) -> dict[str, Any]:
     return {
         "serving_default": default,
         "classify": default,
-        "classify_pixels": traced(classify_pixels, tf.TensorSpec([None, None, None, 3], tf.uint8, name="pixels")),
+        "classify_pixels": traced(classify_pixels, pixels_spec),
         "embed": traced(embed, encoded_spec),
         "classify_and_embed": traced(classify_and_embed, encoded_spec),
     }
@@ -70,7 +80,10 @@ def _save(folder: str, source: ExportSource, network: Frozen) -> None:
 
 
 def _on_tpu(network: Frozen, shape: tuple[int, ...]) -> Frozen:
-    """Images are decoded on the host; the server gives each call a core, and compiles once for each batch size."""
+    """Returns the network as a call to a TPU, for crops of `shape`.
+
+    Images are decoded on the host; the server gives each call a core, and compiles once for each batch size.
+    """
 
     def replicated(crops: tf.Tensor) -> list[tf.Tensor]:
         return list(tf.compat.v1.tpu.rewrite(network, [crops]))
@@ -79,55 +92,77 @@ def _on_tpu(network: Frozen, shape: tuple[int, ...]) -> Frozen:
     function = tf.function(replicated, autograph=False).get_concrete_function(spec)
 
     def call(crops: tf.Tensor) -> list[tf.Tensor]:
-        shapes, core = function.output_shapes, tf.raw_ops.TPUOrdinalSelector()
+        shapes = function.output_shapes
+        core = tf.raw_ops.TPUOrdinalSelector()
         outputs = tf.raw_ops.TPUPartitionedCall(args=[crops], device_ordinal=core, Tout=[tf.float32] * 2, f=function)
         return [tf.ensure_shape(output, shape) for output, shape in zip(outputs, shapes, strict=True)]
 
     return call
 
 
-def _add_tpu_graph(folder: str, source: ExportSource, network: Frozen) -> None:
-    def read(parent: str) -> Any:
-        with open(os.path.join(parent, "saved_model.pb"), "rb") as file:
-            return saved_model_pb2.SavedModel.FromString(file.read())
+def _read_proto(folder: str) -> Any:
+    with open(os.path.join(folder, "saved_model.pb"), "rb") as file:
+        return saved_model_pb2.SavedModel.FromString(file.read())
 
-    with tempfile.TemporaryDirectory() as other:
-        _save(other, source, _on_tpu(network, source.params.image_shape))
-        whole, [graph] = read(folder), read(other).meta_graphs
-    graph.meta_info_def.tags.append("tpu")
-    whole.meta_graphs.append(graph)
+
+def _add_tpu_graph(folder: str, source: ExportSource, network: Frozen) -> None:
+    """Adds a second graph, tagged `tpu`, to the SavedModel in `folder`."""
+    with tempfile.TemporaryDirectory() as tpu_folder:
+        _save(tpu_folder, source, _on_tpu(network, source.params.image_shape))
+        [tpu_graph] = _read_proto(tpu_folder).meta_graphs
+    tpu_graph.meta_info_def.tags.append("tpu")
+    saved_model = _read_proto(folder)
+    saved_model.meta_graphs.append(tpu_graph)
     with open(os.path.join(folder, "saved_model.pb"), "wb") as file:
-        file.write(whole.SerializeToString())
+        file.write(saved_model.SerializeToString())
     os.remove(os.path.join(folder, "fingerprint.pb"))  # It was of the first graph alone.
 
 
+def _varint(value: int) -> bytes:
+    """Returns a protocol buffer's integer: seven bits to a byte, lowest first, with the top bit set if more follow."""
+    encoded = bytearray()
+    while value > 127:
+        value, low_bits = divmod(value, 128)
+        encoded.append(low_bits | 128)
+    encoded.append(value)
+    return bytes(encoded)
+
+
 def _field(number: int, content: bytes) -> bytes:
-    """A protocol buffer's field of bytes, text or a message."""
-    size, length = len(content), bytearray()
-    while size > 127:
-        size, low = divmod(size, 128)
-        length.append(low | 128)
-    return bytes([number << 3 | 2, *length, size]) + content
+    """Returns a protocol buffer's field of bytes, text or a message."""
+    tag = number << 3 | _LENGTH_DELIMITED
+    return _varint(tag) + _varint(len(content)) + content
+
+
+def _prediction_log(model_name: str, images: list[bytes]) -> bytes:
+    """Returns a PredictionLog, encoded here: the package with its class would install a TensorFlow of its choice."""
+    model_spec = _field(1, model_name.encode()) + _field(3, b"serving_default")
+    tensor = tf.make_tensor_proto(images).SerializeToString()
+    inputs_entry = _field(1, b"input") + _field(2, tensor)
+    predict_request = _field(1, model_spec) + _field(2, inputs_entry)
+    predict_log = _field(1, predict_request)
+    return _field(6, predict_log)
 
 
 def _write_warmup(path: str, params: Params) -> None:
-    """PredictionLogs, encoded here: the package with their classes would install a TensorFlow of its own choice."""
-    picture = io.BytesIO()
-    Image.fromarray(np.random.default_rng(0).integers(0, 256, params.image_shape, np.uint8)).save(picture, "JPEG")
-    model_spec = _field(1, params.model_name.encode()) + _field(3, b"serving_default")
+    """Writes a request for each of inference_batch_sizes, which TF Serving runs as it loads the model."""
+    noise = np.random.default_rng(0).integers(0, 256, params.image_shape, np.uint8)
+    jpeg = io.BytesIO()
+    Image.fromarray(noise).save(jpeg, "JPEG")
     with tf.io.TFRecordWriter(path) as writer:
-        for batch in params.inference_batch_sizes:
-            images = tf.make_tensor_proto([picture.getvalue()] * batch).SerializeToString()
-            request = _field(1, model_spec) + _field(2, _field(1, b"input") + _field(2, images))
-            writer.write(functools.reduce(lambda inner, number: _field(number, inner), (1, 6), request))
+        for batch_size in params.inference_batch_sizes:
+            writer.write(_prediction_log(params.model_name, [jpeg.getvalue()] * batch_size))
 
 
 def write(path: str, source: ExportSource) -> None:
-    folder, params, network = os.path.dirname(path), source.params, source.frozen
-    _save(folder, source, network)
-    os.makedirs(os.path.join(folder, "assets.extra"), exist_ok=True)
-    files.write_text(os.path.join(folder, "assets.extra", exports.DESCRIPTION), source.description)
+    """Writes the SavedModel whose saved_model.pb is `path`."""
+    params = source.params
+    folder = os.path.dirname(path)
+    _save(folder, source, source.frozen)
+    assets = os.path.join(folder, "assets.extra")
+    os.makedirs(assets, exist_ok=True)
+    files.write_text(os.path.join(assets, exports.DESCRIPTION), source.description)
     if params.export_to_tpu:
-        _add_tpu_graph(folder, source, network)
+        _add_tpu_graph(folder, source, source.frozen)
     if params.add_warmup_requests:
-        _write_warmup(os.path.join(folder, "assets.extra", _WARMUP_FILE), params)
+        _write_warmup(os.path.join(assets, _WARMUP_FILE), params)

@@ -24,7 +24,6 @@ from resnet.tasks.ood import OodDetector
 from resnet.tasks.task import Task
 
 _ONNX_OPSET = 17
-_OUTPUTS = ("probabilities", "logits", "embeddings")
 
 
 @contextlib.contextmanager
@@ -35,34 +34,39 @@ def _quietly() -> Iterator[None]:
         yield
 
 
-def _with_outputs(source: ExportSource) -> Any:
+def _serving_function(source: ExportSource) -> Any:
+    """Returns the tf.function from centre crops to the named outputs of a LiteRT or ONNX file."""
     network = source.frozen
 
     def serving_default(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
         logits, embeddings = network(pixels)
-        return dict(
-            zip(_OUTPUTS, (source.task.activation(logits), logits, embeddings), strict=True)
-        ) | source.ood_outputs(embeddings)
+        outputs = {"probabilities": source.task.activation(logits), "logits": logits, "embeddings": embeddings}
+        return outputs | source.ood_outputs(embeddings)
 
     return tf.function(serving_default, autograph=False)
 
 
-def _spec(source: ExportSource) -> tf.TensorSpec:
+def _input_spec(source: ExportSource) -> tf.TensorSpec:
     return tf.TensorSpec([None, *source.params.image_shape], tf.float32, name="pixels")
 
 
 def litert(path: str, source: ExportSource, weights: str = "float32") -> None:
-    root, crops = tf.Module(), source.crops
-    root.function = _with_outputs(source)
-    converter = tf.lite.TFLiteConverter.from_concrete_functions(
-        [root.function.get_concrete_function(_spec(source))], root
-    )
+    """Writes a LiteRT file whose `weights` are float32, float16 or int8."""
+
+    def calibration_batches() -> Iterator[list[np.ndarray]]:
+        for crop in source.crops:
+            yield [crop[None].astype(np.float32)]
+
+    root = tf.Module()
+    root.function = _serving_function(source)
+    traced = root.function.get_concrete_function(_input_spec(source))
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([traced], root)
     if weights != "float32":
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
     if weights == "float16":
         converter.target_spec.supported_types = [tf.float16]
     if weights == "int8":
-        converter.representative_dataset = lambda: ([crop[None].astype(np.float32)] for crop in crops)
+        converter.representative_dataset = calibration_batches
     with _quietly(), open(path, "wb") as file:
         file.write(converter.convert())
     with zipfile.ZipFile(path, "a") as archive:  # How LiteRT's own tools attach files to a model.
@@ -70,12 +74,12 @@ def litert(path: str, source: ExportSource, weights: str = "float32") -> None:
 
 
 def onnx(path: str, source: ExportSource) -> None:
-    function, spec = _with_outputs(source), _spec(source)
+    function = _serving_function(source)
     with _quietly():
         import tf2onnx
 
         logging.getLogger("tf2onnx").setLevel(logging.ERROR)
-        model, _ = tf2onnx.convert.from_function(function, [spec], opset=_ONNX_OPSET)
+        model, _ = tf2onnx.convert.from_function(function, [_input_spec(source)], opset=_ONNX_OPSET)
     for value in (*model.graph.input, *model.graph.output):
         value.type.tensor_type.shape.dim[0].dim_param = "batch"
     model.metadata_props.add(key=exports.DESCRIPTION, value=source.description)
@@ -84,43 +88,56 @@ def onnx(path: str, source: ExportSource) -> None:
 
 
 def _portable(config: Any) -> Any:
-    """Without the names of tf-keras's modules, and with batch norm's axis as a number, Keras 3 reads it too."""
+    """Returns a config that Keras 3 reads too: without tf-keras's modules, and with batch norm's axis as a number."""
     if isinstance(config, list):
         return list(map(_portable, config))
     if not isinstance(config, dict):
         return config
     config = {key: _portable(value) for key, value in config.items() if key not in ("module", "build_config")}
     if config.get("class_name") == "BatchNormalization":
-        [config["config"]["axis"]] = config["config"]["axis"]
+        [axis] = config["config"]["axis"]
+        config["config"]["axis"] = axis
     return config
 
 
 def _with_probabilities(model: tf_keras.Model, task: Task) -> tf_keras.Model:
-    stock, members = tf_keras.layers, ensemble.members_of(model.outputs[0])
-    names = [f"probabilities{number + 1}" for number in range(len(members))] if members[1:] else ["probabilities"]
-    layers = map(task.activation_layer, names)
-    shares = [layer(logits) for layer, logits in zip(layers, members, strict=True)]
-    output = stock.Average(name="probabilities")(shares) if shares[1:] else shares[0]
+    """Returns the model with one output, `probabilities`. An ensemble's is the mean of its members'."""
+    member_logits = ensemble.members_of(model.outputs[0])
+    if len(member_logits) == 1:
+        output = task.activation_layer("probabilities")(member_logits[0])
+    else:
+        member_probabilities = [
+            task.activation_layer(f"probabilities{number}")(logits) for number, logits in enumerate(member_logits, 1)
+        ]
+        output = tf_keras.layers.Average(name="probabilities")(member_probabilities)
     return tf_keras.Model(model.input, output, name="classifier")
 
 
-def _with_familiarity(model: tf_keras.Model, own: OodDetector) -> tf_keras.Model:
-    """Adds the two outputs from stock layers, among which no comparison is: `known` is 0.0 or 1.0."""
-    stock, count = tf_keras.layers, len(own.prototypes)
-    x = stock.Rescaling(own.mask.tolist(), name="counted_features")(model.get_layer("embeddings").output)
-    cosines = stock.Dense(count, use_bias=False, name="cosines")
-    x = cosines(stock.UnitNormalization(name="unit_features")(x))
-    cosines.set_weights([own.prototypes.T])
-    scores = stock.GlobalMaxPooling1D(name="familiarity")(stock.Reshape((count, 1), name="each_cosine")(x))
-    above = stock.Rescaling(1.0, -own.threshold, name="above_threshold")(scores)
-    steps = stock.Rescaling(1e30, 1.0, name="step")(above)
-    return tf_keras.Model(model.input, [model.output, scores, stock.ReLU(1.0, name="known")(steps)], name=model.name)
+def _with_ood_outputs(model: tf_keras.Model, detector: OodDetector) -> tf_keras.Model:
+    """Returns the model with the outputs `familiarity` and `known` too, all from stock layers."""
+    layers = tf_keras.layers
+    num_prototypes = len(detector.prototypes)
+    embeddings = model.get_layer("embeddings").output
+    masked = layers.Rescaling(detector.mask.tolist(), name="counted_features")(embeddings)
+    normalized = layers.UnitNormalization(name="unit_features")(masked)
+    cosine_layer = layers.Dense(num_prototypes, use_bias=False, name="cosines")
+    cosines = cosine_layer(normalized)
+    cosine_layer.set_weights([detector.prototypes.T])
+    cosines = layers.Reshape((num_prototypes, 1), name="each_cosine")(cosines)
+    familiarity = layers.GlobalMaxPooling1D(name="familiarity")(cosines)
+
+    # No stock layer compares, so `known` is a very steep ramp, clipped to 0.0 or 1.0.
+    margin = layers.Rescaling(scale=1.0, offset=-detector.threshold, name="above_threshold")(familiarity)
+    ramp = layers.Rescaling(scale=1e30, offset=1.0, name="step")(margin)
+    known = layers.ReLU(max_value=1.0, name="known")(ramp)
+    return tf_keras.Model(model.input, [model.output, familiarity, known], name=model.name)
 
 
 def require_stock_layers(source: ExportSource) -> None:
-    """By the rule that opening the file applies."""
+    """Raises UserError if a Keras file of this network would be refused, by the rule that opening it applies."""
     try:
-        foreign = runners.foreign_layers(json.loads(_with_probabilities(source.model, source.task).to_json()))
+        model = _with_probabilities(source.model, source.task)
+        foreign = runners.foreign_layers(json.loads(model.to_json()))
     except (NotImplementedError, TypeError):
         foreign = ["a layer that cannot describe itself"]
     if foreign:
@@ -130,19 +147,22 @@ def require_stock_layers(source: ExportSource) -> None:
         )
 
 
-def keras(whole: str, source: ExportSource) -> None:
-    folder, description = os.path.dirname(whole), source.description
+def keras(path: str, source: ExportSource) -> None:
+    """Writes the whole model to `path`, and weights.h5 and architecture.json beside it."""
     model = _with_probabilities(source.model, source.task)
-    model = _with_familiarity(model, own) if (own := source.ood_detector) else model
-    weights = os.path.join(folder, "weights.h5")
+    if source.ood_detector:
+        model = _with_ood_outputs(model, source.ood_detector)
+    folder = os.path.dirname(path)
+    weights_path = os.path.join(folder, "weights.h5")
     with _quietly():
-        model.save(whole, include_optimizer=False)
-        model.save_weights(weights)
-    with h5py.File(whole, "a") as file:
-        architecture = json.dumps(_portable(json.loads(file.attrs["model_config"])))
-        file.attrs["model_config"], file.attrs[exports.DESCRIPTION] = architecture, description
-    with h5py.File(weights, "a") as file:
-        file.attrs[exports.DESCRIPTION] = description
+        model.save(path, include_optimizer=False)
+        model.save_weights(weights_path)
+    with h5py.File(path, "a") as file:
+        architecture = _portable(json.loads(file.attrs["model_config"]))
+        file.attrs["model_config"] = json.dumps(architecture)
+        file.attrs[exports.DESCRIPTION] = source.description
+    with h5py.File(weights_path, "a") as file:
+        file.attrs[exports.DESCRIPTION] = source.description
     with open(os.path.join(folder, "architecture.json"), "w") as file:
         # Keras 3 finds a model's class by these two names, and tf-keras accepts them.
-        json.dump(json.loads(architecture) | {"module": "keras", "class_name": "Model"}, file)
+        json.dump(architecture | {"module": "keras", "class_name": "Model"}, file)

@@ -19,7 +19,11 @@ T = TypeVar("T")
 
 @dataclasses.dataclass(frozen=True)
 class Answer:
-    """For one class, `logits` are right up to a constant. The last two are None without reject_unknown."""
+    """What a model says of one image.
+
+    A single-label model's `logits` are right up to a constant. `familiarity`, the out-of-distribution score, and
+    `known` are None without reject_unknown.
+    """
 
     task: Task
     logits: np.ndarray
@@ -37,17 +41,27 @@ class Answer:
         return self.task.predicted_classes(self.probabilities)
 
 
-def of_batch(task: Task, logits: np.ndarray, embeddings: Any, familiarity: Any, least: float | None) -> list[Answer]:
-    """`least` is the familiarity from which an image is known, and None without reject_unknown."""
-    found = [Answer(task, row, None if embeddings is None else embeddings[at]) for at, row in enumerate(logits)]
-    if least is None:
-        return found
-    scores = np.ravel(familiarity).tolist()
-    return [dataclasses.replace(one, familiarity=x, known=x >= least) for one, x in zip(found, scores, strict=True)]
+def from_outputs(
+    task: Task,
+    logits: np.ndarray,
+    embeddings: np.ndarray | None = None,
+    familiarity: np.ndarray | None = None,
+    ood_threshold: float | None = None,
+) -> list[Answer]:
+    """Returns an answer for each row of a batch's outputs. An image is known from `ood_threshold` upwards."""
+    answers = []
+    for index, row in enumerate(logits):
+        embedding = None if embeddings is None else embeddings[index]
+        if familiarity is None or ood_threshold is None:
+            answers.append(Answer(task, row, embedding))
+        else:
+            score = familiarity[index].item()
+            answers.append(Answer(task, row, embedding, familiarity=score, known=score >= ood_threshold))
+    return answers
 
 
 class Runner(abc.ABC):
-    """`preprocessing` is as in an export's description."""
+    """Answers for images. `preprocessing` is as in an export's description."""
 
     preprocessing: Mapping[str, Any]
     task: Task
@@ -55,34 +69,39 @@ class Runner(abc.ABC):
 
     @abc.abstractmethod
     def prepare(self, image: bytes | Image.Image) -> Any:
-        """May be called on many threads at once. Raises BadImageError."""
+        """Returns the image as `run` takes it, or raises BadImageError. It may be called on many threads at once."""
 
     @abc.abstractmethod
     def run(self, prepared: Sequence[Any], embeddings: bool = False) -> Sequence[Answer | BadImageError]:
-        """Is called on one thread at a time."""
+        """Returns a result for each prepared image. It is called on one thread at a time."""
 
     @abc.abstractmethod
     def saliency(self, images: Sequence[Image.Image], classes: Sequence[int]) -> Sequence[np.ndarray]:
-        """For each image, a grid over the input: how much each place speaks for its class."""
+        """Returns, for each image, a grid over the network's input: how much each place supports its class."""
 
     def heat_maps(self, images: Sequence[Image.Image], classes: Sequence[int]) -> list[Image.Image]:
-        """Of images from `heat.canvas`."""
-        return [
-            heat.overlaid(image, heat.spread(grid, image, heat.seen_box(image, self.preprocessing)))
-            for image, grid in zip(images, self.saliency(images, classes), strict=True)
-        ]
+        """Returns the images, which come from `heat.canvas`, with their saliency drawn over them."""
+        pictures = []
+        for image, grid in zip(images, self.saliency(images, classes), strict=True):
+            box = heat.seen_box(image, self.preprocessing)
+            pictures.append(heat.overlaid(image, heat.spread(grid, image, box)))
+        return pictures
 
     def answers(
         self, batch: Sequence[tuple[T, Any]], embeddings: bool = False
     ) -> list[tuple[T, Answer | BadImageError]]:
-        """For one of `batches`. An image that could not be prepared keeps its error."""
-        good = [image for _, image in batch if not isinstance(image, BadImageError)]
-        results = iter(self.run(good, embeddings) if good else ())
-        return [(item, image if isinstance(image, BadImageError) else next(results)) for item, image in batch]
+        """Returns each item of one of `batches` with its answer. One that could not be prepared keeps its error."""
+        readable = [image for _, image in batch if not isinstance(image, BadImageError)]
+        results = iter(self.run(readable, embeddings) if readable else ())
+        answered = []
+        for item, image in batch:
+            result = image if isinstance(image, BadImageError) else next(results)
+            answered.append((item, result))
+        return answered
 
 
 def batches(prepare: Callable[[T], Any], items: Iterable[T], size: int, workers: int) -> Iterator[list[tuple[T, Any]]]:
-    """Each item with what `prepare` makes of it, or the BadImageError that it raises."""
+    """Yields batches that pair each item with what `prepare` makes of it, or with the BadImageError that it raises."""
 
     def attempt(item: T) -> tuple[T, Any]:
         try:
@@ -91,4 +110,8 @@ def batches(prepare: Callable[[T], Any], items: Iterable[T], size: int, workers:
             return item, error
 
     prepared = parallel.ordered_map(attempt, items, workers)
-    return iter(lambda: list(itertools.islice(prepared, size)), [])
+
+    def next_batch() -> list[tuple[T, Any]]:
+        return list(itertools.islice(prepared, size))
+
+    return iter(next_batch, [])  # It ends at the first empty batch.

@@ -13,12 +13,12 @@ class Format:
     """Code is named, not imported, so that running an export loads neither a writer nor another format's library."""
 
     file: str
-    runner: str  # A class in `runners`, if we can run it.
+    runner: str  # A key of `runners.RUNNERS`, or empty if only another library runs it.
     writer: str  # MODULE:FUNCTION in `resnet.export`, which takes a path, a Source and `options`.
-    extra: str = ""
+    extra: str = ""  # The pip extra that installs its packages.
     packages: tuple[str, ...] = ("tensorflow",)  # The first runs it; writing it needs them all.
     options: Mapping[str, object] = dataclasses.field(default_factory=dict)
-    tolerance: float = 0.005  # The most that logits and embeddings may differ, as a share of their own spread.
+    tolerance: float = 0.005  # The most that logits and embeddings may differ, as a fraction of their own spread.
     is_int8: bool = False  # It is int8, with ranges from training images.
     is_folder: bool = False  # The version's folder is the export.
     precheck: str = ""  # As `writer`: from a Source without weights, refuses what the format cannot hold.
@@ -28,22 +28,42 @@ class Format:
         return importlib.util.find_spec(self.packages[0]) is not None
 
     def require_packages(self, to_write: bool) -> None:
-        for package in self.packages[: None if to_write else 1]:
+        """Raises UserError if a package is missing that running it needs, or with `to_write`, writing it."""
+        needed = self.packages if to_write else self.packages[:1]
+        for package in needed:
             if importlib.util.find_spec(package) is None:
                 extra = f"[{self.extra}]" if self.extra else ""
                 raise UserError(f'{self.file} needs {package}. In the checkout, run: pip install ".{extra}"')
 
 
-_LITERT = ("LiteRT", "single_files:litert", "litert", ("ai_edge_litert",))
-FORMATS = {
-    "saved_model": Format("saved_model.pb", "SavedModel", "saved_model:write", is_folder=True),
-    "litert": Format("model.tflite", *_LITERT),
-    "litert_float16": Format("model_float16.tflite", *_LITERT, {"weights": "float16"}, tolerance=0.05),
-    "litert_int8": Format("model_int8.tflite", *_LITERT, {"weights": "int8"}, tolerance=0.75, is_int8=True),
-    "onnx": Format("model.onnx", "Onnx", "single_files:onnx", "onnx", ("onnxruntime", "onnx", "tf2onnx")),
-    "keras": Format("model.h5", "Keras", "single_files:keras", precheck="single_files:require_stock_layers"),
-}
-WRITTEN = collections.ChainMap(  # With those that only another library runs.
-    {"timm": Format("model.safetensors", "", "for_timm:write", precheck="for_timm:refuse_what_it_lacks")}, FORMATS
+SAVED_MODEL = Format("saved_model.pb", runner="saved_model", writer="saved_model:write", is_folder=True)
+_LITERT = Format(
+    "model.tflite", runner="litert", writer="single_files:litert", extra="litert", packages=("ai_edge_litert",)
 )
-SAVED_MODEL = FORMATS["saved_model"]
+
+# The formats that can be written and run here.
+FORMATS = {
+    "saved_model": SAVED_MODEL,
+    "litert": _LITERT,
+    "litert_float16": dataclasses.replace(
+        _LITERT, file="model_float16.tflite", options={"weights": "float16"}, tolerance=0.05
+    ),
+    "litert_int8": dataclasses.replace(
+        _LITERT, file="model_int8.tflite", options={"weights": "int8"}, tolerance=0.75, is_int8=True
+    ),
+    "onnx": Format(
+        "model.onnx",
+        runner="onnx",
+        writer="single_files:onnx",
+        extra="onnx",
+        packages=("onnxruntime", "onnx", "tf2onnx"),
+    ),
+    "keras": Format(
+        "model.h5", runner="keras", writer="single_files:keras", precheck="single_files:require_stock_layers"
+    ),
+}
+# Those that only another library runs.
+_WRITE_ONLY = {
+    "timm": Format("model.safetensors", runner="", writer="for_timm:write", precheck="for_timm:refuse_what_it_lacks"),
+}
+WRITTEN = collections.ChainMap(_WRITE_ONLY, FORMATS)

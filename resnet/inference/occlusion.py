@@ -7,27 +7,40 @@ from resnet.images import heat
 from resnet.images.reading import BadImageError
 from resnet.inference.answers import Answer, Runner
 
-_CELLS, _COVERED = 7, 2
+_GRID_CELLS = 7  # Along each side.
+_COVER_CELLS = 2
 
 
-def _log_odds(answer: Answer | BadImageError, index: int) -> float:
+def _log_odds(answer: Answer | BadImageError, class_id: int) -> float:
     if isinstance(answer, BadImageError):
         raise answer
-    return answer.task.log_odds(answer.logits, index)
+    return answer.task.log_odds(answer.logits, class_id)
 
 
-def saliency(runner: Runner, image: Image.Image, index: int) -> np.ndarray:
-    """It runs the network 36 times. The cover has the image's mean colour, which adds the fewest edges."""
+def _cell_edges(start: float, end: float) -> list[int]:
+    return [round(edge) for edge in np.linspace(start, end, _GRID_CELLS + 1)]
+
+
+def saliency(runner: Runner, image: Image.Image, class_id: int) -> np.ndarray:
+    """Returns a grid that is highest where covering the image lowers the class most. It runs the network 36 times."""
     left, top, right, bottom = heat.seen_box(image, runner.preprocessing)
-    xs, ys = (np.linspace(*ends, _CELLS + 1).round().astype(int).tolist() for ends in ((left, right), (top, bottom)))
-    colour, corners = image.resize((1, 1), Image.Resampling.BOX).getpixel((0, 0)), range(_CELLS - _COVERED + 1)
-    sums, counts = np.zeros((2, _CELLS, _CELLS))
-    for row in corners:
-        covered = [image.copy() for _ in corners]
-        for column, one in enumerate(covered):
-            one.paste(colour, (xs[column], ys[row], xs[column + _COVERED], ys[row + _COVERED]))  # type: ignore[arg-type]
-        for column, answer in enumerate(runner.run(list(map(runner.prepare, covered)))):
-            cells = np.s_[row : row + _COVERED, column : column + _COVERED]
-            sums[cells] -= _log_odds(answer, index)
+    xs = _cell_edges(left, right)
+    ys = _cell_edges(top, bottom)
+    mean_colour = image.resize((1, 1), Image.Resampling.BOX).getpixel((0, 0))  # As a cover, it adds the fewest edges.
+
+    def covered_at(row: int, column: int) -> Image.Image:
+        box = (xs[column], ys[row], xs[column + _COVER_CELLS], ys[row + _COVER_CELLS])
+        covered = image.copy()
+        covered.paste(mean_colour, box)  # type: ignore[arg-type]
+        return covered
+
+    positions = range(_GRID_CELLS - _COVER_CELLS + 1)
+    sums = np.zeros((_GRID_CELLS, _GRID_CELLS))
+    counts = np.zeros((_GRID_CELLS, _GRID_CELLS))
+    for row in positions:
+        batch = [runner.prepare(covered_at(row, column)) for column in positions]
+        for column, answer in enumerate(runner.run(batch)):
+            cells = np.s_[row : row + _COVER_CELLS, column : column + _COVER_CELLS]
+            sums[cells] -= _log_odds(answer, class_id)
             counts[cells] += 1
     return np.asarray(sums / counts)

@@ -1,5 +1,6 @@
 """Runs each kind of export. Only a SavedModel and a Keras file need TensorFlow."""
 
+import abc
 import contextlib
 import io
 import json
@@ -17,48 +18,72 @@ from resnet.common.storage import files, text_files
 from resnet.images import cropping, reading
 from resnet.images.reading import BadImageError
 from resnet.inference import exports, occlusion
-from resnet.inference.answers import Answer, Runner, of_batch
+from resnet.inference.answers import Answer, Runner, from_outputs
 from resnet.inference.exports import DESCRIPTION, Description, Export
 from resnet.tasks import kinds
 
-_MOST_DESCRIPTION_BYTES = 2**27
-_ARITHMETIC = ("math.multiply", "math.truediv", "math.subtract", "__operators__.add")
+_MAX_DESCRIPTION_BYTES = 2**27
+_ALLOWED_TF_OPS = ("math.multiply", "math.truediv", "math.subtract", "__operators__.add")
+_DECODED_IN_THE_GRAPH = ("JPEG", "MPO", "PNG")
+
+Outputs = dict[str, np.ndarray]  # Of a batch: `logits`, and where there are any, `embeddings` and `familiarity`.
 
 
 class ExportRunner(Runner):
+    """Answers from an export. `takes_crops` says whether `run` takes centre crops, or encoded images."""
+
+    takes_crops: bool
+
+    def __init__(self, export: Export) -> None:
+        self.export = export
+        self.description = describe(export)
+        self.preprocessing = self.description.preprocessing
+        self.task = self.description.task
+        self.detects_ood = self.description.known_from is not None
+
+    @staticmethod
+    @abc.abstractmethod
+    def stored_description(path: str) -> bytes | str:
+        """Returns the JSON that the export carries."""
+
+    def saliency(self, images: Sequence[Image.Image], classes: Sequence[int]) -> Sequence[np.ndarray]:
+        return [occlusion.saliency(self, image, class_id) for image, class_id in zip(images, classes, strict=True)]
+
+    def _as_answers(self, outputs: Outputs, embeddings: bool) -> list[Answer]:
+        return from_outputs(
+            self.task,
+            outputs["logits"],
+            embeddings=outputs["embeddings"] if embeddings else None,
+            familiarity=outputs.get("familiarity"),
+            ood_threshold=self.description.known_from,
+        )
+
+
+class SingleFileRunner(ExportRunner):
+    """For the formats that hold no preprocessing: images are cropped here, in NumPy."""
+
     takes_crops = True
 
     def __init__(self, export: Export) -> None:
-        self.export, self.description = export, describe(export)
-        self.preprocessing, self.detects_ood = self.description.preprocessing, self.description.known_from is not None
-        self.task = self.description.task
-        self._outputs = ["logits", "embeddings", *["familiarity"] * self.detects_ood]
+        super().__init__(export)
+        self._output_names = ["logits", "embeddings"]
+        if self.detects_ood:
+            self._output_names.append("familiarity")
 
-    @staticmethod
-    def stored_description(path: str) -> bytes | str:
-        raise NotImplementedError
-
-    def prepare(self, image: bytes | Image.Image) -> Any:
-        """Raises BadImageError."""
+    def prepare(self, image: bytes | Image.Image) -> np.ndarray:
         opened = reading.open_header(image) if isinstance(image, bytes) else image
-        return cropping.fitted(reading.upright_rgb(opened), self.description.preprocessing)
+        return cropping.fitted(reading.upright_rgb(opened), self.preprocessing)
 
-    def run(self, prepared: Sequence[Any], embeddings: bool = False) -> Sequence[Answer | BadImageError]:
-        logits, features, *familiarity = self.on_pixels(np.asarray(prepared, np.float32))
-        return self._as_answers(logits, features if embeddings else None, *familiarity)
+    def run(self, prepared: Sequence[np.ndarray], embeddings: bool = False) -> list[Answer]:
+        outputs = self._outputs_for(np.asarray(prepared, np.float32))
+        return self._as_answers(outputs, embeddings)
 
-    def _as_answers(self, logits: np.ndarray, features: Any, familiarity: Any = None) -> list[Answer]:
-        return of_batch(self.task, logits, features, familiarity, self.description.known_from)
-
-    def saliency(self, images: Sequence[Image.Image], classes: Sequence[int]) -> Sequence[np.ndarray]:
-        return [occlusion.saliency(self, *pair) for pair in zip(images, classes, strict=True)]
-
-    def on_pixels(self, pixels: np.ndarray) -> Sequence[np.ndarray]:
-        """The logits and the embeddings of centre crops, and their familiarity where the export has it."""
-        raise NotImplementedError
+    @abc.abstractmethod
+    def _outputs_for(self, pixels: np.ndarray) -> Outputs:
+        """Returns the network's outputs for a batch of centre crops."""
 
 
-class SavedModel(ExportRunner):
+class SavedModelRunner(ExportRunner):
     """Sends encoded images, as a client of TF Serving would."""
 
     takes_crops = False
@@ -76,41 +101,52 @@ class SavedModel(ExportRunner):
         if not isinstance(image, bytes):
             return reading.as_bmp(image)
         opened = reading.open_header(image)
-        return image if opened.format in ("JPEG", "MPO", "PNG") else reading.as_bmp(opened)
+        return image if opened.format in _DECODED_IN_THE_GRAPH else reading.as_bmp(opened)
 
-    def _answers(self, images: Sequence[bytes], embeddings: bool) -> list[Answer]:
+    def _signature_names(self, embeddings: bool) -> list[str]:
+        if not embeddings:
+            return ["classify"]
+        if "classify_and_embed" in self._model.signatures:
+            return ["classify_and_embed"]
+        return ["classify", "embed"]  # An export that is older than the signature for both runs the network twice.
+
+    def _run_encoded(self, images: Sequence[bytes], embeddings: bool) -> list[Answer]:
+        tensors = {}
         with runtime.on_this_cpu():
-            batch, signatures = tf.constant(images), self._model.signatures
-            # An export that is older than the signature for both runs the network twice.
-            both = ["classify_and_embed"] if "classify_and_embed" in signatures else ["classify", "embed"]
-            found = {
-                k: v for name in (both if embeddings else ["classify"]) for k, v in signatures[name](batch).items()
-            }
-        rest = (found[name].numpy() if name in found else None for name in ("embeddings", "familiarity"))
-        return self._as_answers(self.task.logits(found["probabilities"].numpy()), *rest)
+            batch = tf.constant(images)
+            for name in self._signature_names(embeddings):
+                tensors.update(self._model.signatures[name](batch))
+        outputs = {name: tensors[name].numpy() for name in ("embeddings", "familiarity") if name in tensors}
+        outputs["logits"] = self.task.logits(tensors["probabilities"].numpy())
+        return self._as_answers(outputs, embeddings)
+
+    def _run_through_pillow(self, image: bytes, embeddings: bool) -> Answer | BadImageError:
+        """Returns the result for an image that TensorFlow's decoder refuses."""
+        try:
+            bitmap = reading.as_bmp(reading.open_header(image))
+            return self._run_encoded([bitmap], embeddings)[0]
+        except BadImageError as error:
+            return error
+        except tf.errors.InvalidArgumentError:
+            return BadImageError("the export cannot decode it")
 
     def run(self, prepared: Sequence[bytes], embeddings: bool = False) -> Sequence[Answer | BadImageError]:
-        try:
-            return self._answers(prepared, embeddings)
-        except tf.errors.InvalidArgumentError:  # One image that its decoder refuses fails them all.
-            if len(prepared) > 1:
-                half = len(prepared) // 2
-                return [*self.run(prepared[:half], embeddings), *self.run(prepared[half:], embeddings)]
-        try:
-            return self._answers([reading.as_bmp(reading.open_header(prepared[0]))], embeddings)
-        except BadImageError as error:
-            return [error]
-        except tf.errors.InvalidArgumentError:
-            return [BadImageError("the export cannot decode it")]
+        with contextlib.suppress(tf.errors.InvalidArgumentError):
+            return self._run_encoded(prepared, embeddings)
+        # One image that its decoder refuses fails them all, so the batch is halved until that one is alone.
+        if len(prepared) <= 1:
+            return [self._run_through_pillow(prepared[0], embeddings)]
+        half = len(prepared) // 2
+        return [*self.run(prepared[:half], embeddings), *self.run(prepared[half:], embeddings)]
 
 
-class LiteRT(ExportRunner):
+class LiteRTRunner(SingleFileRunner):
     """One image at a time: a larger batch is no faster, and each new size would be planned again."""
 
     @staticmethod
     def stored_description(path: str) -> bytes | str:
         with zipfile.ZipFile(io.BytesIO(files.read_bytes(path))) as archive, archive.open(DESCRIPTION) as file:
-            return file.read(_MOST_DESCRIPTION_BYTES)
+            return file.read(_MAX_DESCRIPTION_BYTES)
 
     def __init__(self, export: Export) -> None:
         super().__init__(export)
@@ -121,19 +157,21 @@ class LiteRT(ExportRunner):
             interpreter.allocate_tensors()
         self._interpreter = interpreter
         signature = interpreter.get_signature_runner()
-        self._input = signature.get_input_details()["pixels"]["index"]
-        self._indices = [signature.get_output_details()[name]["index"] for name in self._outputs]
+        self._input_index = signature.get_input_details()["pixels"]["index"]
+        output_details = signature.get_output_details()
+        self._output_indices = {name: output_details[name]["index"] for name in self._output_names}
 
-    def on_pixels(self, pixels: np.ndarray) -> Sequence[np.ndarray]:
-        rows = []
+    def _outputs_for(self, pixels: np.ndarray) -> Outputs:
+        rows: dict[str, list[np.ndarray]] = {name: [] for name in self._output_names}
         for image in pixels:
-            self._interpreter.set_tensor(self._input, image[None])
+            self._interpreter.set_tensor(self._input_index, image[None])
             self._interpreter.invoke()
-            rows.append([self._interpreter.get_tensor(index) for index in self._indices])
-        return [np.concatenate(column) for column in zip(*rows, strict=True)]
+            for name, index in self._output_indices.items():
+                rows[name].append(self._interpreter.get_tensor(index))
+        return {name: np.concatenate(arrays) for name, arrays in rows.items()}
 
 
-class Onnx(ExportRunner):
+class OnnxRunner(SingleFileRunner):
     @staticmethod
     def stored_description(path: str) -> bytes | str:
         import onnxruntime
@@ -152,32 +190,37 @@ class Onnx(ExportRunner):
         options.add_session_config_entry("session.force_spinning_stop", "1")  # Decoding needs the cores next.
         self._session = onnxruntime.InferenceSession(files.read_bytes(export.path), options, ["CPUExecutionProvider"])
 
-    def on_pixels(self, pixels: np.ndarray) -> Sequence[np.ndarray]:
-        return list(self._session.run(self._outputs, {"pixels": pixels}))
+    def _outputs_for(self, pixels: np.ndarray) -> Outputs:
+        arrays = self._session.run(self._output_names, {"pixels": pixels})
+        return dict(zip(self._output_names, arrays, strict=True))
+
+
+def _is_stock_layer(layer: dict[str, Any]) -> bool:
+    import tf_keras
+
+    holds_code = layer["class_name"] == "Lambda"
+    is_registered = bool(layer.get("registered_name"))
+    wraps_another = "layer" in layer["config"]
+    return hasattr(tf_keras.layers, layer["class_name"]) and not (holds_code or is_registered or wraps_another)
 
 
 def foreign_layers(model_config: dict[str, Any]) -> list[str]:
-    """The kinds of layer that stock Keras lacks, or that hold code."""
-    import tf_keras
-
-    found = []
+    """Returns the model's kinds of layer that stock Keras lacks, or that hold code."""
+    foreign: set[str] = set()
     for layer in model_config["config"]["layers"]:
         kind = layer["class_name"]
         if kind in ("Functional", "Sequential"):
-            found += foreign_layers(layer)
+            foreign.update(foreign_layers(layer))
         elif kind == "TFOpLambda":
-            found += [] if layer["config"]["function"] in _ARITHMETIC else [layer["config"]["function"]]
-        elif (
-            kind == "Lambda"
-            or layer.get("registered_name")
-            or "layer" in layer["config"]
-            or not hasattr(tf_keras.layers, kind)
-        ):
-            found.append(kind)
-    return sorted(set(found))
+            function = layer["config"]["function"]
+            if function not in _ALLOWED_TF_OPS:
+                foreign.add(function)
+        elif not _is_stock_layer(layer):
+            foreign.add(kind)
+    return sorted(foreign)
 
 
-class Keras(ExportRunner):
+class KerasRunner(SingleFileRunner):
     @staticmethod
     def stored_description(path: str) -> bytes | str:
         import h5py
@@ -199,25 +242,45 @@ class Keras(ExportRunner):
                     f"{export.path} has layers that no export has, and is not opened: {short_list(foreign)}."
                 )
             model = tf_keras.models.load_model(file, compile=False)
-        outputs = ("probabilities" if self.description.is_ensemble else "logits", *self._outputs[1:])
-        inner = tf_keras.Model(model.input, [model.get_layer(name).output for name in outputs])
-        self._forward = tf.function(inner, autograph=False, reduce_retracing=True)
+        layer_of_output = {name: name for name in self._output_names}
+        if self.description.is_ensemble:  # It averages probabilities, and has no layer of logits.
+            layer_of_output["logits"] = "probabilities"
+        outputs = [model.get_layer(name).output for name in layer_of_output.values()]
+        self._forward = tf.function(tf_keras.Model(model.input, outputs), autograph=False, reduce_retracing=True)
 
-    def on_pixels(self, pixels: np.ndarray) -> Sequence[np.ndarray]:
-        count, flips = len(pixels), self.description.preprocessing.get("eval_flip")
+    def _outputs_for(self, pixels: np.ndarray) -> Outputs:
+        count = len(pixels)
+        flips = self.preprocessing.get("eval_flip")
         if flips or count == 1:  # With variables, oneDNN's convolutions are hundreds of times slower at batch 1.
             pixels = np.concatenate([pixels, pixels[:, :, ::-1]])
         with runtime.on_this_cpu():
-            logits, *rest = (output.numpy() for output in self._forward(pixels))
-        logits = self.task.logits(logits) if self.description.is_ensemble else logits
-        return (logits[:count] + logits[count:]) / 2 if flips else logits[:count], *(one[:count] for one in rest)
+            arrays = [tensor.numpy() for tensor in self._forward(pixels)]
+        outputs = dict(zip(self._output_names, arrays, strict=True))
+        if self.description.is_ensemble:
+            outputs["logits"] = self.task.logits(outputs["logits"])
+        if flips:
+            outputs["logits"] = (outputs["logits"][:count] + outputs["logits"][count:]) / 2
+        return {name: array[:count] for name, array in outputs.items()}
+
+
+RUNNERS: dict[str, type[ExportRunner]] = {
+    "saved_model": SavedModelRunner,
+    "litert": LiteRTRunner,
+    "onnx": OnnxRunner,
+    "keras": KerasRunner,
+}
+
+
+def _runner_class(export: Export) -> type[ExportRunner]:
+    """Returns the class that runs the export's format. Raises UserError if its library is not installed."""
+    export.format.require_packages(to_write=False)
+    return RUNNERS[export.format.runner]
 
 
 @contextlib.contextmanager
-def _opening(export: Export, problem: str) -> Iterator[type[ExportRunner]]:
-    export.format.require_packages(to_write=False)
+def _errors_explained(export: Export, problem: str) -> Iterator[None]:
     try:
-        yield globals()[export.format.runner]
+        yield
     except (UserError, PermissionError):
         raise
     except Exception as error:  # Each format's library has its own errors.
@@ -225,23 +288,27 @@ def _opening(export: Export, problem: str) -> Iterator[type[ExportRunner]]:
 
 
 def describe(export: Export) -> Description:
-    with _opening(export, "is damaged, or is not an export of this trainer") as runner:
-        found = json.loads(runner.stored_description(export.path))
-        text_files.check_version(export.path, found.get("format_version"), exports.FORMAT_VERSION)
-        split_rule = dict(found.get("data", {}))
-        thresholds = [float(value) for value in found.get("thresholds", ())]
+    """Returns the description that the export carries. Raises UserError if it has none, or one of a newer version."""
+    runner_class = _runner_class(export)
+    with _errors_explained(export, "is damaged, or is not an export of this trainer"):
+        stored = json.loads(runner_class.stored_description(export.path))
+        text_files.check_version(export.path, stored.get("format_version"), exports.FORMAT_VERSION)
+        split_rule = dict(stored.get("data", {}))
+        thresholds = [float(value) for value in stored.get("thresholds", ())]
         return Description(
-            class_names=tuple(map(str, found["class_names"])),
-            preprocessing=dict(found["preprocessing"]),
-            global_step=int(found["global_step"]),
+            class_names=tuple(map(str, stored["class_names"])),
+            preprocessing=dict(stored["preprocessing"]),
+            global_step=int(stored["global_step"]),
             data=split_rule,
-            task=kinds.selected_by(found.get).with_thresholds(thresholds),
-            is_ensemble=bool(found.get("folds")),
-            was_corrected=bool(found.get("corrected") or split_rule.get("corrections")),  # Older ones have its path.
-            known_from=found.get("known_from"),
+            task=kinds.selected_by(stored.get).with_thresholds(thresholds),
+            is_ensemble=bool(stored.get("folds")),
+            was_corrected=bool(stored.get("corrected") or split_rule.get("corrections")),  # Older ones have its path.
+            known_from=stored.get("known_from"),
         )
 
 
 def load(export: Export) -> ExportRunner:
-    with _opening(export, "cannot be loaded") as runner:
-        return runner(export)
+    """Returns the export, ready to answer. Raises UserError if it cannot be loaded."""
+    runner_class = _runner_class(export)
+    with _errors_explained(export, "cannot be loaded"):
+        return runner_class(export)

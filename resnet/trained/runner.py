@@ -56,9 +56,9 @@ class ModelRunner(Runner):
         logits, features = np.split(rows, [self.classifier.params.num_label_classes], 1)
         asked_features = features if embeddings else None
         if self._detector is None:
-            return answers.of_batch(self.task, logits, asked_features, None, None)
+            return answers.from_outputs(self.task, logits, asked_features)
         scores = self._detector.score(features)
-        return answers.of_batch(self.task, logits, asked_features, scores, self._detector.threshold)
+        return answers.from_outputs(self.task, logits, asked_features, scores, self._detector.threshold)
 
     def saliency(self, images: Sequence[Image.Image], classes: Sequence[int]) -> Sequence[np.ndarray]:
         batch_size = max(self.classifier.params.eval_batch_size // _MEMORY_OF_A_GRADIENT, 2)
