@@ -17,11 +17,16 @@ from resnet.startup.job import Hook
 
 __all__ = ["BadImageError", "Estimator", "Hook", "Prediction", "Stopped", "UserError", "main", "register_backbone"]
 
+
+def _prepare_for_an_attached_tpu() -> None:
+    with contextlib.suppress(UserError):  # The run itself reports a TPU that cannot be used.
+        tpu = tpu_detection.find("", search=True)
+        if tpu and choice.for_tpu("auto", tpu).engine == choice.TENSORFLOW:
+            tpu_detection.prepare_environment(tpu)
+
+
 # TensorFlow reads its tuning and the kind of TPU once, and the user's script is about to import it.
-with contextlib.suppress(UserError):  # The run itself reports a TPU that cannot be used.
-    attached = tpu_detection.find("", search=True)
-    if attached and choice.for_tpu("auto", attached).engine == choice.TENSORFLOW:
-        tpu_detection.prepare_environment(attached)
+_prepare_for_an_attached_tpu()
 runtime.use_tf_keras()
 runtime.tensorflow()
 

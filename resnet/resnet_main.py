@@ -27,27 +27,46 @@ SOURCES = {
     "config_file": "A YAML or JSON file of settings, or a model folder's params.yaml. May be repeated.",
     "params_override": "Settings as a=1,b=2, as YAML or JSON, or the path of a file. May be repeated.",
 }
-OLDER_SPELLINGS = dict.fromkeys(("param_overrides", "hparams"), "params_override")
-OLDER_SPELLINGS |= dict.fromkeys(("hparams_file", "default_hparams_file"), "config_file")
+OLDER_SPELLINGS = {
+    "param_overrides": "params_override",
+    "hparams": "params_override",
+    "hparams_file": "config_file",
+    "default_hparams_file": "config_file",
+}
+
+
+def _refuse_bigtable(arguments: Sequence[str]) -> None:
+    for argument in arguments:
+        if re.match("--?bigtable_", argument):
+            flag = argument.partition("=")[0]
+            raise UserError(
+                f"{flag} is not supported: tensorflow/tpu read Bigtable through tf.contrib, which TensorFlow 2 "
+                "removed. Write the examples as TFRecords in a bucket, and give that as --data_dir."
+            )
+
+
+def _joined_batch_sizes(texts: Sequence[str]) -> str:
+    """Returns several uses of --inference_batch_sizes as one. They add up, as in tensorflow/tpu."""
+    sizes: list[int] = []
+    for text in texts:
+        sizes += SCHEMA.fields["inference_batch_sizes"].parse(text) or ()
+    return ",".join(map(str, sizes))
 
 
 def read_flags(arguments: Sequence[str]) -> Values:
-    if bigtable := [one.partition("=")[0] for one in arguments if re.match("--?bigtable_", one)]:
-        raise UserError(
-            f"{bigtable[0]} is not supported: tensorflow/tpu read Bigtable through tf.contrib, which TensorFlow 2 "
-            "removed. Write the examples as TFRecords in a bucket, and give that as --data_dir."
-        )
+    """Returns what a command line sets, with its config files and overrides. A flag's last use counts."""
+    _refuse_bigtable(arguments)
     uses = command_line.read(arguments, __doc__, SCHEMA, SOURCES, OLDER_SPELLINGS)
     flags = {name: texts[-1] for name, texts in uses.items() if name not in SOURCES}
-    if len(sizes := uses.get("inference_batch_sizes", [])) > 1:  # Its uses add up, as in tensorflow/tpu.
-        parsed = [SCHEMA.fields["inference_batch_sizes"].parse(text) or () for text in sizes]
-        flags["inference_batch_sizes"] = ",".join(str(size) for one in parsed for size in one)
+    if len(uses.get("inference_batch_sizes", [])) > 1:
+        flags["inference_batch_sizes"] = _joined_batch_sizes(uses["inference_batch_sizes"])
     return precedence.given_values(uses.get("config_file", []), uses.get("params_override", []), flags)
 
 
 def run(arguments: Sequence[str], reconnect: bool = False, model_fn: Callable[[Any], Any] | None = None) -> None:
     """Runs one command. `reconnect` allows replacing the whole process after a remote TPU's passing fault."""
     given = Given(read_flags(arguments))
+    # Imported only now, so that --help and a bad flag are answered at once.
     from resnet.modes import command
     from resnet.startup.job import Job
 

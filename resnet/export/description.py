@@ -37,7 +37,7 @@ def describe(model: TrainedModel, given: Values) -> dict[str, Any]:
         "global_step": model.step,
         "checksum": _checksum(model),
         "backbone": params.backbone,
-        "architecture": dataclasses.asdict(params.own_shape) if params.own_shape else {},
+        "architecture": dataclasses.asdict(params.backbone_shape) if params.backbone_shape else {},
         "head": dataclasses.asdict(params.head),
         "class_names": params.class_names,
         "preprocessing": preprocessing.described(params),

@@ -58,7 +58,7 @@ def refuse_what_it_lacks(source: ExportSource) -> None:
     plain_heads = [Head(head_pooling=pooling) for pooling in torch.POOLINGS]
     other_variant = f"resnet_variant={architecture.resnet_variant} here; train with --resnet_variant=timm"
     obstacles = {
-        f"backbone={params.backbone}": not isinstance(params.own_shape, Architecture),
+        f"backbone={params.backbone}": not isinstance(params.backbone_shape, Architecture),
         "an average of folds; export one fold's folder": source.trained and source.trained.is_ensemble,
         f"a head of {params.head.describe()}": params.head not in plain_heads,
         "pre_activation": architecture.pre_activation,

@@ -21,69 +21,108 @@ from resnet.settings.params import Params
 from resnet.startup.context import Context, Outcome
 
 FORMAT_VERSION = 1
-_LOWEST_RATE, _DECADES = 1e-6, 7
-_MEMORY, _WORST_OVER_FIRST, _SAFETY, _LEAST_GAIN = 0.8, 2.0, 10.0, 0.03
+_LOWEST_RATE = 1e-6
+_DECADES = 7  # Over which the rate rises.
+_LOSS_SMOOTHING = 0.8  # The decay of the loss's moving average.
+_DIVERGED_OVER_INITIAL_LOSS = 2.0
+_SAFETY_FACTOR = 10.0
+_MIN_RELATIVE_FALL = 0.03
+_BASE_BATCH_SIZE = 256  # The batch size that base_learning_rate is given for.
+
+
+def _initial_steps(steps: int) -> int:
+    """Returns how many of the ramp's first steps show the loss's level before anything is learnt."""
+    return steps // 10
 
 
 class _Ramp(LoopHook):
     """Notes each step's rate and smoothed loss, and ends the run once that has shot up."""
 
     def __init__(self, progress: console.Progress) -> None:
-        self.rates, self.losses, self._mean, self._progress = list[float](), list[float](), 0.0, progress
+        self.rates: list[float] = []
+        self.losses: list[float] = []
+        self._average_loss = 0.0
+        self._progress = progress
 
     def next_stop(self, step: int) -> int:
         return step + 1
 
     def after_loop(self, training: Training, loop: LoopResult) -> None:
-        self._mean = _MEMORY * self._mean + (1 - _MEMORY) * loop.sums.loss
-        self.rates.append(training.spec.rate_at(training.step - 1))
-        self.losses.append(self._mean / (1 - _MEMORY**training.step))
-        self._progress.advance(1, f"rate {self.rates[-1]:.2g}, loss {self.losses[-1]:.4f}")
-        if self.losses[-1] > _WORST_OVER_FIRST * max(self.losses[: training.max_steps // 10]):
+        self._average_loss = _LOSS_SMOOTHING * self._average_loss + (1 - _LOSS_SMOOTHING) * loop.sums.loss
+        loss = self._average_loss / (1 - _LOSS_SMOOTHING**training.step)  # Without the bias of starting at 0.
+        rate = training.spec.rate_at(training.step - 1)
+        self.rates.append(rate)
+        self.losses.append(loss)
+        self._progress.advance(1, f"rate {rate:.2g}, loss {loss:.4f}")
+        initial_loss = max(self.losses[: _initial_steps(training.max_steps)])
+        if loss > _DIVERGED_OVER_INITIAL_LOSS * initial_loss:
             training.end_here()
 
 
-def suggestion(rates: Sequence[float], losses: Sequence[float], settled: int) -> float | None:
-    """A tenth of the rate at the lowest loss. None if the loss never fell. The first `settled` steps show its level."""
-    if len(losses) <= settled:
+def suggestion(rates: Sequence[float], losses: Sequence[float], initial_steps: int) -> float | None:
+    """Returns a tenth of the rate at the lowest loss, or None if that never fell below its level at `initial_steps`."""
+    if len(losses) <= initial_steps:
         return None
-    lowest = min(range(settled, len(losses)), key=losses.__getitem__)
-    return rates[lowest] / _SAFETY if losses[lowest] < (1 - _LEAST_GAIN) * losses[settled - 1] else None
+    best_step = min(range(initial_steps, len(losses)), key=lambda step: losses[step])
+    has_fallen = losses[best_step] < (1 - _MIN_RELATIVE_FALL) * losses[initial_steps - 1]
+    return rates[best_step] / _SAFETY_FACTOR if has_fallen else None
 
 
-def _chart(ramp: _Ramp, rate: float | None) -> charts.Chart | None:
-    def place(rate: float) -> float:
-        return max(math.log10(rate / _LOWEST_RATE), 0.0)
+def _decades_above_lowest(rate: float) -> float:
+    return max(math.log10(rate / _LOWEST_RATE), 0.0)
 
-    shown = [min(loss, _WORST_OVER_FIRST * ramp.losses[0]) for loss in ramp.losses]
-    mark = [(place(rate), min(shown)), (place(rate), max(shown))] if rate else []
-    series = [Series("smoothed loss", list(zip(map(place, ramp.rates), shown, strict=True)))]
-    chart = charts.line_chart("Loss", [*series, Series("the suggestion", mark, 2, "dashed")])
-    ticks = [(x, f"{_LOWEST_RATE * 10 ** float(text):g}") for x, text in chart.x_ticks] if chart else []
-    return chart and dataclasses.replace(chart, x_ticks=ticks, across="learning rate")
+
+def _chart(ramp: _Ramp, suggested_rate: float | None) -> charts.Chart | None:
+    """Returns the loss against the rate, on a logarithmic axis; or None if there is nothing to draw."""
+    ceiling = _DIVERGED_OVER_INITIAL_LOSS * ramp.losses[0]
+    losses = [min(loss, ceiling) for loss in ramp.losses]
+    curve = [(_decades_above_lowest(rate), loss) for rate, loss in zip(ramp.rates, losses, strict=True)]
+    marker = []
+    if suggested_rate:
+        x = _decades_above_lowest(suggested_rate)
+        marker = [(x, min(losses)), (x, max(losses))]
+    series = [Series("smoothed loss", curve), Series("the suggestion", marker, colour=2, style="dashed")]
+    chart = charts.line_chart("Loss", series)
+    if chart is None:
+        return None
+    ticks = [(position, f"{_LOWEST_RATE * 10 ** float(decades):g}") for position, decades in chart.x_ticks]
+    return dataclasses.replace(chart, x_ticks=ticks, across="learning rate")
+
+
+def _setting_value(params: Params, rate: float) -> float:
+    """Returns the value of the optimizer's rate setting that gives this peak rate, to two digits."""
+    if params.rule.rate_setting == "base_learning_rate":
+        rate *= _BASE_BATCH_SIZE / params.train_batch_size
+    return float(f"{rate:.2g}")
 
 
 def _report(params: Params, ramp: _Ramp) -> None:
-    rate, name = suggestion(ramp.rates, ramp.losses, params.find_lr_steps // 10), params.rule.rate_setting
-    value = rate and float(f"{rate * (256 / params.train_batch_size if name == 'base_learning_rate' else 1):.2g}")
-    advice = "The loss did not fall at any rate, so none is suggested. Raise --find_lr_steps or --train_batch_size."
+    """Writes find_lr.json and find_lr.html, and prints the advice."""
+    rate = suggestion(ramp.rates, ramp.losses, _initial_steps(params.find_lr_steps))
+    setting = params.rule.rate_setting
     if rate:
-        flags = f"--{name}={value:g} --optimizer={params.optimizer}"  # A rate alone may bring another optimizer.
+        value = _setting_value(params, rate)
+        flags = f"--{setting}={value:g} --optimizer={params.optimizer}"  # A rate alone may bring another optimizer.
         advice = f"Try {flags}: a peak rate of {rate:.2g}, a tenth of that at which the loss was lowest."
-    found = {"suggested_rate": rate, "setting": name, "value": value, "rates": ramp.rates, "losses": ramp.losses}
-    text_files.write_json(files.join(params.model_dir, "find_lr.json"), FORMAT_VERSION, found)
+    else:
+        value = None
+        advice = "The loss did not fall at any rate, so none is suggested. Raise --find_lr_steps or --train_batch_size."
+    results = {"suggested_rate": rate, "setting": setting, "value": value, "rates": ramp.rates, "losses": ramp.losses}
+    text_files.write_json(files.join(params.model_dir, "find_lr.json"), FORMAT_VERSION, results)
+
     ramped = [("Ramp", f"{len(ramp.rates)} steps of {params.optimizer} at batch {params.train_batch_size:,}")]
     page = rendering.page([Run("Learning rates", ramped, verdict=advice, plots=[_chart(ramp, rate)])])
-    files.write_text(path := files.join(params.model_dir, "find_lr.html"), page)
-    console.info(f"{advice}\nThe plot is {path}. No weights were saved.")
+    page_path = files.join(params.model_dir, "find_lr.html")
+    files.write_text(page_path, page)
+    console.info(f"{advice}\nThe plot is {page_path}. No weights were saved.")
 
 
 def run(context: Context) -> Outcome:
-    """It starts where training would go on, with a fresh optimizer."""
+    """Runs the ramp from where training would go on, with a fresh optimizer."""
     params = context.params
     steps = params.find_lr_steps
     users_model_fn = context.job.model_fn
-    phase = max(index for index, one in enumerate(phases.of(params)) if one.first_step <= context.origin.step)
+    phase = phases.index_at(params, context.origin.step)
 
     def rate(step: tf.Tensor) -> tf.Tensor:
         return _LOWEST_RATE * 10.0 ** (tf.cast(step, tf.float32) * (_DECADES / (steps - 1)))
@@ -99,7 +138,9 @@ def run(context: Context) -> Outcome:
         inputs.prepare_training(phase, lambda: None)
     with console.Progress("Raising the rate", steps, "steps") as progress, contextlib.suppress(DivergedError):
         ramp = _Ramp(progress)
-        inputs.executor.train(lambda place: inputs.training(dataclasses.replace(place, phase=phase)), steps, [ramp])
+        inputs.executor.train(
+            lambda position: inputs.training(dataclasses.replace(position, phase=phase)), steps, [ramp]
+        )
     if not ramp.rates:
         raise UserError("The loss is NaN or infinite at the very first step, so no rate is at fault.")
     _report(params, ramp)

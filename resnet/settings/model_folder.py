@@ -17,6 +17,7 @@ FORMAT_VERSION = 1
 FILE_NAME = "params.yaml"
 LASTING = (Scope.DATA, Scope.MODEL, Scope.RECIPE)
 _SECTIONS = ("given", "derived", "defaults")
+_FOUND_IN_THE_DATA = ("class_names", "num_label_classes", "split_version")
 _OLD_MARK_OF_AN_INPUT_FN = "<input_fn>"  # Some folders have it as their data_dir, where today's have none.
 _HEADER = (
     "# The settings in force: those given, those worked out, and the defaults of the release that wrote this.\n"
@@ -26,6 +27,8 @@ _HEADER = (
 
 @dataclasses.dataclass(frozen=True)
 class Saved:
+    """The three sections of params.yaml."""
+
     given: Values
     derived: Values
     defaults: Values
@@ -35,18 +38,18 @@ class Saved:
         return self.defaults | self.derived | self.given
 
     def lasting_derived(self) -> Values:
-        """What was not given and may pass to a later run: everything but the device's settings and the counts."""
+        """Returns what was not given and may pass to a later run: all but the device's settings and the counts."""
         values = SCHEMA.within(self.defaults | self.derived, *LASTING)
         return {name: value for name, value in values.items() if name not in SCHEMA.having(Trait.COUNTED)}
 
     def as_config(self) -> Values:
-        """The file as a recipe for another run, which finds the classes in its own data."""
-        chosen = {
-            name: value
-            for name, value in self.lasting_derived().items()
-            if name not in ("class_names", "num_label_classes", "split_version") and value is not None
-            if name in self.derived or value != SCHEMA.fields[name].default
-        }
+        """Returns the file as a recipe for another run, which finds the classes in its own data."""
+        chosen = {}
+        for name, value in self.lasting_derived().items():
+            if name in _FOUND_IN_THE_DATA or value is None:
+                continue
+            if name in self.derived or value != SCHEMA.fields[name].default:
+                chosen[name] = value
         return chosen | self.given
 
     def without(self, *names: str) -> "Saved":
@@ -70,9 +73,11 @@ def is_saved_settings(document: Mapping[str, Any]) -> bool:
 
 
 def parse(document: Mapping[str, Any], path: str) -> Saved:
+    """Returns the sections of the params.yaml at `path`. Raises UserError if it is damaged, or of a newer version."""
     text_files.check_version(path, document.get("format_version"), FORMAT_VERSION)
-    if stray := [key for key in document if key not in ("format_version", *_SECTIONS)]:
-        raise UserError(f"{path}: {stray[0]} must go under `given:`.")
+    for key in document:
+        if key != "format_version" and key not in _SECTIONS:
+            raise UserError(f"{path}: {key} must go under `given:`.")
     sections = [document.get(name) or {} for name in _SECTIONS]
     if not all(isinstance(section, dict) for section in sections):
         raise UserError(f"{path} is damaged: given, derived and defaults must each hold `name: value` lines.")
@@ -105,6 +110,7 @@ def holds_tf1_checkpoint(model_dir: str) -> bool:
 
 
 def read(model_dir: str) -> Saved | None:
+    """Returns the folder's settings, or None if it has none. Raises UserError for another program's params.yaml."""
     path = files.join(model_dir, FILE_NAME)
     if not files.exists(path):
         return None

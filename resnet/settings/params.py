@@ -67,6 +67,7 @@ class SettingValues(
 
     @property
     def follows_training(self) -> bool:
+        """Whether it waits for another process's checkpoints, and evaluates each."""
         return self.mode_spec.can_follow_training and self.eval_timeout is not None
 
     @property
@@ -111,6 +112,7 @@ class SettingValues(
 
     @property
     def rule(self) -> type[Rule]:
+        """The optimizer's update rule."""
         return RULES[self.optimizer]
 
     @property
@@ -119,14 +121,14 @@ class SettingValues(
 
     @property
     def has_batch_norm(self) -> bool:
-        backbone = self.own_shape or backbones.find(self.backbone)
+        backbone = self.backbone_shape or backbones.find(self.backbone)
         return backbone.has_batch_norm or "batch_norm" in self.head_layers
 
     def as_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in SCHEMA.fields}
 
     def as_a(self, kind: type[T]) -> T:
-        """For a dataclass whose fields are named as settings are. One that is unset takes the field's default."""
+        """Returns a dataclass filled from the settings of its fields' names. An unset one keeps its default."""
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
         return kind(**{name: value for name, value in values.items() if value is not None})
 
@@ -135,7 +137,7 @@ class SettingValues(
         return self.as_a(Architecture)
 
     @property
-    def own_shape(self) -> BackboneShape | None:
+    def backbone_shape(self) -> BackboneShape | None:
         """The backbone's shape, or None in a family that no setting shapes."""
         shape_type = self.family.shape
         return self.as_a(shape_type) if shape_type else None
@@ -155,11 +157,15 @@ class SettingValues(
 
     @property
     def largest_size(self) -> Size:
+        """`image_size`, scaled up to the largest of `train_image_sizes`."""
         return sizes.with_long_side(self.image_size, self.largest_image_size)
 
     @property
     def training_sizes(self) -> list[Size]:
-        return [sizes.with_long_side(self.image_size, side) for side in self.train_image_sizes] or [self.image_size]
+        """The sizes of the training images, in the order in which they are used."""
+        if not self.train_image_sizes:
+            return [self.image_size]
+        return [sizes.with_long_side(self.image_size, side) for side in self.train_image_sizes]
 
     @property
     def image_shape(self) -> tuple[int, int, int]:
@@ -167,10 +173,11 @@ class SettingValues(
 
     @property
     def pixels(self) -> str:
+        """`image_size` as text, such as "224 px"."""
         return f"{sizes.text(self.image_size)} px"
 
     def describe_network(self) -> str:
-        return self.own_shape.describe() if self.own_shape else self.backbone
+        return self.backbone_shape.describe() if self.backbone_shape else self.backbone
 
     @property
     def steps_per_epoch(self) -> float:
@@ -197,6 +204,7 @@ class Given(SettingValues):
 
     @property
     def names_data(self) -> bool:
+        """Whether the command itself says which data to use."""
         return bool(self.data_dir) or self.has_input_fn
 
     def updated(self, **values: Any) -> "Given":

@@ -6,64 +6,82 @@ import numpy as np
 
 
 def mean(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return float(np.mean(known)) if known else None
+    """Returns the mean of the values that are not None, or None if there are none."""
+    defined = [value for value in values if value is not None]
+    return float(np.mean(defined)) if defined else None
 
 
-def _counts(labels: np.ndarray, predicted: np.ndarray) -> list[np.ndarray]:
-    """For each class: its examples, its predictions, and the right ones."""
-    classes = max(labels.max(), predicted.max()) + 1
-    return [np.bincount(ids, minlength=classes) for ids in (labels, predicted, labels[labels == predicted])]
+def _class_counts(labels: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns, for each class, the number of its examples, of its predictions, and of the correct ones."""
+    num_classes = max(labels.max(), predicted.max()) + 1
+    examples = np.bincount(labels, minlength=num_classes)
+    predictions = np.bincount(predicted, minlength=num_classes)
+    correct = np.bincount(labels[labels == predicted], minlength=num_classes)
+    return examples, predictions, correct
 
 
 def f1(examples: np.ndarray, predicted: np.ndarray, correct: np.ndarray) -> float | None:
-    """The mean over the classes that occur or are predicted."""
-    occurs = examples + predicted > 0
-    return mean(2 * correct[occurs] / (examples + predicted)[occurs])
+    """Returns, from counts by class, the mean F1 of the classes that occur or are predicted."""
+    totals = examples + predicted
+    occurs = totals > 0
+    return mean(2 * correct[occurs] / totals[occurs])
 
 
 def macro_f1(labels: np.ndarray, predicted: np.ndarray) -> float | None:
-    return f1(*_counts(labels, predicted))
+    examples, predictions, correct = _class_counts(labels, predicted)
+    return f1(examples, predictions, correct)
 
 
 def balanced_accuracy(labels: np.ndarray, predicted: np.ndarray) -> float | None:
-    examples, _, correct = _counts(labels, predicted)
-    return mean(correct[examples > 0] / examples[examples > 0])
+    """Returns the mean recall of the classes that occur."""
+    examples, _, correct = _class_counts(labels, predicted)
+    occurs = examples > 0
+    return mean(correct[occurs] / examples[occurs])
 
 
 def quadratic_kappa(labels: np.ndarray, predicted: np.ndarray) -> float | None:
-    """The grades are the classes that occur, in their order."""
-    first, second = np.unique(np.concatenate([labels, predicted]), return_inverse=True)[1].reshape(2, -1).astype(float)
-    by_chance = first.var() + second.var() + (first.mean() - second.mean()) ** 2
-    return float(1 - np.mean((first - second) ** 2) / by_chance) if by_chance else None
+    """Returns Cohen's kappa with quadratic weights. The grades are the classes that occur, in their order."""
+    _, grades = np.unique(np.concatenate([labels, predicted]), return_inverse=True)
+    true_grades, predicted_grades = np.split(grades.astype(float), 2)
+    squared_error = np.mean((true_grades - predicted_grades) ** 2)
+    error_by_chance = true_grades.var() + predicted_grades.var() + (true_grades.mean() - predicted_grades.mean()) ** 2
+    return float(1 - squared_error / error_by_chance) if error_by_chance else None
 
 
 def roc_auc(is_true: np.ndarray, scores: np.ndarray) -> float | None:
-    """Of one class: how often one of its examples scores above another's, with ties as halves."""
-    own, others = np.sort(scores[is_true]), scores[~is_true]
-    if not (len(own) and len(others)):
+    """Returns, for one class, how often a positive example scores above a negative one, with ties as halves."""
+    positives = np.sort(scores[is_true])
+    negatives = scores[~is_true]
+    if len(positives) == 0 or len(negatives) == 0:
         return None
-    below = np.searchsorted(own, others, "left").sum() + np.searchsorted(own, others, "right").sum()
-    return float(1 - below / 2 / len(own) / len(others))
+    pairs_below = np.searchsorted(positives, negatives, "left").sum()
+    pairs_below_or_tied = np.searchsorted(positives, negatives, "right").sum()
+    misordered_pairs = (pairs_below + pairs_below_or_tied) / 2
+    return float(1 - misordered_pairs / len(positives) / len(negatives))
 
 
-def _cuts(is_true: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each different score from the highest down, with how many examples reach it, and how many true ones."""
-    values, places, counts = np.unique(-scores, return_inverse=True, return_counts=True)
-    return -values, np.cumsum(counts), np.cumsum(np.bincount(places, is_true))
+def _counts_by_threshold(is_true: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns each distinct score from the highest down, how many examples reach it, and how many of those are true."""
+    negated_scores, ranks, counts = np.unique(-scores, return_inverse=True, return_counts=True)
+    true_counts = np.bincount(ranks, weights=is_true)
+    return -negated_scores, np.cumsum(counts), np.cumsum(true_counts)
 
 
 def average_precision(is_true: np.ndarray, scores: np.ndarray) -> float | None:
+    """Returns, for one class, the mean of the precision at each positive example's score."""
     if not is_true.any():
         return None
-    _, taken, correct = _cuts(is_true, scores)
-    return float(np.sum(np.diff(correct, prepend=0) * correct / taken) / correct[-1])
+    _, predicted, true_positives = _counts_by_threshold(is_true, scores)
+    new_positives = np.diff(true_positives, prepend=0)
+    return float(np.sum(new_positives * true_positives / predicted) / true_positives[-1])
 
 
 def best_threshold(is_true: np.ndarray, scores: np.ndarray) -> float | None:
-    """The one with the highest F1, halfway to the next score below."""
+    """Returns the threshold with the highest F1, halfway to the next score below; or None without a positive."""
     if not is_true.any():
         return None
-    values, taken, correct = _cuts(is_true, scores)
-    best = int(np.argmax(correct / (taken + correct[-1])))
-    return float(np.append(values, 0.0)[best : best + 2].mean())
+    thresholds, predicted, true_positives = _counts_by_threshold(is_true, scores)
+    half_f1 = true_positives / (predicted + true_positives[-1])
+    best = int(np.argmax(half_f1))
+    next_below = thresholds[best + 1] if best + 1 < len(thresholds) else 0.0
+    return (float(thresholds[best]) + float(next_below)) / 2

@@ -40,7 +40,7 @@ def _from_model_folder(folder: str, name: str) -> PretrainedWeights:
     preprocessing = {name: getattr(params, name) for name in _PREPROCESSING if getattr(params, name) is not None}
     return PretrainedWeights(
         source=f"{folder} (step {checkpoint.step})",
-        architecture=params.own_shape,
+        architecture=params.backbone_shape,
         preprocessing=preprocessing,
         arrays=checkpoints.model_weights(checkpoint.arrays, averaged=True),
         class_names=params.class_names,

@@ -7,8 +7,8 @@ from tests import helpers
 
 def test_the_suggestion_is_a_tenth_of_the_rate_at_the_lowest_loss_or_none():
     rates = np.logspace(-5, 1, 7)
-    assert suggestion(rates, [0.1, 2, 2, 1.5, 0.5, 1, 9], settled=2) == pytest.approx(0.01)
-    assert suggestion(rates, [2, 2, 2, 1.99, 2, 3, 9], settled=2) is None
+    assert suggestion(rates, [0.1, 2, 2, 1.5, 0.5, 1, 9], initial_steps=2) == pytest.approx(0.01)
+    assert suggestion(rates, [2, 2, 2, 1.99, 2, 3, 9], initial_steps=2) is None
 
 
 def test_the_ramp_suggests_a_rate_and_leaves_the_folder_alone(photos, small_dir, tmp_path, capsys):
