@@ -10,6 +10,9 @@ CREATE ?= $(PYTHON) -m venv
 INSTALL ?= $(1)/bin/python -m pip install --quiet --disable-pip-version-check
 READY := $(VENV)/.ready
 PYTEST = $(VENV)/bin/python -m pytest -q -p no:cacheprovider
+# One more than two cores, since some tests wait for a time-out or for another process.
+WORKERS ?= 3
+IN_PARALLEL = -n $(WORKERS) --dist worksteal
 
 .PHONY: install install-gpu install-tpu install-tpu-tensorflow install-oldest
 .PHONY: demo docs lint test test-hub test-isolated test-quick tpu-smoke
@@ -71,10 +74,10 @@ test-hub: $(READY)
 	$(PYTEST) -m hub
 
 test-isolated: $(READY)
-	tests/isolated.sh $(PYTEST) -n 2 --dist worksteal -m 'not hub'
+	tests/isolated.sh $(PYTEST) $(IN_PARALLEL) -m 'not hub'
 
 test-quick: $(READY)
-	tests/isolated.sh $(PYTEST) -n 2 --dist worksteal -m 'not slow'
+	tests/isolated.sh $(PYTEST) $(IN_PARALLEL) -m 'not slow'
 
 # The demo on the CPU, under tensorflow-tpu.
 tpu-smoke: $(TF_TPU_VENV)/.ready

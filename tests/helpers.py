@@ -32,11 +32,22 @@ TINY = {"resnet_depth": 10, "width_multiplier": 0.25, "image_size": 16, "train_b
 TINY |= {"report_heat_maps": False}
 TINIEST = TINY | {"width_multiplier": 0.125}
 SMALL = {"backbone": small_network.NAME, "train_batch_size": 8, "bn_refresh_batches": 0, "report_heat_maps": False}
-EVERY_METHOD = {"se_ratio": 0.25, "dropout_rate": 0.2, "drop_connect_rate": 0.2, "dropblock_groups": "4"}
-EVERY_METHOD |= {"augment_name": "randaugment", "randaug_num_layers": 1}
-EVERY_METHOD |= {"color_jitter": 0.2, "random_erasing": 0.5, "random_shift": 1}
-EVERY_METHOD |= {"mixup_alpha": 0.2, "cutmix_alpha": 1, "repeated_augmentation": 3, "class_weights": "balanced"}
-EVERY_METHOD |= {"optimizer": "lamb", "moving_average_decay": 0.9, "loss": "binary_cross_entropy"}
+RESNET_METHODS = {"se_ratio": 0.25, "drop_connect_rate": 0.2, "dropblock_groups": "4"}
+GENERAL_METHODS = {
+    "dropout_rate": 0.2,
+    "augment_name": "randaugment",
+    "color_jitter": 0.2,
+    "random_erasing": 0.5,
+    "random_shift": 1,
+    "mixup_alpha": 0.2,
+    "cutmix_alpha": 1,
+    "repeated_augmentation": 3,
+    "class_weights": "balanced",
+    "optimizer": "lamb",
+    "moving_average_decay": 0.9,
+    "loss": "binary_cross_entropy",
+}
+EVERY_METHOD = RESNET_METHODS | GENERAL_METHODS
 
 
 def unavailable(reason):

@@ -1,8 +1,12 @@
 """What pytest's processes, and those that they fork, do to trace less. A process that a test starts afresh does not."""
 
+import functools
+
 import tensorflow as tf
+from tensorflow.python.framework import ops
 
 from resnet.images import decoding
+from resnet.pipeline import augment_policies
 from resnet.report.reporter import Reporter
 from tests import small_network
 
@@ -18,12 +22,20 @@ def _leave_the_small_networks_batch_out_of_reports():
     Reporter.add_training_images = unless_small
 
 
-def _trace_the_decoder_once():
-    """Every prediction and SavedModel has the same branches for five formats and for EXIF data."""
+def _trace_decoding_and_augmentation_once():
+    """Every pipeline would trace their many branches again. As functions of their own, they keep their graphs."""
+    decoding.decode = tf.function(decoding.decode, autograph=False)
     decoding.decode_upright = tf.function(decoding.decode_upright, autograph=False)
+    augment_policies.operate = tf.function(augment_policies.operate, autograph=False)
+
+
+def _record_no_stacks():
+    """TensorFlow notes where each op was made, for its errors. Under pytest's frames that is 7% of a run."""
+    ops._create_c_op = functools.partial(ops._create_c_op, extract_traceback=False)
 
 
 def take():
     small_network.register()
     _leave_the_small_networks_batch_out_of_reports()
-    _trace_the_decoder_once()
+    _trace_decoding_and_augmentation_once()
+    _record_no_stacks()

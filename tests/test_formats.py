@@ -21,6 +21,7 @@ RELEASE_67C75EC = VERSION_1 / "67c75ec"
 ANSWERS = helpers.read_json(RELEASE_67C75EC / "answers.json")
 
 
+@pytest.mark.usefixtures("lean")
 def test_a_version_1_folder_resumes_on_version_1_records(tmp_path, capsys):
     folder = CheckpointFolder(str(shutil.copytree(VERSION_1 / "model", tmp_path / "run")))
     stored = folder.load_named("best")

@@ -53,7 +53,7 @@ def test_a_run_that_is_too_short(photos, tmp_path):
 
 def test_a_run_that_diverges(photos, tmp_path):
     with pytest.raises(UserError, match=r"NaN|infinite"):
-        helpers.train_tiniest(photos, tmp_path, train_steps=20, base_learning_rate=1e20)
+        helpers.train_small(photos, tmp_path, train_steps=20, base_learning_rate=1e20)
     assert list(findings(tmp_path)) == ["diverged"]
     assert "a tenth of the learning rate" in (tmp_path / "report.html").read_text()
 

@@ -35,6 +35,7 @@ def resumed_from(folder, step, tmp_path):
     return helpers.weights(other)
 
 
+@pytest.mark.usefixtures("lean")
 def test_twenty_steps_to_half_sparsity_resume_exactly_and_leave_no_wrapper(photos, trained, tmp_path):
     values = {
         "target_sparsity": 0.5,
@@ -60,6 +61,7 @@ def centred_logits(predictions):
     return logits - logits.mean(1, keepdims=True)
 
 
+@pytest.mark.usefixtures("lean")
 def test_predict_and_the_int8_export_agree_after_quantisation_aware_training(photos, trained, tmp_path):
     values = {"quantization_aware": True, "mode": "train", "train_steps": 60, "moving_average_decay": 0.9}
     values |= {"export_dir": tmp_path / "export", "export_formats": "litert_int8", "export_moving_average": True}
@@ -70,9 +72,11 @@ def test_predict_and_the_int8_export_agree_after_quantisation_aware_training(pho
     np.testing.assert_allclose(predicted, exported, atol=0.05 * np.abs(exported).max())
 
 
-def test_two_of_four_and_then_clusters_that_keep_its_zeros(photos, trained, tmp_path):
-    sparse = kernels(compress(photos, trained, tmp_path / "sparse", prune_2_of_4=True, train_steps=3, mode="train"))
-    assert np.all(sparse.pop("stem_conv/kernel") != 0)
+def test_two_of_four_and_then_clusters_that_keep_its_zeros(photos, small_trained, tmp_path):
+    sparse = kernels(
+        compress(photos, small_trained, tmp_path / "sparse", prune_2_of_4=True, train_steps=3, mode="train")
+    )
+    assert np.all(sparse.pop("early_conv/kernel") != 0)
     for kernel in sparse.values():
         assert np.all((kernel == 0).reshape(-1, 4, kernel.shape[-1]).sum(1) == 2)
     values = {"weight_clusters": 8, "train_steps": 6, "save_checkpoints_steps": 3, "export_formats": "keras"}

@@ -24,18 +24,31 @@ from tests import helpers
 from tests.helpers import changed, log_rows, read_json, run, train_small, train_tiniest, weights
 
 
-@pytest.mark.usefixtures("lean")
-def test_a_run_with_every_method_resumes_bit_for_bit(photos, tmp_path, monkeypatch):
-    sizes, training = [], ImageNetInput.training
-    monkeypatch.setattr(ImageNetInput, "training", lambda *given: sizes.append(given[3]) or training(*given))
-    values = helpers.EVERY_METHOD | {"train_image_sizes": "8,12", "train_steps": 6, "mode": "train", "bn_momentum": 0}
-    train_tiniest(photos, tmp_path / "whole", save_checkpoints_steps=4, **values)
-    assert list(dict.fromkeys(sizes)) == [8, 12]
-    resumed = shutil.copytree(tmp_path / "whole", tmp_path / "resumed", ignore=shutil.ignore_patterns("*ckpt-6.*"))
+def assert_resumes_bit_for_bit(folder):
+    """Repeats the run of six steps from its checkpoint before the last."""
+    resumed = shutil.copytree(folder, folder.with_name("resumed"), ignore=shutil.ignore_patterns("*ckpt-6.*"))
+    assert CheckpointFolder(str(resumed)).steps() == [4]
     run(model_dir=resumed, mode="train")
-    whole, again = weights(tmp_path / "whole"), weights(resumed)
+    whole = weights(folder)
+    again = weights(resumed)
     assert int(whole["optimizer/updates"]) == 6
     assert [name for name in whole if not np.array_equal(whole[name], again[name])] == []
+
+
+@pytest.mark.usefixtures("lean")
+def test_a_resnets_own_methods_resume_bit_for_bit(photos, tmp_path):
+    values = helpers.RESNET_METHODS | {"train_steps": 6, "mode": "train", "bn_refresh_batches": 0}
+    train_tiniest(photos, tmp_path / "whole", save_checkpoints_steps=4, **values)
+    assert_resumes_bit_for_bit(tmp_path / "whole")
+
+
+def test_a_run_with_every_other_method_resumes_bit_for_bit(photos, tmp_path, monkeypatch):
+    sizes, training = [], ImageNetInput.training
+    monkeypatch.setattr(ImageNetInput, "training", lambda *given: sizes.append(given[3]) or training(*given))
+    values = helpers.GENERAL_METHODS | {"train_image_sizes": "8,12", "train_steps": 6, "mode": "train"}
+    train_small(photos, tmp_path / "whole", save_checkpoints_steps=4, bn_momentum=0, bn_refresh_batches=4, **values)
+    assert list(dict.fromkeys(sizes)) == [8, 12]
+    assert_resumes_bit_for_bit(tmp_path / "whole")
 
 
 @pytest.fixture(scope="module")

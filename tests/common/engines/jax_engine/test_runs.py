@@ -24,7 +24,6 @@ from tests.helpers import SMALL, read_json, weights
 from tests.processes import finish, free_ports, last_logged_step, started, trainer, wait_for
 
 PLAIN = SYNCED | {"save_checkpoints_steps": 3}
-OF_A_RESNET = ("se_ratio", "drop_connect_rate", "dropblock_groups")
 PROFILED = {"profile_every_n_steps": 2, "tpu_profile_duration": 1}
 
 
@@ -84,8 +83,9 @@ def separable(photos, monkeypatch):
 
 def test_every_method_matches_with_accumulation_and_growing_images(separable, tmp_path):
     """Two replicas see the parts that one replica accumulates, so batch norm and the noise are the same."""
-    values = {name: value for name, value in helpers.EVERY_METHOD.items() if name not in OF_A_RESNET}
-    values |= separable | {"train_steps": 4, "train_image_sizes": "12,16", "train_batch_size": 32}
+    values = (
+        helpers.GENERAL_METHODS | separable | {"train_steps": 4, "train_image_sizes": "12,16", "train_batch_size": 32}
+    )
     values |= {"log_step_count_steps": 1, "bn_refresh_batches": 0, "mode": "train"}
     helpers.run(model_dir=tmp_path / "one", grad_accum_steps=4, **values)
     helpers.run(model_dir=tmp_path / "two", grad_accum_steps=2, logical_devices=2, engine="jax", **values)
