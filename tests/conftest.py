@@ -143,13 +143,19 @@ def small_dir(small_trained, tmp_path):
 
 
 @pytest.fixture
-def lean(monkeypatch):
-    """For a test that needs a large graph and runs it a few times: no Grappler, and no training batch in the report."""
+def without_report_batch(monkeypatch):
+    """Spares a run of any network the input pipeline that only its report's pictures need."""
     monkeypatch.setattr("resnet.report.reporter.Reporter.add_training_images", lambda reporter, phase: None)
-    optimizer = runtime.tensorflow().config.optimizer
-    optimizer.set_experimental_options({"disable_meta_optimizer": True})
+
+
+@pytest.fixture
+def with_grappler():
+    """Optimises graphs as users' runs do, for a test of exact numbers or timings, or one with much to compute."""
+    from tests import shortcuts  # It imports TensorFlow.
+
+    shortcuts.use_grappler(True)
     yield
-    optimizer.set_experimental_options({"disable_meta_optimizer": False})
+    shortcuts.use_grappler(False)
 
 
 @pytest.fixture

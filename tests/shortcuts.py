@@ -1,10 +1,11 @@
-"""What pytest's processes, and those that they fork, do to trace less. A process that a test starts afresh does not."""
+"""What pytest's processes, and those that they fork, do to save time. A process that a test starts afresh does not."""
 
 import functools
 
 import tensorflow as tf
 from tensorflow.python.framework import ops
 
+from resnet.common.estimator import specs
 from resnet.images import decoding
 from resnet.pipeline import augment_policies
 from resnet.report.reporter import Reporter
@@ -34,8 +35,23 @@ def _record_no_stacks():
     ops._create_c_op = functools.partial(ops._create_c_op, extract_traceback=False)
 
 
+def use_grappler(is_on):
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not is_on})
+
+
+def _optimise_no_graph():
+    """A test runs each graph a few times, so optimising it takes longer than it saves."""
+    use_grappler(False)
+    without_autotuning = specs.without_autotuning
+    options = tf.data.Options()
+    options.experimental_optimization.apply_default_optimizations = False
+    options.experimental_optimization.inject_prefetch = False
+    specs.without_autotuning = lambda dataset: without_autotuning(dataset).with_options(options)
+
+
 def take():
     small_network.register()
     _leave_the_small_networks_batch_out_of_reports()
     _trace_decoding_and_augmentation_once()
     _record_no_stacks()
+    _optimise_no_graph()

@@ -19,6 +19,7 @@ def pairs(images=IMAGES, labels=(0, 1, 2) * 4):
     return lambda params: tf.data.Dataset.from_tensor_slices((images, np.array(labels)))
 
 
+@pytest.mark.usefixtures("with_grappler")
 def test_the_manuals_examples_run_and_leave_the_process_as_it_was(photos, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["program", "--no_such_flag"])

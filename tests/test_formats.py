@@ -21,7 +21,7 @@ RELEASE_67C75EC = VERSION_1 / "67c75ec"
 ANSWERS = helpers.read_json(RELEASE_67C75EC / "answers.json")
 
 
-@pytest.mark.usefixtures("lean")
+@pytest.mark.usefixtures("without_report_batch")
 def test_a_version_1_folder_resumes_on_version_1_records(tmp_path, capsys):
     folder = CheckpointFolder(str(shutil.copytree(VERSION_1 / "model", tmp_path / "run")))
     stored = folder.load_named("best")
@@ -73,6 +73,7 @@ def assert_same_answers(answers, stored_answers):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("run", ANSWERS)
+@pytest.mark.usefixtures("with_grappler")
 def test_a_folder_of_67c75ec_gives_its_answers_and_resumes(run, samples, capsys):
     assert_same_answers(write_samples.answers(api.Estimator(samples / run), samples), ANSWERS[run]["predictions"])
     assert_close(write_samples.scores(samples, run), ANSWERS[run]["test"])

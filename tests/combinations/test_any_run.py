@@ -5,7 +5,6 @@ import shutil
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from resnet import api
 from resnet.catalog import backbones
@@ -23,14 +22,6 @@ FLOAT32_TOLERANCE = 1e-3  # Images for these files are resized by NumPy, and not
 FLOAT16_TOLERANCE = 5e-3
 INT8_TOLERANCE = 0.03
 NOT_COMPARED = ("images_per_sec", "input_wait_fraction", "split")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def without_grappler():
-    """Each graph runs only a few times, so optimising it takes longer than it saves."""
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
-    yield
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
 
 
 @pytest.fixture(scope="module")

@@ -59,7 +59,7 @@ def three_convolutions(x):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("network", NETWORKS)
-@pytest.mark.usefixtures("lean")
+@pytest.mark.usefixtures("without_report_batch")
 def test_the_map_is_hottest_on_the_square(network, squares, tmp_path, monkeypatch):
     monkeypatch.setattr(backbones, "REGISTERED", {})
     backbones.register_backbone("three_convolutions", three_convolutions)

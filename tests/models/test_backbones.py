@@ -118,7 +118,7 @@ def test_keras_download_is_asked_for_and_its_failure_explained(small_stock, tmp_
         sources.load("imagenet", given={"backbone": "MobileNet"})
 
 
-@pytest.mark.usefixtures("lean")
+@pytest.mark.usefixtures("without_report_batch")
 def test_a_keras_backbone_fine_tunes_frozen_and_is_served(small_stock, photos, tmp_path):
     small_stock.save_weights(tmp_path / "weights.h5")
     folder, values = tmp_path / "run", {"image_size": 32, "train_steps": 4, "train_batch_size": 8}
@@ -166,7 +166,7 @@ def one_layer(images):
         (one_layer, "stage3", {"late"}),
     ],
 )
-@pytest.mark.usefixtures("lean")
+@pytest.mark.usefixtures("without_report_batch")
 def test_own_backbones_of_other_shapes_train_what_they_should(build, freeze, moved, photos, tmp_path, monkeypatch):
     monkeypatch.setattr(backbones, "REGISTERED", {})
     backbones.register_backbone("own", build, image_size=8)

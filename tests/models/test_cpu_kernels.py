@@ -54,6 +54,7 @@ def test_outputs_gradients_and_counted_work_equal_the_direct_convolutions(side, 
 
 
 @pytest.mark.parametrize(("side", "channels", "is_folded"), [(2, 256, False), (2, 8, False), (16, 8, True)])
+@pytest.mark.usefixtures("with_grappler")
 def test_wide_batch_norm_has_the_stock_layers_outputs_gradients_and_statistics(side, channels, is_folded):
     random, found, work = np.random.default_rng(0), [], []
     images = tf.constant(random.normal(30, 2, (3, side, side, channels)), tf.float32)
@@ -84,6 +85,7 @@ def test_wide_batch_norm_has_the_stock_layers_outputs_gradients_and_statistics(s
         np.testing.assert_allclose(ours, theirs, atol=tolerance * np.abs(theirs).max())
 
 
+@pytest.mark.usefixtures("with_grappler")
 def test_a_network_gives_the_same_logits_at_any_batch():
     images, logits = np.random.default_rng(0).integers(0, 256, (3, 64, 64, 3), np.uint8), []
     for is_on in (False, True):

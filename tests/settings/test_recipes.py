@@ -47,7 +47,7 @@ def test_each_of_tensorflow_tpus_recipes_loads_and_we_ship_its_values(name, tmp_
 
 
 @pytest.mark.parametrize("name", [*_KINDS.values(), "strikes_back/a1.yaml", "scratch_small.yaml"])
-@pytest.mark.usefixtures("lean")
+@pytest.mark.usefixtures("without_report_batch")
 def test_each_kind_of_recipe_trains_a_step(name, photos, tmp_path):
     recipe = as_users_have_it(name, tmp_path) if name in TPU["recipes"] else CONFIGS / name
     helpers.run(config_file=recipe, data_dir=photos, model_dir=tmp_path / "run", mode="train", **SCALED_DOWN)

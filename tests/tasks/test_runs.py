@@ -144,7 +144,7 @@ def test_folds_share_frozen_features_and_layers_and_resume_in_the_middle(
         helpers.run(data_dir=photos, model_dir=tmp_path / "other", num_folds=2, fold=3)
 
 
-@pytest.mark.usefixtures("lean")
+@pytest.mark.usefixtures("without_report_batch")
 def test_tags_on_a_squashed_image_train_alike_under_jax(tagged, tmp_path):
     values = WIDE | {"resize_mode": "squash", "random_crop": True, "cutmix_alpha": 1, "dropblock_groups": 1}
     values |= {"train_steps": 2, "bn_refresh_batches": 0, "optimizer": "momentum"}

@@ -35,8 +35,7 @@ def resumed_from(folder, step, tmp_path):
     return helpers.weights(other)
 
 
-@pytest.mark.usefixtures("lean")
-def test_twenty_steps_to_half_sparsity_resume_exactly_and_leave_no_wrapper(photos, trained, tmp_path):
+def test_twenty_steps_to_half_sparsity_resume_exactly_and_leave_no_wrapper(photos, small_trained, tmp_path):
     values = {
         "target_sparsity": 0.5,
         "train_steps": 20,
@@ -45,11 +44,11 @@ def test_twenty_steps_to_half_sparsity_resume_exactly_and_leave_no_wrapper(photo
         "quantization_aware": True,
     }
     folder, export = tmp_path / "run", tmp_path / "export"
-    arrays = compress(photos, trained, folder, export_dir=export, export_formats="keras,litert_int8", **values)
+    arrays = compress(photos, small_trained, folder, export_dir=export, export_formats="keras,litert_int8", **values)
     for kernel in kernels(helpers.weights(folder, 7)).values():  # The cubic schedule, at step 6 of 12.
         assert np.mean(kernel == 0) == pytest.approx(0.5 * (1 - 0.5**3), abs=0.003)
     model = tf_keras.models.load_model(export / "1" / "model.h5")
-    assert [np.mean(layer.kernel == 0) for layer in model.layers if hasattr(layer, "kernel")] == [0.5] * 14
+    assert [np.mean(layer.kernel == 0) for layer in model.layers if hasattr(layer, "kernel")] == [0.5] * 3
     assert helpers.read_json(folder / "best_checkpoint.json")["step"] >= 12
     assert helpers.read_json(folder / "eval_results.json")["top_1_accuracy"] > 0.8
     assert Predictor(export, "litert_int8").predict(photos / "test/red/0.jpg").class_name == "red"
@@ -61,7 +60,7 @@ def centred_logits(predictions):
     return logits - logits.mean(1, keepdims=True)
 
 
-@pytest.mark.usefixtures("lean")
+@pytest.mark.usefixtures("without_report_batch")
 def test_predict_and_the_int8_export_agree_after_quantisation_aware_training(photos, trained, tmp_path):
     values = {"quantization_aware": True, "mode": "train", "train_steps": 60, "moving_average_decay": 0.9}
     values |= {"export_dir": tmp_path / "export", "export_formats": "litert_int8", "export_moving_average": True}

@@ -35,7 +35,7 @@ def assert_resumes_bit_for_bit(folder):
     assert [name for name in whole if not np.array_equal(whole[name], again[name])] == []
 
 
-@pytest.mark.usefixtures("lean")
+@pytest.mark.usefixtures("without_report_batch")
 def test_a_resnets_own_methods_resume_bit_for_bit(photos, tmp_path):
     values = helpers.RESNET_METHODS | {"train_steps": 6, "mode": "train", "bn_refresh_batches": 0}
     train_tiniest(photos, tmp_path / "whole", save_checkpoints_steps=4, **values)
@@ -170,7 +170,7 @@ def test_a_run_stops_early_stays_stopped_and_exports_its_best(photos, tmp_path, 
     assert folder.steps()[-1] == 8
 
 
-@pytest.mark.usefixtures("lean")
+@pytest.mark.usefixtures("without_report_batch")
 def test_earlier_layers_take_their_lower_rates(trained, photos, tmp_path):
     values = {"resnet_checkpoint": trained, "data_dir": photos, "freeze": "none", "mode": "train", "train_steps": 1}
     values |= {"optimizer": "adamw", "weight_decay": 0, "base_learning_rate": 0.32, "train_batch_size": 8}
@@ -187,7 +187,7 @@ def test_a_class_of_weight_zero_is_never_learnt(photos, tmp_path):
     assert {row["class_name"] for row in helpers.read_csv(tmp_path / "predictions.csv")} == {"blue", "green"}
 
 
-@pytest.mark.usefixtures("lean")
+@pytest.mark.usefixtures("without_report_batch")
 def test_another_head_starts_anew_on_cached_features_and_travels_with_the_folder(trained, photos, tmp_path):
     head = {"head_stages": "2,4", "head_pooling": "avg_max", "head_layers": "[batch_norm,dense:7:gelu,dropout:0.1]"}
     run(model_dir=tmp_path, data_dir=photos, resnet_checkpoint=trained, freeze="stage3", train_steps=20, **head)

@@ -62,7 +62,6 @@ def test_a_built_network_has_the_described_variables_and_its_blocks_start_as_sho
 
 
 @pytest.mark.parametrize("network", TPU["networks"])
-@pytest.mark.usefixtures("lean")
 def test_logits_from_a_tf1_checkpoint(network, tmp_path):
     reference_data.write_tf1_checkpoint(tmp_path, reference_data.tf1_arrays(network))
     weights = sources.load(str(tmp_path))
@@ -77,6 +76,7 @@ def test_logits_from_a_tf1_checkpoint(network, tmp_path):
     ("values", "tolerance"),
     [({"data_format": "channels_first"}, 1e-4), ({"precision": "bfloat16"}, 5e-2), ({"precision": "float16"}, 1e-2)],
 )
+@pytest.mark.usefixtures("with_grappler")
 def test_logits_in_other_layouts_and_precisions(values, tolerance):
     if "data_format" in values and not runtime.uses_onednn():
         pytest.skip("channels_first needs oneDNN on a CPU")
@@ -92,6 +92,7 @@ def test_a_tf1_checkpoint_with_every_average_gives_the_averages(tmp_path):
     np.testing.assert_array_equal(weights.arrays["stem_conv/kernel"], arrays["conv2d/kernel"] + 9)
 
 
+@pytest.mark.usefixtures("with_grappler")
 def test_four_training_steps():
     expected, losses = TPU["training"], Losses()
     params = small(**expected["params"])

@@ -104,7 +104,7 @@ def test_what_cannot_be_built_or_go_to_timm_is_refused_before_training(tmp_path,
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("lean")
+@pytest.mark.usefixtures("without_report_batch")
 def test_dinov2_trains_its_last_block_and_is_exported(photos, tmp_path):
     start, folder = (
         stored(tmp_path / "start", "dinov2", helpers.read_json(REFERENCE)["dinov2"]["config"]),

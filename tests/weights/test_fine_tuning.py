@@ -122,6 +122,7 @@ def test_timm_logits(name):
 
 
 @pytest.mark.hub
+@pytest.mark.usefixtures("with_grappler")
 def test_predictions_from_jpeg_files_agree_with_timm(imagenet_sample, tmp_path, capsys):
     helpers.from_hub("timm/resnet18.a1_in1k")
     run(mode="predict", resnet_checkpoint="timm/resnet18.a1_in1k", predict_input=imagenet_sample, model_dir=tmp_path)
@@ -157,7 +158,7 @@ def test_microsofts_resnet_50_is_timms_under_other_names():
         ),
     ],
 )
-@pytest.mark.usefixtures("lean")
+@pytest.mark.usefixtures("without_report_batch")
 def test_the_fine_tuning_recipes_learn_and_move_only_their_layers(
     recipe, weights_name, moved, values, photos, tmp_path
 ):

@@ -50,7 +50,7 @@ def test_two_logical_devices_match_one_and_their_checkpoint_moves_on(one_device,
     assert int(weights(tmp_path)["optimizer/updates"]) == 7
 
 
-@pytest.mark.usefixtures("lean")
+@pytest.mark.usefixtures("without_report_batch")
 def test_two_replicas_match_one_with_evonorm_lamb_and_a_weight_average(photos, tmp_path):
     values = TINIEST | IN_STEP | {"data_dir": photos, "pre_activation": True, "norm_act_layer": "evonorm_b0"}
     values |= {"optimizer": "lamb", "moving_average_decay": 0.9, "bn_refresh_batches": 0, "train_steps": 3}

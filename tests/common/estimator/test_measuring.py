@@ -30,6 +30,7 @@ def sleeping(tensor, seconds, slept):
 
 
 @pytest.mark.parametrize(("delay", "prefetch", "parts"), [(0.06, False, 1), (0.01, False, 2), (0.01, True, 1)])
+@pytest.mark.usefixtures("with_grappler")
 def test_the_input_wait_equals_a_known_delay_inside_a_loop_of_many_steps(delay, prefetch, parts):
     waits, works, weight = [], [], tf.Variable([1.0])
     phase = TrainingPass(0, lambda features: weight * sleeping(features["x"], 0.04, works), ["weight"])
