@@ -210,7 +210,5 @@ def _data_set(datasets: Mapping[str, tf.data.Dataset], workers: int) -> DataSet:
 
 def discover(input_fns: Mapping[str, InputFn], draft: Draft) -> DataSet:
     """`input_fns` is by split. Each Dataset is read once, for its length and its classes."""
-    if draft.num_folds:
-        raise UserError("num_folds needs a folder of images as data_dir, and cannot go with an input_fn.")
     datasets = {name: _one_pass(input_fn, name, draft) for name, input_fn in input_fns.items()}
     return _data_set(datasets, draft.num_parallel_calls)

@@ -10,6 +10,7 @@ from resnet.common.estimator.evaluation import Evaluated
 from resnet.common.estimator.executor import Executor
 from resnet.common.estimator.specs import InputFn, WholeSetMetric
 from resnet.settings.params import Params
+from resnet.startup.job import Job
 from resnet.tasks import calibration
 from resnet.tasks.calibration import Bin
 from resnet.tasks.scored import Scored
@@ -20,7 +21,7 @@ _MOST_OUTPUTS_FOR_ROC_AUC = 2**25  # ImageNet has more, and would spend seconds 
 
 def keeps_outputs(params: Params, count: int) -> bool:
     """Returns whether an evaluation of `count` images keeps every logit."""
-    is_needed = params.task.needs_all_probabilities or params.num_folds or params.early_stopping_metric == "roc_auc"
+    is_needed = params.task.needs_all_probabilities or params.early_stopping_metric == "roc_auc"
     return bool(is_needed) or count * params.num_label_classes <= _MOST_OUTPUTS_FOR_ROC_AUC
 
 
@@ -77,10 +78,11 @@ def score_outputs(
 class Scorer:
     """Evaluates whatever weights an executor holds, with the user's metrics too."""
 
-    def __init__(self, params: Params, executor: Executor, jobs_metrics: Mapping[str, WholeSetMetric]) -> None:
+    def __init__(self, params: Params, executor: Executor, job: Job) -> None:
         self._params = params
         self._executor = executor
-        self._users_metrics = {**executor.spec.whole_set_metrics, **jobs_metrics}
+        self._users_metrics = {**executor.spec.whole_set_metrics, **job.metrics}
+        self._always_keeps_outputs = job.returns_probabilities or bool(self._users_metrics)
 
     def require(self, metric: str) -> None:
         """Refuses an early_stopping_metric that no evaluation will have."""
@@ -97,7 +99,7 @@ class Scorer:
 
     def run(self, input_fn: InputFn, count: int, after_batch: Callable[[], None] = lambda: None) -> Evaluated:
         """Returns the outputs for `count` images."""
-        keeps = keeps_outputs(self._params, count) or bool(self._users_metrics)
+        keeps = self._always_keeps_outputs or keeps_outputs(self._params, count)
         return self._executor.evaluate(input_fn, count, after_batch, keeps)
 
     def score(self, step: int, task: Task, evaluated: Evaluated, fits_thresholds: bool) -> Scored:

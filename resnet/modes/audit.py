@@ -96,8 +96,6 @@ def _labelled_splits(context: Context) -> list[Split]:
     """Returns the splits to audit. It refuses data that cannot be audited."""
     if context.params.has_fake_data:
         raise UserError("Fake data has nothing to audit. Give your images as --data_dir.")
-    if context.params.num_folds:
-        raise UserError("An audit holds out each image by itself, and needs no folds. Drop --num_folds.")
     splits = []
     for name, split in context.data.splits.items():
         if split.keys.label:

@@ -49,7 +49,7 @@ def _train_folds(given: Given, job: Job, run_command: RunCommand, is_chief: bool
     command = given.without(SCHEMA.in_group(ExportSettings))
     if not command.evaluates:
         command = command.updated(eval_after_training=True)
-    job = dataclasses.replace(job, returns_scores=True, shared_features={})
+    job = dataclasses.replace(job, returns_scores=True, returns_probabilities=True, shared_features={})
     results = []
     for number, folder in enumerate(folders, 1):
         if number > 1:

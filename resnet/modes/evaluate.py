@@ -42,7 +42,7 @@ class _Evaluator:
         inputs = Inputs(context.settings, context.data, self.runner.classifier, self.runner.executor, context.stopwatch)
         self._input_fn = inputs.evaluation(repeated=params.follows_training)
         self._count = inputs.eval_count
-        self._scorer = Scorer(params, self.runner.executor, context.job.metrics)
+        self._scorer = Scorer(params, self.runner.executor, context.job)
         self._results = Results(params, context.is_chief)
         self._reporter = Reporter(params, context.data, context.is_chief, context.stopwatch)
 

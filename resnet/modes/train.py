@@ -49,7 +49,7 @@ class _TrainingRun(LoopHook):
         self._folder = CheckpointFolder(params.model_dir)
         self._results = Results(params, context.is_chief)
         self._reporter = Reporter(params, context.data, context.is_chief, context.stopwatch)
-        self._scorer = Scorer(params, inputs.executor, context.job.metrics)
+        self._scorer = Scorer(params, inputs.executor, context.job)
         self._best = BestCheckpoint(params, self._results, context.engine, provenance.scores_after)
         self._measuring = Measuring(params, context.engine, context.stopwatch)
         self._compression = CompressionHook(params)

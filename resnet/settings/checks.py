@@ -99,10 +99,20 @@ def _refuse_compression_conflicts(params: SettingValues, given: Values) -> None:
         )
 
 
+def _refuse_impossible_folds(given: Given) -> None:
+    if not (given.num_folds and given.learns_classes):
+        return
+    if not given.trains:
+        raise UserError(f"--mode={given.mode} trains nothing, and needs no folds. Drop --num_folds.")
+    if given.has_input_fn:
+        raise UserError("num_folds needs a folder of images as data_dir, and cannot go with an input_fn.")
+
+
 def check_command(given: Given, reads_data: bool = True) -> None:
     """Makes the checks that need neither TensorFlow nor the model folder."""
     mode = given.mode_spec
     refuse_unsupported(given)
+    _refuse_impossible_folds(given)
     if mode.needs_folder_as and not given.model_dir:
         raise UserError(f"{mode.needs_folder_as} needs --model_dir, a folder for its results.")
     if not (given.model_dir or given.resnet_checkpoint):

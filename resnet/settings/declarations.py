@@ -29,7 +29,7 @@ class CommandSettings(Group):
         auto="best for a run with early stopping, else latest",
         needs=[need.CHOICE_OF_CHECKPOINT, need.USE_OF_CHECKPOINT], traits=[Trait.NEEDS_MODEL_FOLDER])
     eval_split: str = setting("validation", "The split to evaluate.", choices=("validation", "test"),
-        auto="test for the folds together, else validation", needs=[need.EVALUATION])
+        auto="test for a trained model whose data has no validation split, else validation", needs=[need.EVALUATION])
     eval_after_training: bool = setting(False, "With --mode=train, evaluate once at the end.",
         needs=[need.mode("train")])
     eval_timeout: float | None = setting(None,

@@ -29,7 +29,6 @@ class Facts:
     saved: Saved | None = None
     has_checkpoint: bool = False
     has_best: bool = False
-    is_ensemble: bool = False  # The model is the average of folds, which together have seen all but the test split.
     step: int = 0
     examples_seen: int = 0
     weights: PretrainedWeights | None = None

@@ -99,9 +99,9 @@ def folds_in(saved: Saved | None) -> int:
     return saved.in_force.get("num_folds") or 0
 
 
-def has_best_checkpoint(model_dir: str, folds: int) -> bool:
+def has_best_checkpoint(model_dir: str, saved: Saved) -> bool:
     """Returns whether the folder, or each of its folds, has a best checkpoint."""
-    folders = fold_folders(model_dir, folds) or [model_dir]
+    folders = fold_folders(model_dir, folds_in(saved)) or [model_dir]
     return all(CheckpointFolder(folder).best() for folder in folders)
 
 

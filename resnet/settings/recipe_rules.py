@@ -105,6 +105,13 @@ def _checkpoint(draft: Draft) -> str | None:
     return "best" if draft.mode_spec.evaluates_periodically or draft.facts.has_best else "latest"
 
 
+def _eval_split(draft: Draft) -> str | None:
+    """A model that was trained on all but the test split, as folds together are, is scored on that."""
+    splits = draft.facts.data.counts if draft.facts.data else {}
+    has_only_test = "test" in splits and "validation" not in splits
+    return "test" if has_only_test and not draft.learns_classes else None
+
+
 def _checkpoint_if_used(draft: Draft, wanted: str) -> str:
     """A run that neither evaluates nor exports says that the choice has no effect, so it must have none."""
     if draft.uses_chosen_checkpoint:
@@ -128,7 +135,7 @@ def _split_version(draft: Draft) -> int | None:
 
 FOLDER_RULES.defaults["checkpoint"] = _checkpoint
 FOLDER_RULES.defaults["split_version"] = _split_version
-FOLDER_RULES.defaults["eval_split"] = lambda draft: "test" if draft.facts.is_ensemble else None
+FOLDER_RULES.defaults["eval_split"] = _eval_split
 FOLDER_RULES.defaults["early_stopping_metric"] = lambda draft: draft.task.main_metric if draft.task.setting else None
 FOLDER_RULES.defaults["resnet_checkpoint"] = lambda draft: draft.mode_spec.default_weights or None
 FOLDER_RULES.limits["checkpoint"] = _checkpoint_if_used

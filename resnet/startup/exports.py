@@ -87,4 +87,4 @@ def settings_of(export: Export, given: Given) -> tuple[Given, Facts]:
             "The export was trained with --corrections, but is scored on the labels as they stand. "
             "If this is the same data, pass --corrections again."
         )
-    return given, Facts(_as_saved(description, export.path), is_ensemble=description.is_ensemble)
+    return given, Facts(_as_saved(description, export.path))

@@ -35,6 +35,7 @@ class Job:
     steps: int | None = None
     max_steps: int | None = None
     returns_scores: bool = False  # Of the checkpoint that later commands will use.
+    returns_probabilities: bool = False  # With those scores, however many there are.
     skips_repeated_export: bool = False
     brings_images: bool = False  # To predict, so the command reads no data of its own.
     has_settings_for_every_mode: bool = False

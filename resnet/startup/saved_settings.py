@@ -38,8 +38,8 @@ def folder_facts(given: Given) -> Facts:
     saved = model_folder.read(model_dir)
     if saved is None:
         raise UserError(f"{model_dir} has checkpoints but no {model_folder.FILE_NAME}. Copy the whole folder.")
-    has_best = model_folder.has_best_checkpoint(model_dir, folds)
-    return Facts(saved, has_checkpoint=True, has_best=has_best, is_ensemble=bool(folds))
+    has_best = model_folder.has_best_checkpoint(model_dir, saved)
+    return Facts(saved, has_checkpoint=True, has_best=has_best)
 
 
 def _is_missing(label_file: str, data_dir: str) -> bool:

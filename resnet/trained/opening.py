@@ -68,8 +68,6 @@ def from_folder(model_dir: str, setting: str) -> TrainedModel:
     if saved is None:
         raise UserError(f"{setting} {model_dir} is not a model folder: it has no {model_folder.FILE_NAME}.")
     params = SCHEMA.build(SCHEMA.within(saved.in_force, *model_folder.LASTING) | {"model_dir": model_dir})
-    takes_best = params.early_stopping_patience and model_folder.has_best_checkpoint(
-        model_dir, model_folder.folds_in(saved)
-    )
+    takes_best = params.early_stopping_patience and model_folder.has_best_checkpoint(model_dir, saved)
     origin = origins.in_model_folder(model_dir, "best" if takes_best else "latest")
     return uncalibrated(origin, params, uses_averages=True)
