@@ -15,7 +15,7 @@ from resnet.pipeline.features import CACHED, IMAGES
 from resnet.settings.params import SCHEMA
 from resnet.training.model_fn import Classifier
 from resnet.weights import sources
-from tests import helpers, v1_client
+from tests import helpers, processes, v1_client
 from tests.helpers import changed, read_json, run, weights
 
 APPLICATIONS = tf_keras.applications
@@ -180,10 +180,9 @@ def test_own_backbones_of_other_shapes_train_what_they_should(build, freeze, mov
 def test_the_manuals_own_model_trains_and_needs_its_script(photos, tmp_path):
     [code] = re.findall(r"```python\n(.*?)```", (helpers.ROOT / "docs" / "backbones.md").read_text(), re.DOTALL)
     script, folder = helpers.write(tmp_path / "my_model.py", code), tmp_path / "run"
-    arguments = helpers.flags(backbone="my_net", data_dir=photos, model_dir=folder, export_dir=folder / "export")
-    environment = os.environ | {"PYTHONPATH": str(helpers.ROOT)}
-    result = helpers.python(script, *arguments, "--train_steps=30", "--steps_per_eval=30", env=environment)
-    assert result.returncode == 0, result.stderr
+    values = {"data_dir": photos, "model_dir": folder, "export_dir": folder / "export"}
+    with processes.forked(script, backbone="my_net", train_steps=30, steps_per_eval=30, **values) as process:
+        processes.finish(process)
     results = read_json(folder / "eval_results.json")
     assert (results["top_1_accuracy"], 0.34 < results["confidence"] <= 1) == (1.0, True)
     assert (folder / "export" / "1" / "saved_model.pb").exists()

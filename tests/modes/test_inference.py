@@ -24,7 +24,8 @@ def test_37_images_are_37_at_any_batch(batch, small_dir, small_trained):
     (small_dir / "eval_results.json").unlink()
     run(mode="eval", model_dir=small_dir, eval_batch_size=batch)
     results, expected = read_json(small_dir / "eval_results.json"), read_json(small_trained / "eval_results.json")
-    assert results.pop("loss") == pytest.approx(expected.pop("loss"), rel=1e-3)
+    for name in ("loss", "calibration_error"):
+        assert results.pop(name) == pytest.approx(expected.pop(name), rel=1e-3)
     assert results == expected
 
 

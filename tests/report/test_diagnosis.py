@@ -46,8 +46,8 @@ def test_a_rare_class_that_looks_like_another(tmp_path):
 
 
 def test_a_run_that_is_too_short(photos, tmp_path):
-    values = {"train_steps": 6, "steps_per_eval": 1, "lr_schedule": "exponential", "warmup_epochs": 0}
-    helpers.train_tiniest(photos, tmp_path, base_learning_rate=0.03, **values)
+    values = {"train_steps": 4, "steps_per_eval": 1, "lr_schedule": "exponential", "warmup_epochs": 0}
+    helpers.train_small(photos, tmp_path, base_learning_rate=0.03, **values)
     assert "Train for longer" in findings(tmp_path)["still_rising"]
 
 

@@ -10,7 +10,7 @@ def test_a_failing_report_does_not_end_a_run(photos, tmp_path, monkeypatch, repo
         raise RuntimeError("a fault of the report's")
 
     monkeypatch.setattr(page, "read_run", read_run)
-    helpers.train_tiniest(photos, tmp_path, train_steps=2, steps_per_eval=1, bn_refresh_batches=0)
+    helpers.train_small(photos, tmp_path, train_steps=2, steps_per_eval=1)
     assert "Warning: The report could not be brought up to date: RuntimeError: a fault" in capsys.readouterr().err
     assert helpers.read_json(tmp_path / "eval_results.json")["global_step"] == 2
     assert not (tmp_path / "report.html").exists()

@@ -14,7 +14,7 @@ from resnet.common.base.errors import UserError
 from resnet.common.estimator.specs import InputContext
 from resnet.tools.benchmarks import compare, serial_stages, turns, write_step
 from resnet.tools.datasets import fashion_mnist
-from tests import helpers
+from tests import helpers, small_network
 
 
 def test_ratios_pair_the_runs_of_each_round():
@@ -36,7 +36,7 @@ def test_the_race_times_a_whole_command(photos, tmp_path, capsys):
 
 @pytest.mark.parametrize("exact", [True, False])
 def test_the_jax_runner_has_tensorflows_losses_without_tensorflow(exact, tmp_path):
-    values = {"resnet_depth": 10, "width_multiplier": 0.125, "image_size": 32, "train_batch_size": 8}
+    values = {"backbone": small_network.NAME, "train_batch_size": 8}
     write_step.run(
         [str(tmp_path), *["--exact"] * exact, *helpers.flags(precision="float32" if exact else "bfloat16", **values)]
     )

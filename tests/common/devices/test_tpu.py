@@ -16,7 +16,7 @@ import tensorflow as tf
 from googleapiclient import discovery
 
 from resnet.common.base.errors import UserError
-from resnet.common.devices import cloud_tpu, faults, tpu_detection
+from resnet.common.devices import cloud_tpu, cluster, distribution, faults, tpu_detection
 from resnet.common.engines import choice
 from resnet.common.storage.checkpoints import CheckpointFolder
 from resnet.settings.params import Params
@@ -142,7 +142,8 @@ def test_a_named_tpu_is_awaited_through_passing_faults(api, capsys):
     ],
 )
 def test_preemption_is_told_from_a_passing_fault(reply, error, message, api, monkeypatch):
-    monkeypatch.setattr("resnet.common.devices.distribution.on_tpu", lambda target, timeout: ())
+    on_the_cpu = distribution.on_cpus_or_gpus(cluster.Cluster(), 1, 1)
+    monkeypatch.setattr("resnet.common.devices.distribution.on_tpu", lambda target, timeout: on_the_cpu)
     hardware = Hardware(Params(tpu="my-tpu", tpu_zone="z", gcp_project="p", connect_timeout=1))
     api.append(READY)
     hardware.connect()

@@ -9,10 +9,12 @@ import uuid
 
 import pytest
 
+from resnet.catalog.architecture import Architecture
 from resnet.common.base.errors import UserError
 from resnet.common.storage import claim, files
 from resnet.common.storage.checkpoints import CheckpointFolder
 from resnet.datasets.convert import conversion
+from resnet.weights import tf1
 from tests import helpers, reference_data
 from tests.helpers import convert, run, train
 
@@ -36,7 +38,10 @@ def fail_once_each(gcs, statuses):
 
 def test_the_tutorials_commands_run_on_a_bucket_that_sometimes_fails(gcs, bucket, photos, tmp_path, capsys):
     convert(photos, tmp_path / "records", gcs_output_path=f"gs://{bucket}/data", project="p")
-    reference_data.write_tf1_checkpoint(tmp_path / "tf1", reference_data.tf1_arrays("resnet18", classes=1001))
+    names = tf1.variable_names(Architecture(10))
+    shapes = Architecture(10).variable_shapes(1001)
+    arrays = {names[name]: reference_data.seeded_weight(names[name], shape) for name, shape in shapes.items()}
+    reference_data.write_tf1_checkpoint(tmp_path / "tf1", arrays)
     gcs.put_folder(f"{bucket}/resnet-nhwc-2018-02-07", tmp_path / "tf1")
     gcs.put(f"{bucket}/small.yaml", b"image_size: 8\nlog_step_count_steps: 1\n")
     statuses = {("PUT", ".safetensors"): 503, ("POST", "params.yaml"): 429, ("GET", "train-00000-of-00001"): 503}
