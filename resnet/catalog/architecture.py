@@ -24,6 +24,7 @@ BLOCKS_PER_STAGE = {
 WITHOUT_BOTTLENECKS = (10, 18, 34)
 # Every network is cut into these, in this order. `backbone` is stage 4 with the pooling.
 PARTS = ("stem", "stage1", "stage2", "stage3", "backbone", "head")
+BATCH_NORM_EPSILON = 1e-5
 LAST_STAGE = PARTS.index("backbone")
 NORM_VARIABLES = {
     "bn_relu": ("gamma", "beta", "moving_mean", "moving_variance"),

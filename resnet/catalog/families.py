@@ -33,6 +33,7 @@ class Family:
     # For a safetensors file: `model_type` in the config.json beside it, and a `weights.torch.Reader`.
     model_type: str = ""
     safetensors_reader: str = ""
+    cpu_extractor: str = ""  # A quicker way to frozen features through ONNX Runtime: a `features.extraction.Extractor`.
 
 
 FAMILIES = {
@@ -55,6 +56,7 @@ FAMILIES = {
         suggested_weights="facebook/dinov2-small",
         model_type="dinov2",
         safetensors_reader="resnet.weights.dinov2:read",
+        cpu_extractor="resnet.features.dinov2_onnx:Dinov2Extractor",
     ),
     KERAS_APPLICATIONS: Family(
         builder="resnet.models.keras_backbone:BUILDER",

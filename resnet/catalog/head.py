@@ -9,6 +9,7 @@ LOGITS_VARIABLES = ("logits/kernel", "logits/bias")
 ACTIVATIONS = ("relu", "gelu", "swish", "hard_swish", "tanh", "linear")
 _LAYER = re.compile(
     rf"dense:(?P<units>[1-9][0-9]{{0,4}})(?::(?P<activation>{'|'.join(ACTIVATIONS)}))?"
+    r"|rbf:(?P<centres>[1-9][0-9]{0,4})"
     r"|dropout:(?P<rate>0|0?\.[0-9]+)|batch_norm|layer_norm"
 )
 
@@ -27,11 +28,11 @@ def parse_layer(text: str) -> HeadLayer:
     if match is None:
         raise UserError(
             f"head_layers has {text[:60]!r}. Each must be dense:UNITS, dense:UNITS:ACTIVATION, dropout:RATE with a "
-            f"rate below 1, batch_norm or layer_norm. The activations are {', '.join(ACTIVATIONS)}."
+            f"rate below 1, rbf:CENTRES, batch_norm or layer_norm. The activations are {', '.join(ACTIVATIONS)}."
         )
     return HeadLayer(
         kind=match.group().partition(":")[0],
-        units=int(match["units"] or 0),
+        units=int(match["units"] or match["centres"] or 0),
         activation=match["activation"] or "relu",
         rate=float(match["rate"] or 0),
     )

@@ -23,7 +23,7 @@ from resnet.models.network import Backbone
 from resnet.settings.params import Params
 
 
-def _bicubic_matrix(old_size: int, new_size: int) -> np.ndarray:
+def bicubic_matrix(old_size: int, new_size: int) -> np.ndarray:
     """Returns the matrix that resizes one axis as PyTorch does, with no antialiasing."""
     centres = (np.arange(new_size) + 0.5) * old_size / new_size - 0.5
     taps = np.floor(centres)[:, None] + np.arange(-1, 3)
@@ -55,8 +55,8 @@ class Tokens(tf_keras.layers.Layer):
 
     def call(self, grid: tf.Tensor) -> tf.Tensor:
         _, rows, columns, width = grid.shape
-        resize_rows = tf.constant(_bicubic_matrix(self._grid, rows), grid.dtype)
-        resize_columns = tf.constant(_bicubic_matrix(self._grid, columns), grid.dtype)
+        resize_rows = tf.constant(bicubic_matrix(self._grid, rows), grid.dtype)
+        resize_columns = tf.constant(bicubic_matrix(self._grid, columns), grid.dtype)
         positions = tf.reshape(self._positions[width:], [self._grid, -1])
         positions = tf.reshape(tf.matmul(resize_rows, positions), [rows, self._grid, width])
         positions = tf.matmul(resize_columns, positions)

@@ -7,12 +7,11 @@ from typing import Any
 import tf_keras
 from tf_keras import layers as keras_layers
 
-from resnet.catalog.architecture import Conv, Norm
+from resnet.catalog.architecture import BATCH_NORM_EPSILON, Conv, Norm
 from resnet.catalog.head import HeadLayer
 from resnet.models import noise
 from resnet.models.evonorm import EvoNorm
 
-BATCH_NORM_EPSILON = 1e-5
 POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16", "float16": "mixed_float16"}
 _LAYER_NORM_EPSILON = 1e-6
 _POOLINGS = {
@@ -140,7 +139,15 @@ class Layers:
         return noise.DropBlock(final_rate, size, self.data_format, self.seed, **self.named(name))(x)
 
     def pool(self, x: Any, kind: str, name: str) -> Any:
+        if kind == "dev":
+            return self._deviation(x, name)
         return _POOLINGS[kind](self.data_format, **self.named(name))(x)
+
+    def _deviation(self, x: Any, name: str) -> Any:
+        """Half the mean absolute deviation, which unlike the standard deviation can be made of stock layers."""
+        mean = keras_layers.GlobalAveragePooling2D(self.data_format, keepdims=True, **self.named(f"{name}_mean"))(x)
+        centred = keras_layers.Subtract(**self.named(f"{name}_centred"))([x, mean])
+        return self.pool(self.relu(centred, f"{name}_above"), "avg", name)
 
     def concatenate(self, pooled: list[Any], name: str) -> Any:
         if len(pooled) == 1:
@@ -155,6 +162,8 @@ class Layers:
             return self.norm(x, Norm(name, x.shape[-1]))
         if layer.kind == "layer_norm":
             return keras_layers.LayerNormalization(epsilon=_LAYER_NORM_EPSILON, **self.named(name))(x)
+        if layer.kind == "rbf":
+            return self._gaussian_kernel(x, layer.units, name)
         if layer.activation == "hard_swish":
             return self._hard_swish(self._dense(x, layer.units, None, name), name)
         return self._dense(x, layer.units, layer.activation, name)
@@ -162,6 +171,17 @@ class Layers:
     def _dense(self, x: Any, units: int, activation: str | None, name: str) -> Any:
         initializer = tf_keras.initializers.GlorotUniform(self.seed_for(name))
         return keras_layers.Dense(units, activation, kernel_initializer=initializer, **self.named(name))(x)
+
+    def _gaussian_kernel(self, x: Any, centres: int, name: str) -> Any:
+        """exp(-d²/2) for each centre, where d² is the mean squared difference, from stock layers.
+
+        The dense layer's kernel is the centres over the width, and its bias minus half their mean squares.
+        """
+        products = self._dense(x, centres, None, name)
+        squares = keras_layers.Dot(axes=1, **self.named(f"{name}_squares"))([x, x])
+        own_part = keras_layers.Rescaling(-0.5 / x.shape[-1], **self.named(f"{name}_own_part"))(squares)
+        exponents = keras_layers.Add(**self.named(f"{name}_exponents"))([products, own_part])
+        return keras_layers.Activation("exponential", **self.named(f"{name}_kernel"))(exponents)
 
     def _hard_swish(self, x: Any, name: str) -> Any:
         """From stock layers, since tf-keras has no such activation."""

@@ -107,7 +107,8 @@ def with_head(backbone: Backbone, head: Head, classes: int, dropout_rate: float,
         if stage not in backbone.ends:
             raise UserError(f"head_stages has {stage}, but this backbone is too shallow to have that stage.")
         pooled.append(layers.pool(backbone.ends[stage], kind, name))
-        parts[name] = stage  # It belongs to its stage, so that what is cached of a frozen stage is small.
+        for node in layer_graph.calls(pooled[-1:]):
+            parts.setdefault(node.layer.name, stage)  # So that what is cached of a frozen stage is small.
     parts.update(backbone.parts)
 
     x = layers.concatenate(pooled, "head_features")

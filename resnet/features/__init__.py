@@ -1,0 +1,1 @@
+"""The pooled output of a frozen backbone: computed at most once for an image, and kept in the cache."""

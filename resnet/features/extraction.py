@@ -1,0 +1,167 @@
+"""Computes a split's features with a frozen backbone, or takes them from the cache."""
+
+import dataclasses
+import functools
+import hashlib
+import heapq
+import importlib.util
+import itertools
+import pkgutil
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from resnet.catalog.head import is_head_variable
+from resnet.common.base import console, parallel, runtime
+from resnet.common.base.errors import UserError
+from resnet.common.estimator.engine import Engine
+from resnet.common.storage.checkpoints import Arrays
+from resnet.datasets.tfrecords.records import Example, Split
+from resnet.features import cache as feature_cache
+from resnet.features.cache import FeatureCache
+from resnet.pipeline import preprocessing
+from resnet.pipeline.features import IMAGES
+from resnet.settings.params import Params
+from resnet.training.model_fn import Classifier, build_executor
+
+Extractor = Callable[[np.ndarray], np.ndarray]  # From uint8 crops to a row of pooled features for each.
+_IMAGES_AT_ONCE_ON_A_CPU = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Images:
+    """Images of a split, in file order: the position, the name, the classes and the digest of each."""
+
+    split: Split
+    positions: Sequence[int]
+    names: Sequence[str]
+    classes: Sequence[tuple[int, ...]]
+    digests: Sequence[bytes]
+
+    def sample(self, count: int) -> list[int]:
+        """Returns a few rows, chosen by content, so that adding images seldom changes the choice."""
+        return sorted(heapq.nsmallest(count, range(len(self.digests)), key=self.digests.__getitem__))
+
+    def only(self, rows: Sequence[int]) -> "Images":
+        return Images(
+            self.split,
+            positions=[self.positions[row] for row in rows],
+            names=[self.names[row] for row in rows],
+            classes=[self.classes[row] for row in rows],
+            digests=[self.digests[row] for row in rows],
+        )
+
+
+def index(split: Split) -> Images:
+    """Reads a split once. Raises UserError at an image whose label the model has no class for."""
+    names = []
+    classes = []
+    digests = []
+    for example in itertools.islice(split.examples(), split.count):
+        if example.classes is None:
+            raise UserError(f"{example.name} of the {split.name} split has no label that the model has a class for.")
+        names.append(example.name)
+        classes.append(example.classes)
+        digests.append(hashlib.sha256(example.encoded()).digest())
+    return Images(split, range(len(names)), names, classes, digests)
+
+
+def has_int8(params: Params, engine: Engine) -> bool:
+    """Returns whether this backbone has an int8 extractor here. Those run on a CPU, through ONNX Runtime."""
+    is_installed = all(importlib.util.find_spec(package) for package in ("onnx", "onnxruntime"))
+    return bool(params.family.cpu_extractor) and engine.devices.kind == "CPU" and is_installed
+
+
+def _on_engine(params: Params, arrays: Arrays, engine: Engine) -> Extractor:
+    classifier = Classifier(dataclasses.replace(params, freeze="backbone", head_layers=()))
+    executor = build_executor(classifier, engine)
+    executor.load_weights(arrays, skip=list(filter(is_head_variable, executor.spec.variables)))
+    return lambda crops: executor.predict({IMAGES: crops}, classifier.frozen_output)
+
+
+class Backbone:
+    """The frozen part of the network that `params` describe. `int8` trades a little precision for speed."""
+
+    def __init__(self, params: Params, arrays: Arrays, engine: Engine, cache: FeatureCache, int8: bool) -> None:
+        self._params = params
+        self._arrays = {name: array for name, array in arrays.items() if not is_head_variable(name)}
+        self._engine = engine
+        self._cache = cache
+        self.int8 = int8
+        self._views = [False, True] if params.eval_flip else [False]  # Whether each is mirrored.
+        self._crop = tf.function(
+            lambda encoded: preprocessing.for_evaluation(encoded, params),
+            [tf.TensorSpec([], tf.string)],
+            autograph=False,
+        )
+        is_on_cpu = engine.devices.kind == "CPU"
+        self.batch_size = max(_IMAGES_AT_ONCE_ON_A_CPU, engine.devices.cores) if is_on_cpu else params.eval_batch_size
+
+    @functools.cached_property
+    def extractor(self) -> Extractor:
+        """It is built at the first use, so never if the cache has every image."""
+        if has_int8(self._params, self._engine):
+            build = pkgutil.resolve_name(self._params.family.cpu_extractor)
+            extractor: Extractor = build(self._params, self._arrays, self.int8)
+            return extractor
+        return _on_engine(self._params, self._arrays, self._engine)
+
+    @functools.cached_property
+    def _description(self) -> str:
+        """All that an image's features depend on, beside the image and its view."""
+        checksum = 0
+        for name in sorted(self._arrays):
+            checksum = zlib.crc32(np.ascontiguousarray(self._arrays[name]).data, checksum)
+        params = self._params
+        view = preprocessing.described(dataclasses.replace(params, eval_flip=False))
+        precision = "int8" if self.int8 else params.precision
+        return ascii((checksum, params.backbone_shape, view, params.head_stages, params.head_pooling, precision))
+
+    def _keys(self, images: Images, is_mirrored: bool) -> list[bytes]:
+        description = f"{self._description} mirrored={is_mirrored}"
+        return [feature_cache.key(description, digest) for digest in images.digests]
+
+    def missing(self, images: Images) -> int:
+        """Returns how many views of these images the cache lacks."""
+        return sum(len(images.names) - self._cache.count(self._keys(images, view)) for view in self._views)
+
+    def _cropped(self, indexed: tuple[int, Example]) -> tuple[int, np.ndarray]:
+        row, example = indexed
+        try:
+            with runtime.on_this_cpu():
+                return row, np.asarray(self._crop(tf.constant(example.encoded())))
+        except tf.errors.InvalidArgumentError:
+            raise UserError(f"{example.name} cannot be decoded. Remove that record, or give the images.") from None
+
+    def _batches(self, images: Images, rows: set[int]) -> Iterator[tuple[list[int], np.ndarray]]:
+        """Yields the crops of those rows' images, which are decoded while the batch before is run."""
+        row_at = {images.positions[row]: row for row in rows}
+        wanted = ((row_at[position], example) for position, example in images.split.examples_at(row_at))
+        cropped = parallel.ordered_map(self._cropped, wanted, self._params.num_parallel_calls)
+        while batch := list(itertools.islice(cropped, self.batch_size)):
+            yield [row for row, _ in batch], np.stack([crop for _, crop in batch])
+
+    def features(self, images: Images, width: int, after_batch: Callable[[int, int], None]) -> np.ndarray:
+        """Returns [images, views, width]. `after_batch` gets the views computed and those to do, and may raise."""
+        features = np.empty((len(images.names), len(self._views), width), np.float32)
+        keys = [self._keys(images, is_mirrored) for is_mirrored in self._views]
+        missing = [set(range(len(features))) for _ in self._views]
+        for view in range(len(self._views)):
+            for row, vector in self._cache.read(keys[view]):
+                features[row, view] = vector
+                missing[view].remove(row)
+        total = sum(map(len, missing))
+        done = 0
+        with console.Progress(f"Features, {images.split.name} split", total, "images") as progress:
+            for view, is_mirrored in enumerate(self._views):
+                for rows, crops in self._batches(images, missing[view]):
+                    vectors = self.extractor(crops[:, :, ::-1] if is_mirrored else crops)
+                    features[rows, view] = vectors
+                    self._cache.write({keys[view][row]: features[row, view] for row in rows})
+                    done += len(rows)
+                    progress.advance(len(rows))
+                    after_batch(done, total)
+        self._cache.trim()
+        return features
