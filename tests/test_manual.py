@@ -13,6 +13,7 @@ import pytest
 import safetensors.numpy
 
 from resnet import resnet_main
+from resnet.search import candidates
 from tests import helpers, processes
 
 README = helpers.ROOT / "README.md"
@@ -91,13 +92,15 @@ def tiny_dinov2_tensors(width, blocks):
 
 @pytest.fixture
 def tiny_dinov2(tmp_path, monkeypatch):
-    """Puts a tiny network where the hub's client would have cached facebook/dinov2-small."""
+    """Puts a tiny network where the hub's client caches facebook/dinov2-small, and searches only that."""
+    weights = candidates.Weights(candidates.DINOV2_SMALL.name, (32,) * 4, 0.001, 0, 0, side_multiple=14)
+    monkeypatch.setattr(candidates, "LADDER", [(weights, 28)])
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     repository = tmp_path / "hub" / "models--facebook--dinov2-small"
     revision = "0" * 40
     snapshot = repository / "snapshots" / revision
-    config = {"model_type": "dinov2", "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = {"model_type": "dinov2", "num_hidden_layers": 4, "num_attention_heads": 1}
     helpers.write(repository / "refs" / "main", revision)
     helpers.write(snapshot / "config.json", json.dumps(config))
     tensors = tiny_dinov2_tensors(width=16, blocks=config["num_hidden_layers"])

@@ -12,7 +12,7 @@ import pytest
 from tests import helpers
 
 SOURCE_FOLDERS = ("resnet", "common", "tools", "configs")
-RECIPE = re.compile(r"--config_file=(\S+)")
+TIME_LIMIT = re.compile(r"--time_limit=\w+")
 
 
 def files_to_ship(source):
@@ -66,9 +66,8 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(installed, tmp_path):
     assert "Its outputs are in runs/demo" in demo.stdout
     assert (tmp_path / "runs" / "demo" / "export" / "1" / "saved_model.pb").exists()
 
-    advised_recipe = tmp_path / RECIPE.search(demo.stdout).group(1)
-    readme_recipe = RECIPE.search((helpers.ROOT / "README.md").read_text()).group(1)
-    assert advised_recipe.samefile(site / "resnet" / readme_recipe)
+    readme = (helpers.ROOT / "README.md").read_text()
+    assert TIME_LIMIT.search(demo.stdout).group() == TIME_LIMIT.search(readme).group()
 
 
 def test_requirements_cover_the_wheels_dependencies():

@@ -13,9 +13,7 @@ from resnet.common.base import console
 from resnet.common.base.errors import run_command
 from resnet.common.config import command_line
 from resnet.common.config.schema import Group, Schema, setting
-from resnet.settings import precedence
 
-_ADVISED_RECIPE = "finetune_dinov2"  # The README's.
 _CLOSING_ADVICE = """
 The demo is done. Its outputs are in {folder}:
   eval_results.json   the latest evaluation
@@ -24,8 +22,8 @@ The demo is done. Its outputs are in {folder}:
   training_log.csv    loss and accuracy by step, also as metrics.jsonl and for TensorBoard
   export/             the SavedModel, for TF Serving
 
-Next, fine-tune on your own photographs, in one folder per class (or try --data_dir=flowers):
-  {command} --config_file={recipe} --data_dir=PHOTOS --model_dir=runs/mine
+Next, train on your own photographs, in one folder per class (or try --data_dir=flowers):
+  {command} --data_dir=PHOTOS --model_dir=runs/mine --time_limit=5m
   {command} --mode=predict --model_dir=runs/mine --predict_input=NEW_PHOTOS"""
 
 
@@ -42,9 +40,8 @@ def _as_typed(path: str) -> str:
 
 
 def _closing_advice(model_dir: str) -> str:
-    recipe = os.path.realpath(precedence.recipe_path(_ADVISED_RECIPE))
     command = f"{_as_typed(sys.executable)} -m resnet.resnet_main"
-    return _CLOSING_ADVICE.format(folder=model_dir, command=command, recipe=_as_typed(recipe))
+    return _CLOSING_ADVICE.format(folder=model_dir, command=command)
 
 
 def _run_demo() -> None:

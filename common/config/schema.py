@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 from resnet.common.base.errors import UserError, did_you_mean
-from resnet.common.config import overrides
+from resnet.common.config import durations, overrides
 from resnet.common.config.yaml_text import Quoted
 
 P = TypeVar("P")
@@ -65,6 +65,7 @@ class Declaration:
     below: float | None = None
     length: int | None = None  # Of a list.
     may_be_pair: bool = False  # Then 2,3 or 2x3 gives a tuple, and 2,2 gives 2.
+    is_duration: bool = False  # Then 90s, 5m, 2h and 1h30m give seconds.
     words: tuple[str, ...] = ()  # Values that would otherwise read as null.
     needs: Sequence[Need] = ()
     traits: Collection[enum.Enum] = ()  # Whatever else the program wants to ask of it, through `Schema.having`.
@@ -138,7 +139,8 @@ class Field:
             value = self._convert(raw)
         except (ValueError, OverflowError):
             shown = "a list or mapping" if isinstance(raw, list | tuple | dict) else repr(str(raw)[:60])
-            raise UserError(f"{self.name} must be {_KIND_NAMES[self.kind]}, not {shown}.") from None
+            wanted = "a time such as 300, 5m or 2h" if self.declaration.is_duration else _KIND_NAMES[self.kind]
+            raise UserError(f"{self.name} must be {wanted}, not {shown}.") from None
         self._check_choices(value)
         self._check_limits(value)
         return value
@@ -155,7 +157,7 @@ class Field:
             if word not in _TRUE_WORDS + _FALSE_WORDS:
                 raise ValueError
             return word in _TRUE_WORDS
-        number = float(text)
+        number = durations.seconds(word) if self.declaration.is_duration else float(text)
         if not math.isfinite(number):
             raise ValueError
         if self.kind is int and (not number.is_integer() or abs(number) >= _INEXACT_FROM):

@@ -46,6 +46,7 @@ class DataSet:
     tag_sets: Sequence[Sequence[int]] = ()
     folds: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)  # Those that make up a split.
     unlabeled: Split | None = None
+    groups: Mapping[str, str] = dataclasses.field(default_factory=dict)  # By file name, where a table gives them.
     is_image_folder: bool = False  # Only then can it be corrected, or dealt into folds.
 
     @property

@@ -28,7 +28,7 @@ def _from_images(draft: Draft) -> DataSet:
     images = image_cache.list_data_dir(draft)
     folder, stored = image_cache.converted(images, draft.data_dir, draft)
     data = record_sets.from_manifest(folder, stored, images.unused_settings, images.account)
-    data = dataclasses.replace(data, location=draft.data_dir, is_image_folder=True)
+    data = dataclasses.replace(data, location=draft.data_dir, groups=images.groups, is_image_folder=True)
     return folds.with_fold_held_out(data, draft.fold) if draft.num_folds else data
 
 

@@ -25,6 +25,8 @@ def _checksum(model: TrainedModel) -> int:
 def _split_rule(params: Params, given: Values) -> Values:
     """Returns the settings by which an evaluation of the export finds the splits that the run had."""
     names = SCHEMA.within(given, Scope.DATA).keys() | {"split_version"}
+    if params.validation_split == 0:  # A search chose it.
+        names.add("validation_split")
     names -= {*SCHEMA.having(Trait.PATH), *SCHEMA.having(Trait.COUNTED)}
     names |= params.task.as_settings().keys() & given.keys()  # It decides how a table's labels are read.
     return {name: getattr(params, name) for name in SCHEMA.fields if name in names}

@@ -8,7 +8,8 @@ from resnet.common.base.errors import UserError
 from resnet.common.devices import faults
 from resnet.common.storage.checkpoints import CheckpointFolder
 from resnet.datasets.tfrecords import manifest
-from resnet.modes import cross_validate
+from resnet.modes import cross_validate, time_limit
+from resnet.modes.cross_validate import RunCommand
 from resnet.predictor import RunnerPredictor
 from resnet.settings.params import Given
 from resnet.startup import start
@@ -29,9 +30,13 @@ def _run_mode(given: Given, job: Job) -> Outcome:
         return outcome
 
 
-def _run_retrying_on_corrupt_cache(given: Given, job: Job) -> Outcome:
+def _run_within_time_limit(given: Given, job: Job) -> Outcome:
+    return time_limit.run(given, job, _run_mode)
+
+
+def _run_retrying_on_corrupt_cache(given: Given, job: Job, attempt: RunCommand = _run_mode) -> Outcome:
     try:
-        return _run_mode(given, job)
+        return attempt(given, job)
     except manifest.DamagedError as error:
         from resnet.datasets.convert import image_cache
 
@@ -42,7 +47,7 @@ def _run_retrying_on_corrupt_cache(given: Given, job: Job) -> Outcome:
                 f"The cache's {error.path} is damaged. Start every worker again: it is made anew."
             ) from None
         console.warning(f"The cache's {error.path} is damaged. Converting the images again, and going on.")
-    return _run_mode(given, job)
+    return attempt(given, job)
 
 
 def run(given: Given, job: Job) -> Outcome:
@@ -54,6 +59,8 @@ def run(given: Given, job: Job) -> Outcome:
     if not (cluster.is_chief or cluster.has_peers):
         console.notice(f"Only the chief, the first of the hosts, runs --mode={given.mode}.")
         return Outcome()
+    if given.time_limit is not None and given.trains and not given.is_dry_run:
+        return _run_retrying_on_corrupt_cache(given, job, _run_within_time_limit)
     for_folds = cross_validate.command_for_folds(given)
     if for_folds is not None:
         return cross_validate.run(for_folds, job, _run_retrying_on_corrupt_cache, cluster.is_chief)

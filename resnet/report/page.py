@@ -40,12 +40,14 @@ def _training_length(run: Run, planned_steps: int) -> str:
 
 
 def _summary(run: Run, params: Params) -> list[tuple[str, str]]:
-    length = _training_length(run, params.train_steps)
+    length = f"{_training_length(run, params.train_steps)} at batch {params.train_batch_size:,}"
+    if run.leaderboard:
+        length = f"a head by ridge regression ({params.head.describe()})"
     first_weights = params.resnet_checkpoint or "scratch"
     return [
         ("Network", f"{params.describe_network()} at {params.pixels}, {params.num_label_classes:,} classes"),
         ("Data", params.data_dir or "an input_fn"),
-        ("Training", f"{length} at batch {params.train_batch_size:,}, from {first_weights}"),
+        ("Training", f"{length}, from {first_weights}"),
     ]
 
 
@@ -89,6 +91,7 @@ def read_run(model_dir: str, name: str = "") -> Run:
         others=part("the other evaluations", stored.read_others, task_report.record_type) or (),
         calibration=part("the calibration", stored.read, stored.Calibration),
         applied_fit=part("the temperature and the threshold", stored.read, stored.AppliedFit),
+        leaderboard=part("the leaderboard", stored.read, stored.Leaderboard),
         folds=[read_run(folder) for folder in fold_folders],
         fold_statistics=part("the means over the folds", cross_validation.read) if fold_folders else None,
     )

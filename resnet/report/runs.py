@@ -11,7 +11,7 @@ from resnet.report import task_reports
 from resnet.report.charts import Chart, Points
 from resnet.report.cross_validation import FoldStatistics
 from resnet.report.diagnosis import Diagnosis, History
-from resnet.report.stored import AppliedFit, Batch, Calibration, Ending, Measured, OodThreshold
+from resnet.report.stored import AppliedFit, Batch, Calibration, Ending, Leaderboard, Measured, OodThreshold
 from resnet.report.task_report import TOP_1, TaskReport
 from resnet.settings.params import FAKE_DATA
 
@@ -50,6 +50,9 @@ class Run:
     # A folder of folds: those that have begun, and once all have ended, their statistics.
     folds: Sequence["Run"] = ()
     fold_statistics: FoldStatistics | None = None
+
+    # A search.
+    leaderboard: Leaderboard | None = None
 
     # A preview: the learning rates to come, and a few (picture, file) of each class.
     schedule: Points = ()

@@ -119,6 +119,29 @@ class Ending(Record):
     best: int | None = None
 
 
+@dataclasses.dataclass(frozen=True)
+class LeaderboardRow:
+    """`score` is None where the metric is not defined."""
+
+    features: str
+    head: str
+    score: float | None
+    seconds: float
+    megabytes: float
+    latency_ms: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Leaderboard(Record):
+    """A search's candidates, the best first, and what is `expected` of that one."""
+
+    file_name = "leaderboard.json"
+
+    metric: str
+    expected: str
+    rows: Sequence[LeaderboardRow]
+
+
 AnyRecord = TypeVar("AnyRecord", bound=Record)
 AnyMeasured = TypeVar("AnyMeasured", bound=Measured)
 

@@ -25,11 +25,20 @@ class CommandSettings(Group):
     model_dir: str = setting("",
         "The folder for checkpoints, settings, logs and results. Training resumes it. Eval and predict also take "
         "an export.", traits=[Trait.PATH])
+    time_limit: float | None = setting(None,
+        "The time for the whole command, as 300, 5m or 2h. Alone, it searches for the most accurate model; with a "
+        "recipe or a network, it shortens that schedule to fit.", above=0, is_duration=True,
+        needs=[need.TIMED_TRAINING])
+    max_latency_ms: float | None = setting(None, "The search takes only models that answer in this time here.",
+        above=0, needs=[need.TIMED_TRAINING, need.on("time_limit")])
+    feature_cache_mb: int = setting(4096, "The most disk space for features that searches keep, in MiB.", at_least=0,
+        needs=[need.TIMED_TRAINING, need.on("time_limit")])
     checkpoint: str = setting("latest", "What eval, predict and export use: latest, best or a step number.",
         auto="best for a run with early stopping, else latest",
         needs=[need.CHOICE_OF_CHECKPOINT, need.USE_OF_CHECKPOINT], traits=[Trait.NEEDS_MODEL_FOLDER])
     eval_split: str = setting("validation", "The split to evaluate.", choices=("validation", "test"),
-        auto="test for a trained model whose data has no validation split, else validation", needs=[need.EVALUATION])
+        auto="test in a search, and for a trained model whose data has no validation split; else validation",
+        needs=[need.EVALUATION])
     eval_after_training: bool = setting(False, "With --mode=train, evaluate once at the end.",
         needs=[need.mode("train")])
     eval_timeout: float | None = setting(None,
@@ -202,7 +211,7 @@ class DataSettings(Group):
         "2 keeps identical files in one split, and merges the spellings of a label. 1 splits as version 1 folders did.",
         auto="a model folder's own, else 2", choices=(1, 2))
     validation_split: float = setting(0.1, "The share held out for validation, where the data has no such split.",
-        at_least=0, below=1, needs=[need.DATA])
+        auto="0.1; 0 in a search", at_least=0, below=1, needs=[need.DATA])
     test_split: float = setting(0.1, "The share of an unsplit image folder held out for test.", at_least=0, below=1,
         needs=[need.DATA])
     split_seed: int = setting(0, "Decides which images of a folder are held out.", at_least=0, needs=[need.DATA])
@@ -220,7 +229,8 @@ class ModelSettings(Group):
     scope = Scope.MODEL
     backbone: str = setting(families.RESNET,
         "resnet, DINOv2, or a Keras Applications model such as Xception. See --list_backbones.")
-    resnet_depth: int = setting(50, "Layers.", choices=tuple(BLOCKS_PER_STAGE), needs=[need.RESNET])
+    resnet_depth: int = setting(50, "Layers.", choices=tuple(BLOCKS_PER_STAGE), needs=[need.RESNET],
+        traits=[Trait.HEEDED_BY_THE_SEARCH])
     width_multiplier: float = setting(1.0, "Scales a ResNet's channels, in multiples of 8.", above=0, at_most=8,
         needs=[need.RESNET])
     pre_activation: bool = setting(False, "Put batch norm and ReLU before the convolutions (ResNet v2).",
@@ -233,11 +243,12 @@ class ModelSettings(Group):
         needs=[need.RESNET, need.BOTTLENECKS])
     base_width: int = setting(64, "Channels of each group in stage 1: 4 for ResNeXt 32x4d, 128 for a wide ResNet.",
         at_least=1, at_most=512, needs=[need.RESNET, need.BOTTLENECKS])
-    num_label_classes: int = setting(1000, "Number of classes.", auto="from the data", at_least=2)
+    num_label_classes: int = setting(1000, "Number of classes.", auto="from the data", at_least=2,
+        traits=[Trait.HEEDED_BY_THE_SEARCH])
     class_names: tuple[str, ...] = setting((), "A list, or a file with one name a line, for records that carry none.",
-        auto="from the data")
+        auto="from the data", traits=[Trait.HEEDED_BY_THE_SEARCH])
     multi_label: bool = setting(False, "An image has any number of the classes, as tags: each gets its own sigmoid.",
-        method=True)
+        method=True, traits=[Trait.HEEDED_BY_THE_SEARCH])
     norm_act_layer: str = setting("bn_relu", "Batch norm with ReLU, or an EvoNorm, which needs pre_activation.",
         choices=("bn_relu", "evonorm_b0", "evonorm_s0"), needs=[need.RESNET])
     use_resnetd_stem: bool = setting(False, "ResNet-D's stem: three 3x3 convolutions for the 7x7 one.",
@@ -263,11 +274,11 @@ class ModelSettings(Group):
         needs=[need.DINOV2])
     head_stages: tuple[int, ...] = setting((4,),
         "The stages whose pooled output the head reads, side by side. It must have 4.", at_least=1, at_most=4)
-    head_pooling: str = setting("avg", "How a feature map becomes a vector.",
-        choices=("avg", "max", "avg_max", "flatten"))
+    head_pooling: str = setting("avg", "How a feature map becomes a vector. dev is half the mean absolute deviation.",
+        choices=("avg", "max", "avg_max", "avg_max_dev", "flatten"))
     head_layers: tuple[str, ...] = setting((),
         "Layers between the pooling and the logits: dense:UNITS (with ReLU), dense:UNITS:ACTIVATION, "
-        "dropout:RATE, batch_norm, layer_norm.")
+        "dropout:RATE, batch_norm, layer_norm, rbf:CENTRES (a Gaussian kernel).")
     quantization_aware: bool = setting(False, "Round weights and activations to 8 bits, as litert_int8 does.",
         method=True, traits=[Trait.COMPRESSION])
 
@@ -282,18 +293,20 @@ class SharedSettings(Group):
         "folder, or a model folder; for a Keras backbone, imagenet (Keras's download) or an .h5 or .keras file. "
         "Without training it serves eval, predict and export as it is.", auto="facebook/dinov2-small for an audit")
     image_size: int | tuple[int, int] = setting(224, "Side of the network's input, or HEIGHT,WIDTH.", at_least=8,
-        at_most=4096, may_be_pair=True, traits=[Trait.PREPROCESSING])
+        at_most=4096, may_be_pair=True, traits=[Trait.HEEDED_BY_THE_SEARCH, Trait.PREPROCESSING])
     resize_mode: str = setting("crop",
         "How an image gets the input's shape: its middle is cut out, all of it is stretched, or all of it is set on "
-        "grey.", choices=("crop", "squash", "pad"), method=True, traits=[Trait.PREPROCESSING])
+        "grey.", choices=("crop", "squash", "pad"), method=True,
+        traits=[Trait.HEEDED_BY_THE_SEARCH, Trait.PREPROCESSING])
     eval_resize: str = setting("bicubic", "How the centre crop is resized.",
         auto="the pretrained weights' own; bicubic for ImageNet; else antialiased_bicubic",
-        choices=("bicubic", "antialiased_bicubic", "antialiased_bilinear"), traits=[Trait.PREPROCESSING])
+        choices=("bicubic", "antialiased_bicubic", "antialiased_bilinear"),
+        traits=[Trait.HEEDED_BY_THE_SEARCH, Trait.PREPROCESSING])
     eval_crop_fraction: float | None = setting(None, "The centre crop's share of the short side.",
         auto="the pretrained weights' own, else image_size / (image_size + 32)", above=0, at_most=1,
-        needs=[need.CROPPING], traits=[Trait.PREPROCESSING])
+        needs=[need.CROPPING], traits=[Trait.HEEDED_BY_THE_SEARCH, Trait.PREPROCESSING])
     eval_flip: bool = setting(False, "Eval, predict and the export average each image's logits with its mirror's.",
-        method=True)
+        method=True, traits=[Trait.HEEDED_BY_THE_SEARCH])
     mean_rgb: tuple[float, ...] = setting(IMAGENET_MEAN, "Subtracted from pixels in 0..1.", length=3,
         traits=[Trait.PREPROCESSING])
     stddev_rgb: tuple[float, ...] = setting(IMAGENET_STDDEV, "Divides the result.", length=3, above=0,
@@ -308,10 +321,11 @@ class SharedSettings(Group):
         at_least=1, needs=[need.EARLY_STOPPING], method=True)
     early_stopping_metric: str = setting("top_1_accuracy",
         "What picks the best checkpoint, and must gain: any metric of eval_results.json, such as loss or macro_f1.",
-        auto="mean_average_precision with multi_label, else top_1_accuracy", needs=[need.EVALUATION])
+        auto="mean_average_precision with multi_label, else top_1_accuracy", needs=[need.EVALUATION],
+        traits=[Trait.HEEDED_BY_THE_SEARCH])
     seed: int = setting(0,
         "Decides the initial weights, the data order, every crop, and the images that calibrate int8.",
-        at_least=0, below=2**31, needs=[need.SHUFFLING])
+        at_least=0, below=2**31, needs=[need.SHUFFLING], traits=[Trait.HEEDED_BY_THE_SEARCH])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -331,7 +345,7 @@ class ScheduleSettings(Group):
         auto="stage3 for fine-tuning on a CPU, else none",
         choices=("none", "stem", "stage1", "stage2", "stage3", "backbone"))
     unfreeze_epoch: float | None = setting(None, "From this epoch on, every layer trains.", at_least=0,
-        needs=[need.FREEZING])
+        needs=[need.FREEZING], traits=[Trait.IN_EPOCHS])
     augment_while_frozen: bool = setting(True,
         "Augment while layers are frozen. Without it their output is computed once and kept.",
         auto="false if freeze is stage3 or backbone and no further augmentation is asked for", needs=[need.FREEZING])
@@ -368,9 +382,9 @@ class OptimizerSettings(Group):
         "ends with the run; or lr_decay_per_epoch.", auto="poly with LARS, step for ImageNet, else cosine",
         choices=("step", "cosine", "poly", "exponential"))
     warmup_epochs: float | None = setting(None, "Length of the warm-up.",
-        auto="5/90 of the run; with LARS, from the batch", at_least=0)
+        auto="5/90 of the run; with LARS, from the batch", at_least=0, traits=[Trait.IN_EPOCHS])
     hold_epochs: float = setting(0.0, "Epochs at the peak rate after the warm-up.", at_least=0,
-        needs=[need.schedule("cosine", "poly", "exponential")])
+        needs=[need.schedule("cosine", "poly", "exponential")], traits=[Trait.IN_EPOCHS])
     lr_decay_per_epoch: float = setting(0.8, "The exponential schedule's factor.", above=0, at_most=1,
         needs=[need.schedule("exponential")])
     start_learning_rate: float = setting(0.0, "Where the warm-up starts. Not scaled with the batch.", at_least=0,
@@ -400,7 +414,8 @@ class RegularizationSettings(Group):
         "With the binary loss, a class with more than this share of an image is present.", above=0, below=1,
         needs=[need.SINGLE_LABEL, need.BINARY_LOSS])
     class_weights: tuple[str, ...] = setting((),
-        "Each class's weight in the loss: balanced, a number for each class, or NAME:NUMBER for some.", method=True)
+        "Each class's weight in the loss: balanced, a number for each class, or NAME:NUMBER for some.", method=True,
+        traits=[Trait.HEEDED_BY_THE_SEARCH])
     label_smoothing: float = setting(0.0, "The share of each target spread over all classes.",
         auto="0.1 for fine-tuning, else 0", at_least=0, below=1)
     bn_momentum: float = setting(0.9, "Decay of batch norm's moving statistics.", at_least=0, below=1,
@@ -435,7 +450,7 @@ class AugmentationSettings(Group):
         at_least=8, at_most=4096, method=True)
     random_crop: bool = setting(True, "Train on random crops, not on what evaluation sees.",
         auto="true with resize_mode=crop")
-    random_flip: bool = setting(True, "Mirror half of the training images.")
+    random_flip: bool = setting(True, "Mirror half of the training images.", traits=[Trait.HEEDED_BY_THE_SEARCH])
     min_crop_area: float = setting(0.08, "A random crop's least share of the image.",
         auto="0.08 for ImageNet, else 0.35", above=0, at_most=1, needs=[need.on("random_crop")])
     train_resize: str = setting("bilinear", "How the optimized pipeline resizes random crops.",

@@ -29,6 +29,7 @@ class Facts:
     saved: Saved | None = None
     has_checkpoint: bool = False
     has_best: bool = False
+    is_search: bool = False
     step: int = 0
     examples_seen: int = 0
     weights: PretrainedWeights | None = None

@@ -63,6 +63,7 @@ CHOICE_OF_CHECKPOINT = ModeNeed(lambda p: p.mode_spec.saves_checkpoints or not p
 USE_OF_CHECKPOINT = Need(lambda p: p.uses_chosen_checkpoint, "without export_dir or an evaluation")
 EXPORT_DIR = Need(lambda p: p.exports or p.mode_spec.exports is not When.ON_REQUEST, "without export_dir")
 
+TIMED_TRAINING = ModeNeed(lambda p: p.trains and not p.is_dry_run)
 ONCE = Need(lambda p: not p.follows_training, "with eval_timeout")
 SINGLE_LABEL = Need(lambda p: not p.task.setting, "with {task.setting}")
 SAVED_MODEL = Need(lambda p: "saved_model" in p.export_formats, "without saved_model in export_formats")

@@ -106,10 +106,12 @@ def _checkpoint(draft: Draft) -> str | None:
 
 
 def _eval_split(draft: Draft) -> str | None:
-    """A model that was trained on all but the test split, as folds together are, is scored on that."""
+    """A model that was trained on all but the test split, as folds together are, is scored on that. So is a search."""
     splits = draft.facts.data.counts if draft.facts.data else {}
-    has_only_test = "test" in splits and "validation" not in splits
-    return "test" if has_only_test and not draft.learns_classes else None
+    if "test" not in splits:
+        return None
+    is_trained_without_validation = "validation" not in splits and not draft.learns_classes
+    return "test" if is_trained_without_validation or draft.facts.is_search else None
 
 
 def _checkpoint_if_used(draft: Draft, wanted: str) -> str:
@@ -138,6 +140,8 @@ FOLDER_RULES.defaults["split_version"] = _split_version
 FOLDER_RULES.defaults["eval_split"] = _eval_split
 FOLDER_RULES.defaults["early_stopping_metric"] = lambda draft: draft.task.main_metric if draft.task.setting else None
 FOLDER_RULES.defaults["resnet_checkpoint"] = lambda draft: draft.mode_spec.default_weights or None
+FOLDER_RULES.defaults["validation_split"] = lambda draft: 0.0 if draft.facts.is_search else None
+FOLDER_RULES.lasts["validation_split"] = lambda draft: True
 FOLDER_RULES.limits["checkpoint"] = _checkpoint_if_used
 FOLDER_RULES.limits["resnet_checkpoint"] = _initial_weights
 

@@ -38,6 +38,8 @@ class Job:
     returns_probabilities: bool = False  # With those scores, however many there are.
     skips_repeated_export: bool = False
     brings_images: bool = False  # To predict, so the command reads no data of its own.
+    searches: bool = False  # Then the search chooses the network, and the folder's own does not count.
+    shows_notices: bool = True
     has_settings_for_every_mode: bool = False
     engines: dict[object, Any] = dataclasses.field(default_factory=dict)
     shared_features: dict[str, Any] | None = None

@@ -71,7 +71,8 @@ def _matched_to_model(data: DataSet, settings: Settings, facts: Facts, devices: 
         raise UserError(f"{error} To learn the data's classes with the same recipe, run:\n  {command}") from None
     if params.learns_classes:
         data.split("train")
-    if params.evaluates:
+    may_lack_held_out = facts.is_search and "eval_split" not in settings.given  # It has out-of-fold scores.
+    if params.evaluates and not may_lack_held_out:
         data.split(params.eval_split)
     return data
 

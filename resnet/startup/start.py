@@ -10,7 +10,7 @@ from resnet.common.base.errors import UserError
 from resnet.common.base.stopwatch import Stopwatch
 from resnet.common.storage import claim, files
 from resnet.settings import checks, resolution
-from resnet.settings.draft import Draft
+from resnet.settings.draft import Draft, Facts
 from resnet.settings.need import ModeNeed
 from resnet.settings.params import Given
 from resnet.settings.resolution import Settings
@@ -63,6 +63,8 @@ def started(given: Given, job: Job | None = None) -> Iterator[Context]:
         if export:
             given, facts = exports.settings_of(export, given)
             hardware = Hardware(given)
+        elif job.searches:
+            facts = Facts(is_search=True)
         else:
             facts = saved_settings.folder_facts(given)
         if facts.saved:
@@ -79,7 +81,8 @@ def started(given: Given, job: Job | None = None) -> Iterator[Context]:
         from resnet.startup import settling
 
         settings, data, origin = settling.settle(given, facts, engine.devices, export, job)
-        _show_notices(settings, job)
+        if job.shows_notices:
+            _show_notices(settings, job)
         splits = data.splits.values() if data else ()
         with record_scan.naming_bad_shards([split for split in splits if split.keys.label and split.classes]):
             yield Context(settings, data, origin, engine, job, stopwatch)

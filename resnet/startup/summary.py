@@ -40,8 +40,8 @@ def _describe_weights(origin: Origin, params: Params) -> str:
     return f"random (on a small data set, --resnet_checkpoint={better} does far better)"
 
 
-def model_lines(context: Context) -> Lines:
-    """Returns the lines on the devices, the data, the network and its weights."""
+def device_and_data_lines(context: Context) -> Lines:
+    """Returns the lines on the devices, the data and the classes."""
     params = context.params
     devices = context.engine.devices
     export = context.origin.export
@@ -56,6 +56,14 @@ def model_lines(context: Context) -> Lines:
         lines.append(("Data", f"{data.location}: {counts} images"))
         lines += data.lines
     lines.append(("Classes", f"{params.num_label_classes:,}: {short_list(params.class_names)}"))
+    return lines
+
+
+def model_lines(context: Context) -> Lines:
+    """Returns the lines on the devices, the data, the network and its weights."""
+    params = context.params
+    export = context.origin.export
+    lines = device_and_data_lines(context)
     if export:
         return [*lines, ("Export", f"{export.path}, at {params.pixels}")]
     lines.append(("Network", f"{params.describe_network()} at {params.pixels}"))

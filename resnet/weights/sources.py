@@ -99,6 +99,13 @@ def _download(name: str) -> str:
     return str(path)
 
 
+def download_if_on_hub(name: str) -> None:
+    """Brings a hub model into the cache, so that `load` needs no network. Raises UserError if that fails."""
+    hub_name = _HUB_NAME.fullmatch(name)
+    if hub_name and not files.exists(files.absolute(name)):
+        _download(hub_name.group(1))
+
+
 def _from_hub(name: str) -> PretrainedWeights:
     hub_name = _HUB_NAME.fullmatch(name)
     looks_local = name.endswith((".safetensors", ".pth", ".bin")) or "ckpt" in os.path.basename(name)

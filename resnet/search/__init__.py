@@ -1,0 +1,1 @@
+"""--time_limit: the most accurate model that the time buys."""

@@ -1,0 +1,318 @@
+"""The search's loop: it tries passes while they fit the time, and keeps the best model so far in the folder."""
+
+import dataclasses
+import functools
+import importlib.util
+import time
+
+import numpy as np
+
+from resnet.common.base import console
+from resnet.common.base.errors import Stopped, UserError, did_you_mean
+from resnet.common.base.waiting import StopRequest
+from resnet.common.devices import flops
+from resnet.features import cache as feature_cache
+from resnet.search import candidates, expectation, finishing, leaderboard, planning, saving
+from resnet.search import record as records
+from resnet.search.candidates import HeadChoice, Pass
+from resnet.search.clock import Clock
+from resnet.search.costs import Costs
+from resnet.search.machine_speed import REFERENCE_GFLOPS, Slowdown
+from resnet.search.record import SearchRecord, Trial
+from resnet.search.trials import Candidate, TrialRunner, held_out_split
+from resnet.settings import model_folder
+from resnet.settings.params import SCHEMA, Given
+from resnet.startup import summary
+from resnet.startup.context import Context, Outcome
+
+_GOOD_ENOUGH = 0.995  # Out-of-fold accuracy, beyond which no gain could be told from wrong labels.
+_SECONDS_BEFORE_JUDGING_A_PASS = 2.0
+_OVERRUN_ALLOWED = 0.04  # As a share of the limit, before a pass that has begun is given up.
+_LATENCY_MARGIN = 1.5  # A lone image keeps the cores less busy than the batch that is measured.
+_SHARE_OF_AN_ACCELERATORS_PEAK = 0.1
+
+
+class _TooSlowError(Exception):
+    """The pass would not end in time."""
+
+
+def _costs(context: Context, slowdown: Slowdown) -> Costs:
+    params = context.params
+    engine = context.engine
+    held_out = held_out_split(context)
+    if engine.devices.kind != "CPU":
+        peak, _ = flops.peak(engine.devices, engine.product, params.precision, False)
+        if peak:
+            rate = _SHARE_OF_AN_ACCELERATORS_PEAK * peak
+            slowdown = dataclasses.replace(slowdown, backbone=REFERENCE_GFLOPS * 1e9 / rate)
+    has_int8 = engine.devices.kind == "CPU" and all(map(importlib.util.find_spec, ("onnx", "onnxruntime")))
+    if engine.devices.kind == "CPU" and not has_int8:
+        console.notice('With ONNX Runtime the search would try more in the same time. Run: pip install ".[onnx]"')
+    return Costs(
+        training_images=context.data.split("train").count,
+        held_out_images=held_out.count if held_out else 0,
+        export_formats=len(set(params.export_formats)) if params.exports else 0,
+        slowdown=slowdown,
+        has_int8=has_int8,
+    )
+
+
+def _problem(context: Context, given: Given) -> str:
+    """Returns a text that changes with whatever would make earlier trials incomparable."""
+    fixed = SCHEMA.within(given.values, *model_folder.LASTING)
+    fixed.pop("data_dir", None)
+    fixed = {name: value for name, value in sorted(fixed.items()) if value is not None}
+    return ascii((context.data.split("train").identity, context.params.class_names, fixed))
+
+
+def _require_metric(context: Context) -> None:
+    metric = context.params.early_stopping_metric
+    task = context.params.task
+    known = [*task.eval_metrics(), *task.whole_set_metrics, "calibration_error", *context.job.metrics]
+    if metric not in known:
+        hint = did_you_mean(metric, known)
+        raise UserError(f"early_stopping_metric must be one of {', '.join(known)}, not {metric!r}.{hint}")
+
+
+class _Search:
+    def __init__(self, context: Context, given: Given, runner: TrialRunner, costs: Costs, clock: Clock) -> None:
+        self._context = context
+        self._given = given
+        self._runner = runner
+        self._costs = costs
+        self._clock = clock
+        self._model_dir = context.params.model_dir
+        self._ladder = candidates.ladder(given.values)
+        self._record = SearchRecord(clock.limit, _problem(context, given), context.params.early_stopping_metric)
+        self._leader: Candidate | None = None
+        self._latencies: dict[Pass, float] = {}
+        self._why_none: UserError | None = None
+        self.stop_request = StopRequest()
+
+    def _write_record(self) -> None:
+        self._record.seconds_spent = self._clock.spent
+        records.write(self._model_dir, self._record)
+
+    def _stop_if_asked(self, *_: int) -> None:
+        if self.stop_request.signal_number:
+            self._write_record()
+            raise Stopped(self.stop_request.signal_number, "Stopped with nothing lost. The same command resumes.")
+
+    def _seconds_for_features(self, one_pass: Pass, exact: bool) -> float:
+        """The cache can be asked only about weights that are loaded, which those are that have been tried."""
+        runner = self._runner
+        images = runner.held_out if exact else runner.training
+        if images is None:
+            return 0.0
+        views = len(images.names) * one_pass.views
+        if runner.has_weights(one_pass):
+            views = runner.backbone(one_pass, exact).missing(images)
+        return self._costs.of_features(one_pass, views, int8=not exact)
+
+    def _seconds_to_try(self, one_pass: Pass) -> float:
+        first_head = self._costs.heads(one_pass)[0]
+        return self._seconds_for_features(one_pass, exact=False) + self._costs.of_head(one_pass, first_head)
+
+    def _seconds_to_finish(self, one_pass: Pass) -> float:
+        return self._seconds_for_features(one_pass, exact=True) + self._costs.of_saving_and_exporting(one_pass)
+
+    def _reserve(self, one_pass: Pass) -> float:
+        """Returns the time to finish, whether this pass wins or the leader stays."""
+        passes = {one_pass, self._leader.features} if self._leader else {one_pass}
+        return max(map(self._seconds_to_finish, passes))
+
+    def _is_fast_enough(self, one_pass: Pass) -> bool:
+        """Goes by the estimate for a pass that has not been measured, with the benefit of the doubt."""
+        most = self._context.params.max_latency_ms
+        if most is None:
+            return True
+        if one_pass in self._latencies:
+            return self._latencies[one_pass] * _LATENCY_MARGIN <= most
+        return 1000 * one_pass.views * self._costs.per_image(one_pass, int8=False) <= most
+
+    def _choose(self) -> Pass | None:
+        """Returns the next pass, or None to end. Raises UserError if there is no model and nothing to try."""
+        if self._leader and self._leader.out_of_fold.metrics["top_1_accuracy"] >= _GOOD_ENOUGH:
+            return None
+        ladder = [one_pass for one_pass in self._ladder if self._is_fast_enough(one_pass)]
+        if self._leader is None:
+            ladder = [one_pass for one_pass in ladder if one_pass not in self._record.passes]
+        if not ladder and self._leader is None:
+            raise self._why_none or UserError(
+                f"No model is fast enough for max_latency_ms={self._context.params.max_latency_ms:g} on this machine. "
+                "Raise it, or lower --image_size."
+            )
+
+        @functools.cache
+        def seconds_to_try(one_pass: Pass) -> float:
+            return self._seconds_to_try(one_pass) if self._is_fast_enough(one_pass) else np.inf
+
+        return planning.next_pass(
+            ladder=ladder,
+            given=self._given.values,
+            tried=self._record.passes,
+            leader=self._leader.features if self._leader else None,
+            left=self._clock.left,
+            trying=seconds_to_try,
+            finishing=functools.cache(self._seconds_to_finish),
+        )
+
+    def _timed_features(self, one_pass: Pass, may_give_up: bool) -> np.ndarray:
+        """Returns the training images' features, and learns their cost. The first batch, which builds, is not timed."""
+        after_features = self._reserve(one_pass) + self._costs.of_head(one_pass, self._costs.heads(one_pass)[0])
+        first: list[tuple[float, int]] = []
+
+        def after_batch(done: int, total: int) -> None:
+            self._stop_if_asked()
+            if not first:
+                first.append((time.monotonic(), done))
+            started, untimed = first[0]
+            seconds = time.monotonic() - started
+            if seconds < _SECONDS_BEFORE_JUDGING_A_PASS:
+                return
+            per_image = seconds / (done - untimed)
+            self._costs.learn(one_pass, per_image)
+            overrun = (total - done) * per_image + after_features - self._clock.left
+            if may_give_up and done < total and overrun > _OVERRUN_ALLOWED * self._clock.limit:
+                raise _TooSlowError
+
+        return self._runner.features(one_pass, self._runner.training, after_batch)
+
+    def _add_trial(self, candidate: Candidate, seconds: float) -> None:
+        record = self._record
+        trial = Trial(
+            features=candidate.features,
+            head=candidate.head.name,
+            metrics=candidate.out_of_fold.metrics,
+            seconds=seconds,
+            megabytes=sum(array.nbytes for array in candidate.arrays.values()) / 1e6,
+            latency_ms=self._latencies[candidate.features],
+        )
+        record.trials.append(trial)
+        score = f"{trial.metrics[record.metric]:.4f}" if record.metric in trial.metrics else "not defined"
+        console.info(f"  {trial.head}: out-of-fold {record.metric} {score}, loss {trial.metrics['loss']:.4f}")
+        if leaderboard.ranked(record.trials, record.metric)[0] is trial:
+            self._leader = candidate
+
+    def _save_leader(self) -> None:
+        record = self._record
+        best = record.trials.index(leaderboard.ranked(record.trials, record.metric)[0])
+        if self._leader is None or self._runner.groups is None or record.saved == best:
+            return
+        record.saved = None  # Until the folder is whole again.
+        self._write_record()
+        saving.save(self._context, self._leader, self._runner.groups)
+        record.saved = best
+        accuracy = self._leader.out_of_fold.metrics["top_1_accuracy"]
+        record.expected = expectation.describe(accuracy, self._costs.training_images, self._costs.held_out_images)
+
+    def _can_be_tried(self, one_pass: Pass) -> bool:
+        """Fetches the pass's weights and measures its latency. Returns whether it may go on."""
+        try:
+            self._runner.weights(one_pass)
+        except UserError as error:
+            self._why_none = error
+            self._ladder = [other for other in self._ladder if other.weights != one_pass.weights]
+            console.warning(f"{error} The search goes on without these weights.")
+            return False
+        self._latencies[one_pass] = self._runner.latency_ms(one_pass)
+        if not self._is_fast_enough(one_pass):
+            console.info(f"  It takes {self._latencies[one_pass]:.0f} ms an image, too near to max_latency_ms.")
+        return self._is_fast_enough(one_pass)
+
+    def _try(self, one_pass: Pass, heads: list[HeadChoice], may_give_up: bool) -> None:
+        console.info(f"{self._clock.spent:.0f} s: trying {one_pass.describe()}")
+        if not self._can_be_tried(one_pass):
+            return
+        started = time.monotonic()
+        try:
+            features = self._timed_features(one_pass, may_give_up)
+        except _TooSlowError:
+            console.info("  It is slower than planned, and would not end in time. Its features so far are kept.")
+            return
+        feature_seconds = time.monotonic() - started
+        reserve = self._reserve(one_pass)
+        for head in heads:
+            if head is not heads[0] and self._costs.of_head(one_pass, head) + reserve > self._clock.left:
+                continue
+            started = time.monotonic()
+            candidate = self._runner.fit(one_pass, head, features)
+            self._add_trial(candidate, feature_seconds + time.monotonic() - started)
+        self._save_leader()
+
+    def _run_pass(self, one_pass: Pass, heads: list[HeadChoice] | None = None, may_give_up: bool = True) -> None:
+        """The decision is stored first, so that a killed search makes the same pass."""
+        if not self._record.is_pass_open:
+            self._record.passes.append(one_pass)
+        self._record.is_pass_open = True
+        self._record.trials = [trial for trial in self._record.trials if trial.features != one_pass]
+        self._write_record()
+        has_fallback = self._leader is not None or one_pass != self._ladder[0]
+        self._try(one_pass, heads or self._costs.heads(one_pass), may_give_up and has_fallback)
+        self._record.is_pass_open = False
+        self._write_record()
+        leaderboard.write(self._model_dir, self._record)
+        self._stop_if_asked()
+
+    def _fit_leader_again(self) -> None:
+        """Brings a stored search's leader back into memory, with the groups that its first trial found."""
+        runner = self._runner
+        first = self._record.trials[0].features
+        best = leaderboard.ranked(self._record.trials, self._record.metric)[0]
+        runner.find_groups(runner.features(first, runner.training, self._stop_if_asked))
+        features = runner.features(best.features, runner.training, self._stop_if_asked)
+        self._leader = runner.fit(best.features, candidates.head_named(best.head), features)
+        self._save_leader()
+
+    def _go_on_from(self, stored: SearchRecord) -> bool:
+        """Takes over an earlier command's work. Returns whether there is time to try more."""
+        has_more_time = not stored.has_ended or self._clock.limit > stored.time_limit
+        if stored.problem == self._record.problem:
+            if not stored.has_ended and stored.time_limit == self._clock.limit:
+                self._clock.count(stored.seconds_spent)
+            limit = self._clock.limit if has_more_time else stored.time_limit
+            self._record = dataclasses.replace(stored, time_limit=limit, has_ended=not has_more_time)
+            if stored.is_pass_open:
+                self._record.trials = [trial for trial in stored.trials if trial.features != stored.passes[-1]]
+            if self._record.trials:
+                self._fit_leader_again()
+            if stored.is_pass_open:
+                self._run_pass(stored.passes[-1], may_give_up=False)
+            return has_more_time
+        best = leaderboard.ranked(stored.trials, stored.metric)[0] if stored.trials else None
+        is_allowed = best and candidates.within(best.features, self._given.values) == best.features
+        if best is None or not is_allowed or best.features.weights not in {rung.weights for rung in self._ladder}:
+            return True
+        console.info("The data or the settings have changed. The kind of model that won before is fitted first.")
+        heads = [head for head in self._costs.heads(best.features) if has_more_time or head.name == best.head]
+        self._run_pass(best.features, heads)
+        return has_more_time or self._leader is None
+
+    def run(self) -> Outcome:
+        stored = records.read(self._model_dir)
+        has_more_time = self._go_on_from(stored) if stored else True
+        while has_more_time and (one_pass := self._choose()):
+            self._run_pass(one_pass)
+        assert self._leader is not None, "_choose raises while there is no model"
+        self._record.has_ended = True
+        self._write_record()
+        winner = self._leader
+        console.titled(
+            [("Chosen", f"{winner.features.describe()}, {winner.head.name}"), ("Expect", self._record.expected)]
+        )
+        return finishing.finish(self._context, winner, self._runner, self._stop_if_asked)
+
+
+def run(context: Context, given: Given, clock: Clock, slowdown: Slowdown) -> Outcome:
+    """Returns the outcome of a search that has started."""
+    if context.params.has_fake_data:
+        raise UserError("Fake data has nothing to learn. Give your images as --data_dir, or drop --time_limit.")
+    if not context.engine.devices.is_one_process:
+        raise UserError("The search runs on one host. Give a recipe, whose schedule is then fitted to time_limit.")
+    _require_metric(context)
+    console.titled(summary.device_and_data_lines(context))
+    costs = _costs(context, slowdown)
+    with feature_cache.opened(context.params.feature_cache_mb * 2**20) as cache:
+        search = _Search(context, given, TrialRunner(context, given, cache, costs, clock), costs, clock)
+        with search.stop_request:
+            return search.run()

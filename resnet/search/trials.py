@@ -1,0 +1,217 @@
+"""Tries candidates: a pass's settings and features, and a head's out-of-fold scores."""
+
+import dataclasses
+import functools
+import time
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from resnet.catalog.head import is_head_variable
+from resnet.catalog.pretrained import PretrainedWeights
+from resnet.common.base import runtime
+from resnet.common.base.errors import UserError
+from resnet.common.storage.checkpoints import Arrays
+from resnet.datasets import class_weights
+from resnet.datasets.tfrecords.records import Split
+from resnet.evaluation import scoring
+from resnet.features import extraction
+from resnet.features.cache import FeatureCache
+from resnet.features.extraction import Backbone, Images
+from resnet.heads import fitting, groups
+from resnet.heads.fitting import Examples
+from resnet.search import candidates
+from resnet.search.candidates import HeadChoice, Pass
+from resnet.search.clock import Clock
+from resnet.search.costs import INT8_SAMPLE, Costs
+from resnet.settings import resolution
+from resnet.settings.params import Given
+from resnet.settings.resolution import Settings
+from resnet.startup.context import Context
+from resnet.tasks.scored import Scored
+from resnet.weights import sources
+
+_ROWS_SCORED_AT_ONCE = 4096
+_LEAST_CLASS_WEIGHT = 1e-6
+
+
+@dataclasses.dataclass(frozen=True)
+class Candidate:
+    """A whole model. `last_stage` is the last stage's average of each training image, in its first view."""
+
+    features: Pass
+    head: HeadChoice
+    settings: Settings
+    arrays: Arrays
+    out_of_fold: Scored
+    last_stage: np.ndarray
+
+
+def head_settings(all_stages: bool) -> dict[str, object]:
+    if all_stages:
+        return {"head_stages": candidates.ALL_STAGES, "head_pooling": candidates.ALL_POOLINGS}
+    return {"head_stages": (4,), "head_pooling": "avg"}
+
+
+def last_stage_columns(one_pass: Pass, all_stages: bool) -> slice:
+    """Returns where the last stage's average lies among the features."""
+    *earlier, last = candidates.weights_of(one_pass).stage_widths
+    start = len(candidates.ALL_POOLINGS.split("_")) * sum(earlier) if all_stages else 0
+    return slice(start, start + last)
+
+
+def held_out_split(context: Context) -> Split | None:
+    """Returns the labelled split that is scored at the end, or None if there is none or the mode scores none."""
+    split = context.data.splits.get(context.params.eval_split)
+    if split is None or not (split.keys.label and context.params.evaluates):
+        return None
+    return dataclasses.replace(split, count=min(split.count, context.params.num_eval_images))
+
+
+class TrialRunner:
+    """Holds what all of a search's trials share: the images, their groups, the weights and the cache."""
+
+    def __init__(self, context: Context, given: Given, cache: FeatureCache, costs: Costs, clock: Clock) -> None:
+        self._context = context
+        self._given = given
+        self._cache = cache
+        self._costs = costs
+        self._clock = clock
+        self._weights: dict[str, PretrainedWeights] = {}
+        self.task = context.params.task
+        self.training = extraction.index(context.data.split("train"))
+        held_out = held_out_split(context)
+        self.held_out = extraction.index(held_out) if held_out else None
+        self.groups: np.ndarray | None = None
+
+    def has_weights(self, one_pass: Pass) -> bool:
+        return one_pass.weights in self._weights
+
+    def weights(self, one_pass: Pass) -> PretrainedWeights:
+        """Returns the pass's weights. Raises UserError, which names the download, if they cannot be had."""
+        if one_pass.weights not in self._weights:
+            with self._clock.paused():
+                sources.download_if_on_hub(one_pass.weights)
+            self._weights[one_pass.weights] = sources.load(one_pass.weights)
+        return self._weights[one_pass.weights]
+
+    def settings(self, one_pass: Pass, all_stages: bool, head_layers: tuple[str, ...] = ()) -> Settings:
+        """Returns the settings of a model folder that holds this candidate. What the search chose counts as derived."""
+        context = self._context
+        chosen = one_pass.as_settings() | head_settings(all_stages) | {"head_layers": head_layers, "freeze": "backbone"}
+        facts = dataclasses.replace(context.settings.draft.facts, weights=self.weights(one_pass))
+        settings = resolution.resolve(self._given.updated(**chosen), facts)
+        searched = {name: value for name, value in chosen.items() if self._given.values.get(name) is None}
+        given = {name: value for name, value in settings.given.items() if name not in searched}
+        return dataclasses.replace(settings, given=given, derived=settings.derived | searched)
+
+    @functools.lru_cache(maxsize=4)  # noqa: B019 - there is one runner for a command
+    def _backbone(self, one_pass: Pass, int8: bool) -> Backbone:
+        params = self.settings(one_pass, self._costs.keeps_all_stages(one_pass)).params
+        return Backbone(params, self.weights(one_pass).arrays, self._context.engine, self._cache, int8)
+
+    def backbone(self, one_pass: Pass, exact: bool) -> Backbone:
+        """Returns the frozen network: as the saved model computes it if `exact`, else in int8 where that is faster."""
+        params = self.settings(one_pass, all_stages=False).params
+        return self._backbone(one_pass, not exact and extraction.has_int8(params, self._context.engine))
+
+    def features(self, one_pass: Pass, images: Images, after_batch: Callable[[int, int], None]) -> np.ndarray:
+        """Returns the images' features. Held-out images get the exact ones, so that their score is the model's."""
+        width = self._costs.width(one_pass, self._costs.keeps_all_stages(one_pass))
+        backbone = self.backbone(one_pass, exact=images is not self.training)
+        features = backbone.features(images, width, after_batch)
+        if backbone.int8:
+            # Rounding shifts each feature's mean, which a head would learn and the float32 model would not share.
+            rows = images.sample(INT8_SAMPLE)
+            exact = self.backbone(one_pass, exact=True).features(images.only(rows), width, lambda done, total: None)
+            features += (exact - features[rows]).mean((0, 1))
+        return features
+
+    def latency_ms(self, one_pass: Pass) -> float:
+        """Returns the time that the exact backbone takes for an image, with all cores or devices at work."""
+        backbone = self.backbone(one_pass, exact=True)
+        count = 2 * self._context.engine.devices.cores
+        crops = np.zeros((count, *self.settings(one_pass, all_stages=False).params.image_shape), np.uint8)
+        backbone.extractor(crops)
+        started = time.perf_counter()
+        backbone.extractor(crops)
+        return 1000 * one_pass.views * (time.perf_counter() - started) / count
+
+    def for_head(self, one_pass: Pass, head: HeadChoice, features: np.ndarray) -> np.ndarray:
+        """Returns those of a pass's features that the head reads."""
+        if head.reads_all_stages:
+            return features
+        return features[..., last_stage_columns(one_pass, self._costs.keeps_all_stages(one_pass))]
+
+    def find_groups(self, features: np.ndarray) -> np.ndarray:
+        """Returns each training image's group. The first features that it is given decide them for all trials."""
+        if self.groups is not None:
+            return self.groups
+        images = self.training
+        together = [
+            *groups.with_same_key(map(self._context.data.groups.get, images.names)),
+            *groups.with_same_key(images.digests),
+            *groups.near_copies(features[:, 0], images.classes),
+        ]
+        numbers = groups.numbered(len(images.names), together)
+        if len(np.unique(numbers)) < 2:
+            raise UserError("All training images are copies or of one group, so none can be held out to score a model.")
+        self.groups = numbers
+        return numbers
+
+    def labels(self, images: Images) -> np.ndarray:
+        return self.task.labels(images.classes, self._context.params.num_label_classes)
+
+    def score(self, images: Images, logits: np.ndarray, thresholds: tuple[float, ...] | None = None) -> Scored:
+        """Returns the scores of these logits. Without `thresholds`, a task that has any gets those that suit them."""
+        labels = self.labels(images)
+        metrics = self.task.eval_metrics()
+        sums = dict.fromkeys(metrics, 0.0)
+        examples = []
+        with runtime.on_this_cpu():
+            for first in range(0, len(labels), _ROWS_SCORED_AT_ONCE):
+                rows = slice(first, first + _ROWS_SCORED_AT_ONCE)
+                batch = tf.constant(labels[rows]), tf.constant(logits[rows])
+                for name, metric in metrics.items():
+                    sums[name] += float(np.sum(metric(*batch), dtype=np.float64))
+                examples.append(np.asarray(self.task.summarize_examples(*batch)))
+        means = {name: total / len(labels) for name, total in sums.items()} | {"num_examples": len(labels)}
+        users_metrics = self._context.job.metrics
+        keeps_probabilities = users_metrics or scoring.keeps_outputs(self._context.params, len(labels))
+        probabilities = self.task.probabilities(logits) if keeps_probabilities else None
+        task = self.task.with_thresholds(thresholds or ())
+        if thresholds is None and probabilities is not None:
+            task = task.fit_thresholds(labels, probabilities)
+        return scoring.score(0, task, means, np.concatenate(examples), labels, probabilities, users_metrics)
+
+    @functools.cached_property
+    def _log_class_weights(self) -> np.ndarray | float:
+        """Added to calibrated logits, these give the answers that minimise the weighted loss."""
+        weights = class_weights.resolve(self._context.params, self.training.split)
+        return np.log(np.maximum(weights, _LEAST_CLASS_WEIGHT), dtype=np.float32) if weights else 0.0
+
+    def fit(self, one_pass: Pass, head: HeadChoice, features: np.ndarray) -> Candidate:
+        """Returns the candidate, fitted on all training images."""
+        examples = Examples(
+            features=self.for_head(one_pass, head, features),
+            labels=self.labels(self.training),
+            groups=self.find_groups(features),
+            task=self.task,
+            num_classes=self._context.params.num_label_classes,
+        )
+        fitted = fitting.fit(examples, head.has_kernel)
+        arrays = {name: array for name, array in self.weights(one_pass).arrays.items() if not is_head_variable(name)}
+        arrays |= fitted.arrays
+        arrays["logits/bias"] = arrays["logits/bias"] + self._log_class_weights
+        logits = fitted.out_of_fold_logits
+        logits += self._log_class_weights
+        columns = last_stage_columns(one_pass, self._costs.keeps_all_stages(one_pass))
+        return Candidate(
+            features=one_pass,
+            head=head,
+            settings=self.settings(one_pass, head.reads_all_stages, fitted.layers),
+            arrays=arrays,
+            out_of_fold=self.score(self.training, logits),
+            last_stage=np.ascontiguousarray(features[:, 0, columns]),
+        )
