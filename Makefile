@@ -10,8 +10,7 @@ CREATE ?= $(PYTHON) -m venv
 INSTALL ?= $(1)/bin/python -m pip install --quiet --disable-pip-version-check
 READY := $(VENV)/.ready
 PYTEST = $(VENV)/bin/python -m pytest -q -p no:cacheprovider
-# One more than two cores, since some tests wait for a time-out or for another process.
-WORKERS ?= 3
+WORKERS ?= 2
 IN_PARALLEL = -n $(WORKERS) --dist worksteal
 
 .PHONY: install install-gpu install-tpu install-tpu-tensorflow install-oldest
