@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from resnet.common.base.disjoint_sets import DisjointSets
+
 SIDE = 40  # Of a thumbnail, in pixels.
 _MIN_COSINES = (0.6, 0.85, 0.85)  # For an image's first, second and third neighbour to be compared with it.
 _MIN_SIMILARITY = 0.87
@@ -85,23 +87,18 @@ def similarity(first: np.ndarray, second: np.ndarray) -> float:
 
 
 class Groups:
-    """Images that are one photograph, directly or by way of others: a union-find over their indices."""
+    """Images that are one photograph, directly or by way of others, by their indices."""
 
     def __init__(self) -> None:
-        self._parents: dict[int, int] = {}
+        self._sets: DisjointSets[int] = DisjointSets()
         self._scores: dict[int, float] = {}
 
     def leader(self, image: int) -> int:
         """Returns the image that stands for this one's group, which is itself if it has no copy."""
-        parent = self._parents.get(image, image)
-        while parent != image:
-            self._parents[image] = self._parents.get(parent, parent)  # Shortens the path for the next time.
-            image = parent
-            parent = self._parents.get(image, image)
-        return image
+        return self._sets.leader(image)
 
     def join(self, first: int, second: int, score: float) -> None:
-        self._parents[self.leader(first)] = self.leader(second)
+        self._sets.join(first, second)
         for image in (first, second):
             self._scores[image] = min(score, self._scores.get(image, 1.0))
 

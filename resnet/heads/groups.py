@@ -5,6 +5,8 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 
+from resnet.common.base.disjoint_sets import DisjointSets
+
 _PROJECTED_WIDTH = 256
 _ROWS_AT_ONCE = 512
 _USUAL_NEIGHBOUR = 5
@@ -61,15 +63,8 @@ def near_copies(features: np.ndarray, labels: Sequence[Hashable]) -> Iterator[li
 
 def numbered(count: int, together: Iterable[Sequence[int]]) -> np.ndarray:
     """Returns each row's group, where each of `together` lies within one. The numbers are in a seeded random order."""
-    parents = list(range(count))
-
-    def root(row: int) -> int:
-        while parents[row] != row:
-            parents[row] = parents[parents[row]]
-            row = parents[row]
-        return row
-
+    sets: DisjointSets[int] = DisjointSets()
     for rows in together:
         for row in rows[1:]:
-            parents[root(row)] = root(rows[0])
-    return np.random.default_rng(0).permutation(count)[[root(row) for row in range(count)]]
+            sets.join(row, rows[0])
+    return np.random.default_rng(0).permutation(count)[[sets.leader(row) for row in range(count)]]

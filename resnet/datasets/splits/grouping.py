@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Iterable, Mapping, Sequence
 
+from resnet.common.base.disjoint_sets import DisjointSets
 from resnet.common.base.errors import UserError
 from resnet.datasets.labels import values
 from resnet.datasets.labels.values import Labelled, Splits
@@ -33,21 +34,15 @@ def _group_of(path: str, groups: Groups) -> str:
 
 def merged(groups: Groups, inseparable: Iterable[Sequence[str]]) -> dict[str, str]:
     """Returns the groups after joining those of the images in each of `inseparable`."""
-    parents: dict[str, str] = {}  # A union-find forest over the groups.
-
-    def root_of(group: str) -> str:
-        while group in parents:
-            parents[group] = parents.get(parents[group], parents[group])
-            group = parents[group]
-        return group
-
+    sets: DisjointSets[str] = DisjointSets()
     group_by_path = dict(groups)
     for paths in inseparable:
         for path in paths:
             group_by_path[path] = _group_of(path, groups)
-        first, *others = sorted({root_of(group_by_path[path]) for path in paths})
-        parents |= dict.fromkeys(others, first)
-    return {path: root_of(group) for path, group in group_by_path.items()}
+        first, *others = sorted({sets.leader(group_by_path[path]) for path in paths})
+        for other in others:
+            sets.join(other, first)
+    return {path: sets.leader(group) for path, group in group_by_path.items()}
 
 
 def _class_counts(images: Labelled, paths: Iterable[str]) -> collections.Counter[str]:
