@@ -68,10 +68,14 @@ def index(split: Split) -> Images:
     return Images(split, range(len(names)), names, classes, digests)
 
 
+def can_run_int8(engine: Engine) -> bool:
+    """Returns whether int8 extractors can run here, which they do on a CPU, through ONNX Runtime."""
+    return engine.devices.kind == "CPU" and all(map(importlib.util.find_spec, ("onnx", "onnxruntime")))
+
+
 def has_int8(params: Params, engine: Engine) -> bool:
-    """Returns whether this backbone has an int8 extractor here. Those run on a CPU, through ONNX Runtime."""
-    is_installed = all(importlib.util.find_spec(package) for package in ("onnx", "onnxruntime"))
-    return bool(params.family.cpu_extractor) and engine.devices.kind == "CPU" and is_installed
+    """Returns whether this backbone has an int8 extractor that can run here."""
+    return bool(params.family.cpu_extractor) and can_run_int8(engine)
 
 
 def _on_engine(params: Params, arrays: Arrays, engine: Engine) -> Extractor:

@@ -61,12 +61,13 @@ def logits_of(arrays: Arrays, features: np.ndarray) -> np.ndarray:
     return np.asarray(_hidden(arrays, features) @ arrays["logits/kernel"] + arrays["logits/bias"])
 
 
-def _evenly_spaced(count: int, most: int) -> np.ndarray:
+def evenly_spaced(count: int, most: int) -> np.ndarray:
+    """Returns up to `most` of `count` row numbers, from the first to the last."""
     return np.linspace(0, count - 1, min(count, most)).astype(int)
 
 
 def _batch_norm_arrays(features: np.ndarray) -> Arrays:
-    sample = features[_evenly_spaced(len(features), _MOST_ROWS_FOR_STATISTICS)].reshape(-1, features.shape[-1])
+    sample = features[evenly_spaced(len(features), _MOST_ROWS_FOR_STATISTICS)].reshape(-1, features.shape[-1])
     variance = sample.var(0)
     deviation = np.sqrt(variance)
     varies = deviation > 1e-4 * deviation.max()
@@ -82,7 +83,7 @@ def _batch_norm_arrays(features: np.ndarray) -> Arrays:
 
 def _with_centres(arrays: Arrays, features: np.ndarray) -> tuple[Arrays, np.ndarray]:
     """Returns the arrays with a kernel layer, and the matrix after which a ridge penalty is the kernel's own norm."""
-    centres = _standardised(arrays, features[_evenly_spaced(len(features), MOST_CENTRES)].mean(1))
+    centres = _standardised(arrays, features[evenly_spaced(len(features), MOST_CENTRES)].mean(1))
     width = centres.shape[1]
     bias = -np.einsum("ij,ij->i", centres, centres) / (2 * width)
     kernel = np.ascontiguousarray(centres.T / width)

@@ -10,6 +10,7 @@ from resnet.common.config.schema import Values
 
 ALL_STAGES = (1, 2, 3, 4)
 ALL_POOLINGS = "avg_max_dev"
+POOLING_COUNT = len(ALL_POOLINGS.split("_"))
 
 
 @dataclasses.dataclass(frozen=True)

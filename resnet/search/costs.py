@@ -18,7 +18,6 @@ _PER_CUBED_SIDE = 0.35e-9  # Of a matrix that is decomposed.
 INT8_SAMPLE = 32  # Images whose float32 features correct the int8 ones' means.
 _MOST_FEATURE_BYTES = 2**29
 _LARGEST_DECOMPOSITION = 4096
-_POOLINGS = len(candidates.ALL_POOLINGS.split("_"))
 
 
 @dataclasses.dataclass
@@ -34,12 +33,12 @@ class Costs:
 
     def keeps_all_stages(self, one_pass: Pass) -> bool:
         """Returns whether the features of all stages fit in memory, in two views. Else only the last stage's do."""
-        width = _POOLINGS * sum(candidates.weights_of(one_pass).stage_widths)
+        width = self.width(one_pass, all_stages=True)
         return 4 * 2 * width * self.training_images <= _MOST_FEATURE_BYTES
 
     def width(self, one_pass: Pass, all_stages: bool) -> int:
         widths = candidates.weights_of(one_pass).stage_widths
-        return _POOLINGS * sum(widths) if all_stages else widths[-1]
+        return candidates.POOLING_COUNT * sum(widths) if all_stages else widths[-1]
 
     def heads(self, one_pass: Pass) -> list[HeadChoice]:
         """Returns the heads that can be fitted on so many images."""

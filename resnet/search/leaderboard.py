@@ -23,6 +23,11 @@ def ranked(trials: Sequence[Trial], metric: str) -> list[Trial]:
     return sorted(trials, key=badness)
 
 
+def best(record: SearchRecord) -> Trial:
+    """Returns the leading trial of a search that has any."""
+    return ranked(record.trials, record.metric)[0]
+
+
 def write(model_dir: str, record: SearchRecord) -> None:
     columns = ["rank", "weights", "image_size", "resize_mode", "eval_flip", "head", "metric", "score", "loss"]
     lines = [text_files.csv_line([*columns, "seconds", "megabytes", "latency_ms"])]

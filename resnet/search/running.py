@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import importlib.util
 import time
 
 import numpy as np
@@ -12,6 +11,7 @@ from resnet.common.base.errors import Stopped, UserError, did_you_mean
 from resnet.common.base.waiting import StopRequest
 from resnet.common.devices import flops
 from resnet.features import cache as feature_cache
+from resnet.features import extraction
 from resnet.search import candidates, expectation, finishing, leaderboard, planning, saving
 from resnet.search import record as records
 from resnet.search.candidates import HeadChoice, Pass
@@ -45,7 +45,7 @@ def _costs(context: Context, slowdown: Slowdown) -> Costs:
         if peak:
             rate = _SHARE_OF_AN_ACCELERATORS_PEAK * peak
             slowdown = dataclasses.replace(slowdown, backbone=REFERENCE_GFLOPS * 1e9 / rate)
-    has_int8 = engine.devices.kind == "CPU" and all(map(importlib.util.find_spec, ("onnx", "onnxruntime")))
+    has_int8 = extraction.can_run_int8(engine)
     if engine.devices.kind == "CPU" and not has_int8:
         console.notice('With ONNX Runtime the search would try more in the same time. Run: pip install ".[onnx]"')
     return Costs(
@@ -191,12 +191,12 @@ class _Search:
         record.trials.append(trial)
         score = f"{trial.metrics[record.metric]:.4f}" if record.metric in trial.metrics else "not defined"
         console.info(f"  {trial.head}: out-of-fold {record.metric} {score}, loss {trial.metrics['loss']:.4f}")
-        if leaderboard.ranked(record.trials, record.metric)[0] is trial:
+        if leaderboard.best(record) is trial:
             self._leader = candidate
 
     def _save_leader(self) -> None:
         record = self._record
-        best = record.trials.index(leaderboard.ranked(record.trials, record.metric)[0])
+        best = record.trials.index(leaderboard.best(record))
         if self._leader is None or self._runner.groups is None or record.saved == best:
             return
         record.saved = None  # Until the folder is whole again.
@@ -258,7 +258,7 @@ class _Search:
         """Brings a stored search's leader back into memory, with the groups that its first trial found."""
         runner = self._runner
         first = self._record.trials[0].features
-        best = leaderboard.ranked(self._record.trials, self._record.metric)[0]
+        best = leaderboard.best(self._record)
         runner.find_groups(runner.features(first, runner.training, self._stop_if_asked))
         features = runner.features(best.features, runner.training, self._stop_if_asked)
         self._leader = runner.fit(best.features, candidates.head_named(best.head), features)
@@ -279,7 +279,7 @@ class _Search:
             if stored.is_pass_open:
                 self._run_pass(stored.passes[-1], may_give_up=False)
             return has_more_time
-        best = leaderboard.ranked(stored.trials, stored.metric)[0] if stored.trials else None
+        best = leaderboard.best(stored) if stored.trials else None
         is_allowed = best and candidates.within(best.features, self._given.values) == best.features
         if best is None or not is_allowed or best.features.weights not in {rung.weights for rung in self._ladder}:
             return True

@@ -6,6 +6,7 @@ import numpy as np
 
 from resnet.common.storage import checkpoints
 from resnet.common.storage.checkpoints import Checkpoint, CheckpointFolder
+from resnet.heads import fitting
 from resnet.search import trials
 from resnet.search.trials import Candidate
 from resnet.settings import model_folder
@@ -22,7 +23,7 @@ _MOST_IMAGES_FOR_OOD = 10_000
 
 def _confidence_fit(candidate: Candidate, groups: np.ndarray, step: int, num_classes: int) -> Fit:
     """Returns what reject_unknown needs, with out-of-fold scores for validation's. The temperature is in the head."""
-    rows = np.linspace(0, len(groups) - 1, min(len(groups), _MOST_IMAGES_FOR_OOD)).astype(int)
+    rows = fitting.evenly_spaced(len(groups), _MOST_IMAGES_FOR_OOD)
     embeddings = candidate.last_stage[rows]
     folds = np.unique(groups[rows], return_inverse=True)[1] % _OOD_FOLDS
     scores = []

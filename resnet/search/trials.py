@@ -57,7 +57,7 @@ def head_settings(all_stages: bool) -> dict[str, object]:
 def last_stage_columns(one_pass: Pass, all_stages: bool) -> slice:
     """Returns where the last stage's average lies among the features."""
     *earlier, last = candidates.weights_of(one_pass).stage_widths
-    start = len(candidates.ALL_POOLINGS.split("_")) * sum(earlier) if all_stages else 0
+    start = candidates.POOLING_COUNT * sum(earlier) if all_stages else 0
     return slice(start, start + last)
 
 

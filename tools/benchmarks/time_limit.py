@@ -43,7 +43,7 @@ def _measure(data_dir: str, limit: int, trainer_flags: tuple[str, ...], scratch:
         results = json.load(file)
     search = record.read(model_dir)
     assert search is not None, "trainer_flags asked for a recipe"
-    winner = leaderboard.ranked(search.trials, search.metric)[0]
+    winner = leaderboard.best(search)
     expected = winner.metrics["top_1_accuracy"]
     low, high = expected_interval(expected, int(winner.metrics["num_examples"]), results["num_examples"])
     cells = [
