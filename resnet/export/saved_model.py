@@ -3,7 +3,7 @@
 import io
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -74,9 +74,11 @@ def _signatures(source: ExportSource, network: Frozen) -> dict[str, Any]:
     }
 
 
-def _save(folder: str, source: ExportSource, network: Frozen) -> None:
+def _save(folder: str, source: ExportSource, network: Frozen, variables: Sequence[tf.Variable] = ()) -> None:
+    root = tf.Module()
+    root.kernels = list(variables)
     options = tf.saved_model.SaveOptions(experimental_io_device=runtime.local_cpu())
-    tf.saved_model.save(tf.Module(), folder, signatures=_signatures(source, network), options=options)
+    tf.saved_model.save(root, folder, signatures=_signatures(source, network), options=options)
 
 
 def _on_tpu(network: Frozen, shape: tuple[int, ...]) -> Frozen:
@@ -158,7 +160,7 @@ def write(path: str, source: ExportSource) -> None:
     """Writes the SavedModel whose saved_model.pb is `path`."""
     params = source.params
     folder = os.path.dirname(path)
-    _save(folder, source, source.frozen)
+    _save(folder, source, *source.frozen_with_variables())
     assets = os.path.join(folder, "assets.extra")
     os.makedirs(assets, exist_ok=True)
     files.write_text(os.path.join(assets, exports.DESCRIPTION), source.description)

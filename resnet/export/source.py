@@ -1,8 +1,10 @@
 """What every format is written from."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -10,7 +12,7 @@ import tf_keras
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2  # It has no public name.
 
 from resnet.common.base import runtime
-from resnet.models import folding
+from resnet.models import folding, layer_graph, patches
 from resnet.models.network import Network
 from resnet.settings.params import Params
 from resnet.tasks.ood import OodDetector
@@ -19,6 +21,11 @@ from resnet.trained.model import TrainedModel
 from resnet.training.model_fn import with_mirror_image
 
 Frozen = Callable[[tf.Tensor], list[tf.Tensor]]  # From float32 centre crops to the logits and the embeddings.
+_LARGE_KERNEL = 2**16  # Values.
+
+
+def _is_large_dense(layer: Any) -> bool:
+    return isinstance(layer, tf_keras.layers.Dense) and layer.kernel.shape.num_elements() >= _LARGE_KERNEL
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,14 +64,34 @@ class ExportSource:
         scores = tf.reduce_max(tf.matmul(rows, detector.prototypes.T), 1)
         return {"familiarity": scores, "known": scores >= detector.threshold}
 
+    def _frozen_except(self, layers: Sequence[Any]) -> Callable[..., list[tf.Tensor]]:
+        """Returns a function of the pixels and of these layers' kernels. All other weights are its constants."""
+
+        def forward(pixels: tf.Tensor, *kernels: tf.Tensor) -> list[tf.Tensor]:
+            with contextlib.ExitStack() as stack:
+                for layer, kernel in zip(layers, kernels, strict=True):
+                    stack.enter_context(patches.standing_in(layer, {"kernel": kernel}))
+                return with_mirror_image(functools.partial(self.model, training=False), pixels, self.params.eval_flip)
+
+        specs = [tf.TensorSpec(shape) for shape in (self.model.input_shape, *(layer.kernel.shape for layer in layers))]
+        traced = tf.function(forward, autograph=False).get_concrete_function(*specs)
+        with runtime.hidden_stderr():  # TensorFlow 2.20 announces its graph optimizer.
+            constant = convert_variables_to_constants_v2(traced)
+        return lambda *inputs: list(constant(*inputs))
+
     @functools.cached_property
     def frozen(self) -> Frozen:
         """Weights become constants: only then does oneDNN keep them rearranged, and avoid its slow batch-1 kernel."""
+        return self._frozen_except([])
 
-        def forward(pixels: tf.Tensor) -> list[tf.Tensor]:
-            return with_mirror_image(lambda images: self.model(images, training=False), pixels, self.params.eval_flip)
+    def frozen_with_variables(self) -> tuple[Frozen, list[tf.Variable]]:
+        """Returns `frozen`, but with the large dense kernels as variables, and those variables.
 
-        traced = tf.function(forward, autograph=False).get_concrete_function(tf.TensorSpec(self.model.input_shape))
-        with runtime.hidden_stderr():  # TensorFlow 2.20 announces its graph optimizer.
-            constant = convert_variables_to_constants_v2(traced)
-        return lambda pixels: list(constant(pixels))
+        To save, load and run a graph, TensorFlow copies its constants some twenty times. Only convolutions gain by it.
+        """
+        layers = [layer for _, layer in layer_graph.leaves(self.model.layers) if _is_large_dense(layer)]
+        if not layers:
+            return self.frozen, []
+        network = self._frozen_except(layers)
+        kernels = [layer.kernel for layer in layers]
+        return lambda pixels: network(pixels, *map(tf.convert_to_tensor, kernels)), kernels

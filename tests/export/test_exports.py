@@ -196,6 +196,14 @@ def test_a_flipped_bgr_model_is_exported_alike_in_every_float_format(photos, tmp
     assert list(exports.in_version(str(tmp_path / "export/1"))) == ["litert", "onnx", "keras"]
 
 
+def test_large_dense_kernels_are_the_saved_models_only_variables(photos, tmp_path):
+    """The export's own check compares it with the checkpoint."""
+    values = {"head_layers": ("dense:2048",), "export_dir": tmp_path / "export"}
+    helpers.train_small(photos, tmp_path, mode="train", train_steps=1, **values)
+    [kernel] = tf.saved_model.load(str(tmp_path / "export/1")).kernels
+    assert kernel.shape[1] == 2048
+
+
 def test_a_wrong_export_never_appears(small_dir, tmp_path, monkeypatch):
     right = folding._scale_and_shift
     monkeypatch.setattr(folding, "_scale_and_shift", lambda norm: (right(norm)[0] * 1.02, right(norm)[1]))
