@@ -3,7 +3,7 @@
 The graph is written straight from the weights, since converting the Keras model would take half a minute.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -153,5 +153,5 @@ class Dinov2Extractor:
                 pooled.append(_POOLINGS[pooling](tokens[1:]))
         return np.concatenate(pooled)
 
-    def __call__(self, crops: np.ndarray) -> np.ndarray:
-        return np.stack(list(parallel.ordered_map(self._features, crops, machine.cores())))
+    def __call__(self, crops: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        return parallel.ordered_map(self._features, crops, machine.cores())

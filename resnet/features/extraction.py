@@ -2,13 +2,12 @@
 
 import dataclasses
 import functools
-import hashlib
 import heapq
 import importlib.util
 import itertools
 import pkgutil
-import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -19,15 +18,18 @@ from resnet.common.base.errors import UserError
 from resnet.common.estimator.engine import Engine
 from resnet.common.storage.checkpoints import Arrays
 from resnet.datasets.tfrecords.records import Example, Split
-from resnet.features import cache as feature_cache
+from resnet.features import naming
 from resnet.features.cache import FeatureCache
+from resnet.features.naming import Naming
 from resnet.pipeline import preprocessing
 from resnet.pipeline.features import IMAGES
 from resnet.settings.params import Params
 from resnet.training.model_fn import Classifier, build_executor
 
-Extractor = Callable[[np.ndarray], np.ndarray]  # From uint8 crops to a row of pooled features for each.
+# From uint8 crops to the pooled features of each. It reads ahead, so that no core waits while its caller works.
+Extractor = Callable[[Iterable[np.ndarray]], Iterator[np.ndarray]]
 _IMAGES_AT_ONCE_ON_A_CPU = 16
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +66,7 @@ def index(split: Split) -> Images:
             raise UserError(f"{example.name} of the {split.name} split has no label that the model has a class for.")
         names.append(example.name)
         classes.append(example.classes)
-        digests.append(hashlib.sha256(example.encoded()).digest())
+        digests.append(naming.digest(example.encoded()))
     return Images(split, range(len(names)), names, classes, digests)
 
 
@@ -78,11 +80,22 @@ def has_int8(params: Params, engine: Engine) -> bool:
     return bool(params.family.cpu_extractor) and can_run_int8(engine)
 
 
-def _on_engine(params: Params, arrays: Arrays, engine: Engine) -> Extractor:
+def _batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while batch := list(itertools.islice(iterator, size)):
+        yield batch
+
+
+def _on_engine(params: Params, arrays: Arrays, engine: Engine, batch_size: int) -> Extractor:
     classifier = Classifier(dataclasses.replace(params, freeze="backbone", head_layers=()))
     executor = build_executor(classifier, engine)
     executor.load_weights(arrays, skip=list(filter(is_head_variable, executor.spec.variables)))
-    return lambda crops: executor.predict({IMAGES: crops}, classifier.frozen_output)
+
+    def extract(crops: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        for batch in _batched(crops, batch_size):
+            yield from executor.predict({IMAGES: np.stack(batch)}, classifier.frozen_output)
+
+    return extract
 
 
 class Backbone:
@@ -110,42 +123,35 @@ class Backbone:
             build = pkgutil.resolve_name(self._params.family.cpu_extractor)
             extractor: Extractor = build(self._params, self._arrays, self.int8)
             return extractor
-        return _on_engine(self._params, self._arrays, self._engine)
+        return _on_engine(self._params, self._arrays, self._engine, self.batch_size)
 
     @functools.cached_property
-    def _description(self) -> str:
-        """All that an image's features depend on, beside the image and its view."""
-        checksum = 0
-        for name in sorted(self._arrays):
-            checksum = zlib.crc32(np.ascontiguousarray(self._arrays[name]).data, checksum)
-        params = self._params
-        view = preprocessing.described(dataclasses.replace(params, eval_flip=False))
-        precision = "int8" if self.int8 else params.precision
-        return ascii((checksum, params.backbone_shape, view, params.head_stages, params.head_pooling, precision))
+    def _naming(self) -> Naming:
+        return Naming(self._params, self._arrays)
 
     def _keys(self, images: Images, is_mirrored: bool) -> list[bytes]:
-        description = f"{self._description} mirrored={is_mirrored}"
-        return [feature_cache.key(description, digest) for digest in images.digests]
+        return [self._naming.key(digest, self.int8, is_mirrored) for digest in images.digests]
 
     def missing(self, images: Images) -> int:
         """Returns how many views of these images the cache lacks."""
         return sum(len(images.names) - self._cache.count(self._keys(images, view)) for view in self._views)
 
-    def _cropped(self, indexed: tuple[int, Example]) -> tuple[int, np.ndarray]:
-        row, example = indexed
+    def _cropped(self, positioned: tuple[int, Example]) -> np.ndarray:
+        _, example = positioned
         try:
             with runtime.on_this_cpu():
-                return row, np.asarray(self._crop(tf.constant(example.encoded())))
+                return np.asarray(self._crop(tf.constant(example.encoded())))
         except tf.errors.InvalidArgumentError:
             raise UserError(f"{example.name} cannot be decoded. Remove that record, or give the images.") from None
 
-    def _batches(self, images: Images, rows: set[int]) -> Iterator[tuple[list[int], np.ndarray]]:
-        """Yields the crops of those rows' images, which are decoded while the batch before is run."""
-        row_at = {images.positions[row]: row for row in rows}
-        wanted = ((row_at[position], example) for position, example in images.split.examples_at(row_at))
-        cropped = parallel.ordered_map(self._cropped, wanted, self._params.num_parallel_calls)
-        while batch := list(itertools.islice(cropped, self.batch_size)):
-            yield [row for row, _ in batch], np.stack([crop for _, crop in batch])
+    def _computed(self, images: Images, rows: Sequence[int], is_mirrored: bool) -> Iterator[tuple[int, np.ndarray]]:
+        """Yields each of the rows, which are in order, with its features."""
+        if not rows:
+            return
+        examples = images.split.examples_at({images.positions[row] for row in rows})
+        crops = parallel.ordered_map(self._cropped, examples, self._params.num_parallel_calls)
+        views = (crop[:, ::-1] if is_mirrored else crop for crop in crops)
+        yield from zip(rows, self.extractor(views), strict=True)
 
     def features(self, images: Images, width: int, after_batch: Callable[[int, int], None]) -> np.ndarray:
         """Returns [images, views, width]. `after_batch` gets the views computed and those to do, and may raise."""
@@ -160,12 +166,12 @@ class Backbone:
         done = 0
         with console.Progress(f"Features, {images.split.name} split", total, "images") as progress:
             for view, is_mirrored in enumerate(self._views):
-                for rows, crops in self._batches(images, missing[view]):
-                    vectors = self.extractor(crops[:, :, ::-1] if is_mirrored else crops)
-                    features[rows, view] = vectors
-                    self._cache.write({keys[view][row]: features[row, view] for row in rows})
-                    done += len(rows)
-                    progress.advance(len(rows))
+                for batch in _batched(self._computed(images, sorted(missing[view]), is_mirrored), self.batch_size):
+                    for row, vector in batch:
+                        features[row, view] = vector
+                    self._cache.write({keys[view][row]: vector for row, vector in batch})
+                    done += len(batch)
+                    progress.advance(len(batch))
                     after_batch(done, total)
         self._cache.trim()
         return features

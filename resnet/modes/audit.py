@@ -12,13 +12,17 @@ from resnet.common.base.errors import UserError, short_list
 from resnet.datasets.convert import copies as identical
 from resnet.datasets.tfrecords.records import Split
 from resnet.evaluation import answering
-from resnet.inference.answers import Answer, Runner
+from resnet.features import cache as feature_cache
+from resnet.features import naming
+from resnet.features.cache import FeatureCache
+from resnet.features.naming import Naming
+from resnet.inference.answers import Answer
 from resnet.pipeline import predict_input
 from resnet.pipeline.predict_input import Item
 from resnet.report import audit_page
-from resnet.settings.params import Params
 from resnet.startup.context import Context, Outcome
 from resnet.trained import opening
+from resnet.trained.model import TrainedModel
 
 MOST_IMAGES = 500_000
 _MOST_FEATURES = 1024
@@ -46,15 +50,40 @@ class _FeatureTable:
         self.array[row] = features if self._projection is None else features @ self._projection
 
 
-def _embedded(runner: Runner, split: Split, params: Params) -> Iterator[tuple[Item, Any, np.ndarray | None]]:
-    """Yields each image of a split with its crop and its embedding, which is None if it cannot be read."""
-    items = itertools.islice(predict_input.record_items(split), split.count)
-    for batch in answering.batches(runner, items, params.eval_batch_size, params):
-        for (item, crop), (_, answer) in zip(batch, runner.answers(batch, embeddings=True), strict=True):
-            yield item, crop, answer.embedding if isinstance(answer, Answer) else None
+class _Embedder:
+    """Takes from the cache the features that an audit or a search has computed with the same network."""
+
+    def __init__(self, model: TrainedModel, context: Context, cache: FeatureCache) -> None:
+        self._params = context.params
+        self._runner = model.runner(context.engine)
+        self._naming = Naming(model.params, model.weights)
+        self._cache = cache
+
+    def _embeddings(self, batch: answering.Batch) -> dict[int, np.ndarray]:
+        """Returns the embedding of each image that can be read, by its place in the batch."""
+        digests = [naming.digest(item.read()) for item, _ in batch]
+        found: dict[int, np.ndarray] = {}
+        for int8 in (True, False):
+            found |= self._cache.read([self._naming.key(digest, int8) for digest in digests])
+        missing = [(place, crop) for place, (_, crop) in enumerate(batch) if place not in found]
+        computed = {
+            place: answer.embedding
+            for place, answer in self._runner.answers(missing, embeddings=True)
+            if isinstance(answer, Answer) and answer.embedding is not None
+        }
+        self._cache.write({self._naming.key(digests[place]): embedding for place, embedding in computed.items()})
+        return found | computed
+
+    def __call__(self, split: Split) -> Iterator[tuple[Item, Any, np.ndarray | None]]:
+        """Yields each image of a split with its crop and its embedding, which is None if it cannot be read."""
+        items = itertools.islice(predict_input.record_items(split), split.count)
+        for batch in answering.batches(self._runner, items, self._params.eval_batch_size, self._params):
+            embeddings = self._embeddings(batch)
+            for place, (item, crop) in enumerate(batch):
+                yield item, crop, embeddings.get(place)
 
 
-def _look_at(runner: Runner, splits: Sequence[Split], params: Params) -> tuple[findings.Images, list[int]]:
+def _look_at(embedded: _Embedder, splits: Sequence[Split]) -> tuple[findings.Images, list[int]]:
     """Returns the readable images with their features, and each one's index in its split."""
     count = sum(split.count for split in splits)
     rows: list[_Row] = []
@@ -63,7 +92,7 @@ def _look_at(runner: Runner, splits: Sequence[Split], params: Params) -> tuple[f
     features = None
     with console.Progress("Looking at the images", count, "images") as progress:
         for split in splits:
-            for index, (item, crop, embedding) in enumerate(_embedded(runner, split, params)):
+            for index, (item, crop, embedding) in enumerate(embedded(split)):
                 progress.advance(1)
                 if embedding is None or item.classes is None:
                     unreadable.append(item.name)
@@ -112,7 +141,9 @@ def run(context: Context) -> Outcome:
     params = context.params
     splits = _labelled_splits(context)
     model = opening.uncalibrated(context.origin, params, uses_averages=True)
-    images, indices = _look_at(model.runner(context.engine), splits, params)
+    with feature_cache.opened(params.feature_cache_mb * 2**20) as cache:
+        images, indices = _look_at(_Embedder(model, context, cache), splits)
+        cache.trim()
     audit = findings.audit(images, params.task, params.num_label_classes)
     audit_page.write(params, context.data, images, indices, audit)
     return Outcome()

@@ -31,8 +31,8 @@ class CommandSettings(Group):
         needs=[need.TIMED_TRAINING])
     max_latency_ms: float | None = setting(None, "The search takes only models that answer in this time here.",
         above=0, needs=[need.TIMED_TRAINING, need.on("time_limit")])
-    feature_cache_mb: int = setting(4096, "The most disk space for features that searches keep, in MiB.", at_least=0,
-        needs=[need.TIMED_TRAINING, need.on("time_limit")])
+    feature_cache_mb: int = setting(4096, "The most disk space for the features that searches and audits keep, in MiB.",
+        at_least=0, needs=[need.FEATURE_CACHE])
     checkpoint: str = setting("latest", "What eval, predict and export use: latest, best or a step number.",
         auto="best for a run with early stopping, else latest",
         needs=[need.CHOICE_OF_CHECKPOINT, need.USE_OF_CHECKPOINT], traits=[Trait.NEEDS_MODEL_FOLDER])

@@ -64,6 +64,10 @@ USE_OF_CHECKPOINT = Need(lambda p: p.uses_chosen_checkpoint, "without export_dir
 EXPORT_DIR = Need(lambda p: p.exports or p.mode_spec.exports is not When.ON_REQUEST, "without export_dir")
 
 TIMED_TRAINING = ModeNeed(lambda p: p.trains and not p.is_dry_run)
+FEATURE_CACHE = Need(
+    lambda p: p.mode == "audit" or (p.time_limit is not None and TIMED_TRAINING.holds(p)),
+    "outside an audit and a training with time_limit",
+)
 ONCE = Need(lambda p: not p.follows_training, "with eval_timeout")
 SINGLE_LABEL = Need(lambda p: not p.task.setting, "with {task.setting}")
 SAVED_MODEL = Need(lambda p: "saved_model" in p.export_formats, "without saved_model in export_formats")

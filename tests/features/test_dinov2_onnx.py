@@ -28,6 +28,6 @@ def test_its_features_are_the_keras_models_and_in_int8_nearly(tmp_path):
         variables[name].assign(array)
     crops = random.integers(0, 256, (3, 28, 42, 3), np.uint8)
     expected = classifier.frozen_output({IMAGES: crops}).numpy()
-    np.testing.assert_allclose(Dinov2Extractor(params, weights.arrays, int8=False)(crops), expected, atol=1e-4)
-    rounded = Dinov2Extractor(params, weights.arrays, int8=True)(crops)
+    np.testing.assert_allclose(list(Dinov2Extractor(params, weights.arrays, int8=False)(crops)), expected, atol=1e-4)
+    rounded = list(Dinov2Extractor(params, weights.arrays, int8=True)(crops))
     assert 1e-4 < np.abs(rounded - expected).mean() < 0.03 * expected.std()
