@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from resnet.catalog.architecture import BATCH_NORM_EPSILON
+from resnet.catalog.head import LOGITS_VARIABLES
 from resnet.common.storage.checkpoints import Arrays
 from resnet.heads.ridge import Ridge, RowsOf, blocks_of_whole_groups
 from resnet.tasks import calibration
@@ -22,7 +23,8 @@ _MOST_ROWS_FOR_STATISTICS = 8192
 class Examples:
     """`features` is [images, views, width]. The logits of an image's views are averaged, as eval_flip does.
 
-    Images of one of `groups` are left out together. Groups are numbered in a random order.
+    Images of one of `groups` are left out together. Groups are numbered in a random order. `emphasis` multiplies each
+    standardised feature, and its mean square is 1.
     """
 
     features: np.ndarray
@@ -30,6 +32,12 @@ class Examples:
     groups: np.ndarray
     task: Task
     num_classes: int
+    emphasis: np.ndarray | float = 1.0
+
+    def only(self, rows: np.ndarray) -> "Examples":
+        return dataclasses.replace(
+            self, features=self.features[rows], labels=self.labels[rows], groups=self.groups[rows]
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +47,13 @@ class FittedHead:
     layers: tuple[str, ...]
     arrays: Arrays
     out_of_fold_logits: np.ndarray
+    temperature: float
+
+    def answering(self, uncalibrated_logits: np.ndarray, examples: Examples) -> "FittedHead":
+        """Returns the head with other out-of-fold answers in place of its own, and calibrated on those."""
+        temperature = calibration.temperature(examples.task, examples.labels, uncalibrated_logits)
+        last_layer = {name: self.arrays[name] * (self.temperature / temperature) for name in LOGITS_VARIABLES}
+        return FittedHead(self.layers, self.arrays | last_layer, uncalibrated_logits / temperature, temperature)
 
 
 def _standardised(arrays: Arrays, features: np.ndarray) -> np.ndarray:
@@ -66,13 +81,13 @@ def evenly_spaced(count: int, most: int) -> np.ndarray:
     return np.linspace(0, count - 1, min(count, most)).astype(int)
 
 
-def _batch_norm_arrays(features: np.ndarray) -> Arrays:
+def _batch_norm_arrays(features: np.ndarray, emphasis: np.ndarray | float) -> Arrays:
     sample = features[evenly_spaced(len(features), _MOST_ROWS_FOR_STATISTICS)].reshape(-1, features.shape[-1])
     variance = sample.var(0)
     deviation = np.sqrt(variance)
     varies = deviation > 1e-4 * deviation.max()
     least = _LEAST_DEVIATION * np.median(deviation[varies]) if varies.any() else 1.0
-    gamma = varies * np.sqrt(variance + BATCH_NORM_EPSILON) / np.maximum(deviation, least)
+    gamma = emphasis * varies * np.sqrt(variance + BATCH_NORM_EPSILON) / np.maximum(deviation, least)
     return {
         "head1/moving_mean": sample.mean(0),
         "head1/moving_variance": variance,
@@ -119,7 +134,7 @@ def _tuned_out_of_fold(ridge: Ridge, examples: Examples, targets: RowsOf) -> tup
 def fit(examples: Examples, has_kernel: bool) -> FittedHead:
     """Returns the head that is fitted on all the examples, with the answers that it gives without each one's group."""
     features = examples.features
-    arrays = _batch_norm_arrays(features)
+    arrays = _batch_norm_arrays(features, examples.emphasis)
     layers: tuple[str, ...] = ("batch_norm",)
     whitening = None
     if has_kernel:
@@ -142,4 +157,4 @@ def fit(examples: Examples, has_kernel: bool) -> FittedHead:
         "logits/kernel": (weights * _LOGITS_PER_SCORE / temperature).astype(np.float32),
         "logits/bias": (_as_logits(intercept) / temperature).astype(np.float32),
     }
-    return FittedHead(layers, arrays | last_layer, logits)
+    return FittedHead(layers, arrays | last_layer, logits, temperature)

@@ -68,3 +68,8 @@ def numbered(count: int, together: Iterable[Sequence[int]]) -> np.ndarray:
         for row in rows[1:]:
             sets.join(row, rows[0])
     return np.random.default_rng(0).permutation(count)[[sets.leader(row) for row in range(count)]]
+
+
+def folds(groups: np.ndarray, count: int) -> np.ndarray:
+    """Returns each row's fold. The groups are dealt out in the order of their numbers."""
+    return np.asarray(np.unique(groups, return_inverse=True)[1] % count)

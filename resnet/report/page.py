@@ -41,9 +41,10 @@ def _training_length(run: Run, planned_steps: int) -> str:
 
 def _summary(run: Run, params: Params) -> list[tuple[str, str]]:
     length = f"{_training_length(run, params.train_steps)} at batch {params.train_batch_size:,}"
-    if run.leaderboard:
-        length = f"a head by ridge regression ({params.head.describe()})"
     first_weights = params.resnet_checkpoint or "scratch"
+    if run.leaderboard and run.leaderboard.rows:
+        length = f"a head by ridge regression ({params.head.describe()})"
+        first_weights = run.leaderboard.rows[0].features
     return [
         ("Network", f"{params.describe_network()} at {params.pixels}, {params.num_label_classes:,} classes"),
         ("Data", params.data_dir or "an input_fn"),

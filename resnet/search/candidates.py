@@ -2,15 +2,13 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 
 from resnet.catalog import sizes
 from resnet.catalog.sizes import Size
 from resnet.common.config.schema import Values
 
 ALL_STAGES = (1, 2, 3, 4)
-ALL_POOLINGS = "avg_max_dev"
-POOLING_COUNT = len(ALL_POOLINGS.split("_"))
+POOLINGS = ("avg", "max", "dev")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,22 +26,47 @@ class Weights:
     int8_speed_up: float = 1.0
     side_multiple: int = 1
     resnet_depth: int | None = None
+    stage_shares: tuple[float, ...] = (1, 2, 3, 1.5)  # How much each stage counts in a head that reads them all.
+    backbone_lr_factor: float | None = None  # In FINE_TUNING. None for weights that are not fine-tuned.
 
 
-RESNET18 = Weights("timm/resnet18.a1_in1k", (64, 128, 256, 512), 0.02, 3, 10, resnet_depth=18)
-RESNET50 = Weights("timm/resnet50.a1_in1k", (256, 512, 1024, 2048), 0.065, 5, 16, resnet_depth=50)
-DINOV2_SMALL = Weights("facebook/dinov2-small", (768,) * 4, 0.1, 1.5, 22, int8_speed_up=1.7, side_multiple=14)
-DINOV2_BASE = Weights("facebook/dinov2-base", (1536,) * 4, 0.36, 4, 45, int8_speed_up=1.9, side_multiple=14)
+RESNET18 = Weights("timm/resnet18.a1_in1k", (64, 128, 256, 512), 0.025, 3, 10, resnet_depth=18)
+RESNET18_TV = dataclasses.replace(RESNET18, name="timm/resnet18.tv_in1k", backbone_lr_factor=0.5)
+RESNET50 = Weights(
+    "timm/resnet50.a1_in1k", (256, 512, 1024, 2048), 0.07, 5, 16, resnet_depth=50, backbone_lr_factor=3.0
+)
+DINOV2_SMALL = Weights(
+    "facebook/dinov2-small", (768,) * 4, 0.12, 1.2, 7, int8_speed_up=1.7, side_multiple=14, stage_shares=(1, 2, 3, 4)
+)
+DINOV2_BASE = dataclasses.replace(
+    DINOV2_SMALL,
+    name="facebook/dinov2-base",
+    stage_widths=(1536,) * 4,
+    seconds_per_image=0.42,
+    seconds_to_build=4,
+    seconds_to_export=14,
+    int8_speed_up=1.9,
+)
 
 
 @dataclasses.dataclass(frozen=True)
 class Pass:
-    """One pass over the images with a frozen backbone. The fields after `weights` are settings."""
+    """One pass over the images with a backbone. The three fields after `weights` are settings.
+
+    With `epochs`, the backbone is first fine-tuned for so long, on the labels and the answers of any `teacher`.
+    """
 
     weights: str
     image_size: Size
     resize_mode: str = "squash"
     eval_flip: bool = False
+    epochs: int = 0
+    teacher: "Pass | None" = None
+
+    @property
+    def frozen(self) -> "Pass":
+        """The same pass without fine-tuning."""
+        return dataclasses.replace(self, epochs=0, teacher=None)
 
     @property
     def views(self) -> int:
@@ -60,7 +83,12 @@ class Pass:
 
     def describe(self) -> str:
         mirrored = ", mirrored too" if self.eval_flip else ""
-        return f"{self.weights} at {sizes.text(self.image_size)} px ({self.resize_mode}{mirrored})"
+        text = f"{self.weights} at {sizes.text(self.image_size)} px ({self.resize_mode}{mirrored})"
+        if self.epochs:
+            text += f", fine-tuned for {self.epochs} epochs"
+        if self.teacher:
+            text += f", taught by {self.teacher.describe()}"
+        return text
 
 
 # From the least accurate to the most, on most data.
@@ -70,6 +98,9 @@ LADDER: list[tuple[Weights, int]] = [
     (RESNET18, 128),
     (RESNET18, 160),
     (RESNET18, 224),
+    (DINOV2_SMALL, 70),
+    (DINOV2_SMALL, 84),
+    (DINOV2_SMALL, 98),
     (DINOV2_SMALL, 112),
     (DINOV2_SMALL, 140),
     (DINOV2_SMALL, 168),
@@ -79,37 +110,88 @@ LADDER: list[tuple[Weights, int]] = [
 ]
 # Tried only where resnet_depth asks for them.
 ON_REQUEST: list[tuple[Weights, int]] = [
+    (RESNET18_TV, 160),
+    (RESNET18_TV, 224),
+    (RESNET18_TV, 320),
     (RESNET50, 96),
     (RESNET50, 160),
     (RESNET50, 224),
 ]
+
+
+@dataclasses.dataclass(frozen=True)
+class Variation:
+    """It is tried if it takes no more than `most_share` of the time that is left."""
+
+    settings: Values
+    most_share: float
+
+    def of(self, one_pass: Pass) -> Pass:
+        return dataclasses.replace(one_pass, **self.settings)
+
+
 # What is tried on the leading pass, in this order.
-VARIATIONS: list[Callable[[Pass], Pass]] = [
-    lambda leader: dataclasses.replace(leader, eval_flip=True),
-    lambda leader: dataclasses.replace(leader, resize_mode="crop"),
+VARIATIONS = [
+    Variation({"eval_flip": True}, most_share=1.0),
+    Variation({"resize_mode": "crop"}, most_share=0.1),  # It seldom wins.
 ]
+# The recipe of a pass that has epochs. Its head serves only to train the backbone: one of HEADS takes its place.
+FINE_TUNING: Values = {
+    "freeze": "stage2",
+    "random_crop": True,
+    "min_crop_area": 0.6,
+    "head_stages": (2, 3, 4),
+    "head_pooling": "avg_max",
+    "head_layers": ("batch_norm", "dense:256"),
+    "dropout_rate": 0.3,
+    "label_smoothing": 0.0,
+    "optimizer": "adamw",
+    "base_learning_rate": 0.004,
+    "weight_decay": 0.1,
+    "train_batch_size": 32,
+    "bn_refresh_batches": 6,
+}
+FINE_TUNING_EPOCHS = range(5, 13)
+FINE_TUNING_FOLDS = 3
+TRAINING_SIDE_SHARE = 0.8  # A random crop shows things larger than the whole image does.
 
 
 @dataclasses.dataclass(frozen=True)
 class HeadChoice:
-    """It reads every pooling of every stage, or only the last stage's average."""
+    """It reads `poolings` of every stage; or, without any, only the last stage's average."""
 
     name: str
-    reads_all_stages: bool
+    poolings: tuple[str, ...]
     has_kernel: bool
+
+    @property
+    def reads_all_stages(self) -> bool:
+        return bool(self.poolings)
 
 
 # In this order, for every pass, while the time allows.
 HEADS = [
-    HeadChoice("kernel on all stages", reads_all_stages=True, has_kernel=True),
-    HeadChoice("linear on all stages", reads_all_stages=True, has_kernel=False),
-    HeadChoice("kernel on the last stage", reads_all_stages=False, has_kernel=True),
-    HeadChoice("linear on the last stage", reads_all_stages=False, has_kernel=False),
+    HeadChoice("kernel on all stages, without maxima", ("avg", "dev"), has_kernel=True),
+    HeadChoice("kernel on all stages", POOLINGS, has_kernel=True),
+    HeadChoice("kernel on the last stage", (), has_kernel=True),
+    HeadChoice("linear on all stages", POOLINGS, has_kernel=False),
+    HeadChoice("linear on the last stage", (), has_kernel=False),
 ]
 
 
 def weights_of(one_pass: Pass) -> Weights:
     return next(weights for weights, _ in [*LADDER, *ON_REQUEST] if weights.name == one_pass.weights)
+
+
+def fine_tuning_settings(one_pass: Pass, steps: int) -> Values:
+    """Returns the recipe for so many steps."""
+    long_side = max(sizes.sides(one_pass.image_size))
+    training_side = max(32 * round(TRAINING_SIDE_SHARE * long_side / 32), 32)
+    return FINE_TUNING | {
+        "backbone_lr_factor": weights_of(one_pass).backbone_lr_factor,
+        "train_image_sizes": (min(training_side, long_side),),
+        "train_steps": steps,
+    }
 
 
 def head_named(name: str) -> HeadChoice:

@@ -5,6 +5,10 @@ import time
 from collections.abc import Iterator
 
 
+class TooSlowError(Exception):
+    """The work would not end in time."""
+
+
 class Clock:
     """It starts when it is made."""
 

@@ -10,8 +10,10 @@ from resnet.search.machine_speed import Slowdown
 # On the reference machine.
 _TO_START = 7.0
 _TO_CONVERT_AN_IMAGE = 0.002
-_TO_DECODE_AN_IMAGE = 0.005
+_TO_DECODE_AN_IMAGE = 0.002
 _TO_SAVE_AND_REPORT = 3.0
+_TO_COMPILE_A_TRAINING_STEP = 8.0
+_TRAINING_OVER_INFERENCE = 1.9  # For an image, with two stages frozen.
 _PER_OPERATION = 1 / 80e9  # In a matrix product.
 _PER_CUBED_SIDE = 0.35e-9  # Of a matrix that is decomposed.
 
@@ -38,7 +40,7 @@ class Costs:
 
     def width(self, one_pass: Pass, all_stages: bool) -> int:
         widths = candidates.weights_of(one_pass).stage_widths
-        return candidates.POOLING_COUNT * sum(widths) if all_stages else widths[-1]
+        return len(candidates.POOLINGS) * sum(widths) if all_stages else widths[-1]
 
     def heads(self, one_pass: Pass) -> list[HeadChoice]:
         """Returns the heads that can be fitted on so many images."""
@@ -83,6 +85,23 @@ class Costs:
             INT8_SAMPLE * one_pass.views * self.per_image(one_pass, int8=False) if int8 and self.has_int8 else 0
         )
         return building + correcting + views * self.per_image(one_pass, int8)
+
+    def of_training(self, one_pass: Pass, images: int) -> float:
+        """Returns the time for an epoch of fine-tuning on so many images."""
+        pixels = candidates.TRAINING_SIDE_SHARE**2
+        return images * pixels * _TRAINING_OVER_INFERENCE * self.per_image(one_pass, int8=False)
+
+    def around_training(self, one_pass: Pass) -> float:
+        """Returns the time to compile for one fine-tuning, and then to fit a head on its features."""
+        features = self.of_features(one_pass, self.training_images * one_pass.views, int8=False)
+        head = self.of_head(one_pass, self.heads(one_pass)[0])
+        return _TO_COMPILE_A_TRAINING_STEP * self.slowdown.one_core + features + head
+
+    def of_fine_tuning(self, one_pass: Pass) -> float:
+        """Returns the time for every fold and for the fit to all images."""
+        folds = candidates.FINE_TUNING_FOLDS
+        training = one_pass.epochs * self.of_training(one_pass, folds * self.training_images)
+        return training + (folds + 1) * self.around_training(one_pass)
 
     def of_saving_and_exporting(self, one_pass: Pass) -> float:
         exporting = self.export_formats * candidates.weights_of(one_pass).seconds_to_export

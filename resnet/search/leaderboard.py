@@ -30,7 +30,7 @@ def best(record: SearchRecord) -> Trial:
 
 def write(model_dir: str, record: SearchRecord) -> None:
     columns = ["rank", "weights", "image_size", "resize_mode", "eval_flip", "head", "metric", "score", "loss"]
-    lines = [text_files.csv_line([*columns, "seconds", "megabytes", "latency_ms"])]
+    lines = [text_files.csv_line([*columns, "seconds", "megabytes", "latency_ms", "epochs", "teacher"])]
     shown = []
     for rank, trial in enumerate(ranked(record.trials, record.metric), 1):
         features = trial.features
@@ -38,7 +38,8 @@ def write(model_dir: str, record: SearchRecord) -> None:
         view = [sizes.text(features.image_size), features.resize_mode, str(features.eval_flip).lower()]
         scores = [record.metric, "" if score is None else round(score, 6), round(trial.metrics["loss"], 6)]
         costs = [round(trial.seconds, 1), round(trial.megabytes, 1), round(trial.latency_ms, 1)]
-        lines.append(text_files.csv_line([rank, features.weights, *view, trial.head, *scores, *costs]))
+        fine_tuning = [features.epochs, features.teacher.describe() if features.teacher else ""]
+        lines.append(text_files.csv_line([rank, features.weights, *view, trial.head, *scores, *costs, *fine_tuning]))
         shown.append(
             stored.LeaderboardRow(
                 features.describe(), trial.head, score, trial.seconds, trial.megabytes, trial.latency_ms

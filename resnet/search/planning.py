@@ -7,13 +7,14 @@ from resnet.search import candidates
 from resnet.search.candidates import Pass
 
 _SHARE_FOR_A_QUICK_MODEL = 0.06
+_SECONDS_WITHOUT_A_MODEL = 60
 
 
 def _first(ladder: Sequence[Pass], left: float, trying: Callable[[Pass], float], fits: Callable[[Pass], bool]) -> Pass:
     """Returns the best pass that fits; or a quick one, so that a model exists early, if the best takes long."""
     best = next((one_pass for one_pass in reversed(ladder) if fits(one_pass)), ladder[0])
     quick = [one_pass for one_pass in ladder if trying(one_pass) <= _SHARE_FOR_A_QUICK_MODEL * left]
-    if best in quick or not quick or quick[-1].weights == best.weights:
+    if best in quick or not quick or trying(best) <= _SECONDS_WITHOUT_A_MODEL:
         return best
     return quick[-1]
 
@@ -54,6 +55,10 @@ def next_pass(
     highest_tried = max((ladder.index(one_pass) for one_pass in tried if one_pass in ladder), default=-1)
     higher = [rung for rung in rungs if ladder.index(rung) > highest_tried]
     of_the_leader = [rung for rung in rungs if rung.weights == leader.weights]
-    variations = [candidates.within(vary(leader), given) for vary in candidates.VARIATIONS]
+    variations = []
+    for variation in candidates.VARIATIONS:
+        varied = candidates.within(variation.of(leader), given)
+        if trying(varied) <= variation.most_share * left:
+            variations.append(varied)
     options = [*higher, *of_the_leader, *variations, *rungs]
     return next((option for option in options if option not in tried and fits(option)), None)

@@ -27,6 +27,7 @@ class SearchRecord:
 
     `passes` are those that were begun, in order, and `is_pass_open` says that the last is not done. `saved` is the
     index of the trial that the checkpoint holds. `seconds_spent` counts towards `time_limit` until it `has_ended`.
+    `training_steps` has the length of each training that the last pass has begun, by its number.
     """
 
     time_limit: float
@@ -39,6 +40,7 @@ class SearchRecord:
     seconds_spent: float = 0.0
     has_ended: bool = False
     expected: str = ""
+    training_steps: dict[str, int] = dataclasses.field(default_factory=dict)
 
 
 def read(model_dir: str) -> SearchRecord | None:

@@ -15,8 +15,11 @@ from resnet.features import extraction
 from resnet.search import candidates, expectation, finishing, leaderboard, planning, saving
 from resnet.search import record as records
 from resnet.search.candidates import HeadChoice, Pass
-from resnet.search.clock import Clock
+from resnet.search.clock import Clock, TooSlowError
 from resnet.search.costs import Costs
+from resnet.search.fine_tuning import choice, cross_fitting
+from resnet.search.fine_tuning.cross_fitting import CrossFitting
+from resnet.search.fine_tuning.pace import Pace
 from resnet.search.machine_speed import REFERENCE_GFLOPS, Slowdown
 from resnet.search.record import SearchRecord, Trial
 from resnet.search.trials import Candidate, TrialRunner, held_out_split
@@ -30,10 +33,6 @@ _SECONDS_BEFORE_JUDGING_A_PASS = 2.0
 _OVERRUN_ALLOWED = 0.04  # As a share of the limit, before a pass that has begun is given up.
 _LATENCY_MARGIN = 1.5  # A lone image keeps the cores less busy than the batch that is measured.
 _SHARE_OF_AN_ACCELERATORS_PEAK = 0.1
-
-
-class _TooSlowError(Exception):
-    """The pass would not end in time."""
 
 
 def _costs(context: Context, slowdown: Slowdown) -> Costs:
@@ -110,7 +109,9 @@ class _Search:
         return self._costs.of_features(one_pass, views, int8=not exact)
 
     def _seconds_to_try(self, one_pass: Pass) -> float:
-        first_head = self._costs.heads(one_pass)[0]
+        if one_pass.epochs:
+            return self._costs.of_fine_tuning(one_pass)
+        first_head = self._runner.first_head(one_pass)
         return self._seconds_for_features(one_pass, exact=False) + self._costs.of_head(one_pass, first_head)
 
     def _seconds_to_finish(self, one_pass: Pass) -> float:
@@ -126,8 +127,8 @@ class _Search:
         most = self._context.params.max_latency_ms
         if most is None:
             return True
-        if one_pass in self._latencies:
-            return self._latencies[one_pass] * _LATENCY_MARGIN <= most
+        if one_pass.frozen in self._latencies:
+            return self._latencies[one_pass.frozen] * _LATENCY_MARGIN <= most
         return 1000 * one_pass.views * self._costs.per_image(one_pass, int8=False) <= most
 
     def _choose(self) -> Pass | None:
@@ -147,11 +148,30 @@ class _Search:
         def seconds_to_try(one_pass: Pass) -> float:
             return self._seconds_to_try(one_pass) if self._is_fast_enough(one_pass) else np.inf
 
-        return planning.next_pass(
+        frozen_pass = planning.next_pass(
             ladder=ladder,
             given=self._given.values,
             tried=self._record.passes,
-            leader=self._leader.features if self._leader else None,
+            leader=self._leader.features.frozen if self._leader else None,
+            left=self._clock.left,
+            trying=seconds_to_try,
+            finishing=functools.cache(self._seconds_to_finish),
+        )
+        return frozen_pass or self._choose_fine_tuning()
+
+    def _choose_fine_tuning(self) -> Pass | None:
+        if self._leader is None or not cross_fitting.is_possible(self._runner, self._leader):
+            return None
+
+        @functools.cache
+        def seconds_to_try(one_pass: Pass) -> float:
+            """A teacher may be as slow as it likes."""
+            return self._seconds_to_try(one_pass) if not one_pass.epochs or self._is_fast_enough(one_pass) else np.inf
+
+        return choice.next_pass(
+            ranked=leaderboard.ranked(self._record.trials, self._record.metric),
+            given=self._given.values,
+            tried=self._record.passes,
             left=self._clock.left,
             trying=seconds_to_try,
             finishing=functools.cache(self._seconds_to_finish),
@@ -159,7 +179,7 @@ class _Search:
 
     def _timed_features(self, one_pass: Pass, may_give_up: bool) -> np.ndarray:
         """Returns the training images' features, and learns their cost. The first batch, which builds, is not timed."""
-        after_features = self._reserve(one_pass) + self._costs.of_head(one_pass, self._costs.heads(one_pass)[0])
+        after_features = self._reserve(one_pass) + self._costs.of_head(one_pass, self._runner.first_head(one_pass))
         first: list[tuple[float, int]] = []
 
         def after_batch(done: int, total: int) -> None:
@@ -174,7 +194,7 @@ class _Search:
             self._costs.learn(one_pass, per_image)
             overrun = (total - done) * per_image + after_features - self._clock.left
             if may_give_up and done < total and overrun > _OVERRUN_ALLOWED * self._clock.limit:
-                raise _TooSlowError
+                raise TooSlowError
 
         return self._runner.features(one_pass, self._runner.training, after_batch)
 
@@ -186,7 +206,7 @@ class _Search:
             metrics=candidate.out_of_fold.metrics,
             seconds=seconds,
             megabytes=sum(array.nbytes for array in candidate.arrays.values()) / 1e6,
-            latency_ms=self._latencies[candidate.features],
+            latency_ms=self._latencies[candidate.features.frozen],
         )
         record.trials.append(trial)
         score = f"{trial.metrics[record.metric]:.4f}" if record.metric in trial.metrics else "not defined"
@@ -206,8 +226,8 @@ class _Search:
         accuracy = self._leader.out_of_fold.metrics["top_1_accuracy"]
         record.expected = expectation.describe(accuracy, self._costs.training_images, self._costs.held_out_images)
 
-    def _can_be_tried(self, one_pass: Pass) -> bool:
-        """Fetches the pass's weights and measures its latency. Returns whether it may go on."""
+    def _has_weights(self, one_pass: Pass) -> bool:
+        """Fetches the pass's weights, and returns whether it could."""
         try:
             self._runner.weights(one_pass)
         except UserError as error:
@@ -215,21 +235,21 @@ class _Search:
             self._ladder = [other for other in self._ladder if other.weights != one_pass.weights]
             console.warning(f"{error} The search goes on without these weights.")
             return False
-        self._latencies[one_pass] = self._runner.latency_ms(one_pass)
+        return True
+
+    def _can_be_tried(self, one_pass: Pass) -> bool:
+        """Fetches the pass's weights and measures its latency. Returns whether it may go on."""
+        if not self._has_weights(one_pass):
+            return False
+        if one_pass.frozen not in self._latencies:
+            self._latencies[one_pass.frozen] = self._runner.latency_ms(one_pass)
         if not self._is_fast_enough(one_pass):
-            console.info(f"  It takes {self._latencies[one_pass]:.0f} ms an image, too near to max_latency_ms.")
+            console.info(f"  It takes {self._latencies[one_pass.frozen]:.0f} ms an image, too near to max_latency_ms.")
         return self._is_fast_enough(one_pass)
 
-    def _try(self, one_pass: Pass, heads: list[HeadChoice], may_give_up: bool) -> None:
-        console.info(f"{self._clock.spent:.0f} s: trying {one_pass.describe()}")
-        if not self._can_be_tried(one_pass):
-            return
+    def _try_heads(self, one_pass: Pass, heads: list[HeadChoice], may_give_up: bool) -> None:
         started = time.monotonic()
-        try:
-            features = self._timed_features(one_pass, may_give_up)
-        except _TooSlowError:
-            console.info("  It is slower than planned, and would not end in time. Its features so far are kept.")
-            return
+        features = self._timed_features(one_pass, may_give_up)
         feature_seconds = time.monotonic() - started
         reserve = self._reserve(one_pass)
         for head in heads:
@@ -238,12 +258,54 @@ class _Search:
             started = time.monotonic()
             candidate = self._runner.fit(one_pass, head, features)
             self._add_trial(candidate, feature_seconds + time.monotonic() - started)
+
+    def _cross_fitting(self, one_pass: Pass, head: HeadChoice) -> CrossFitting:
+        reserve = self._reserve(one_pass) - _OVERRUN_ALLOWED * self._clock.limit
+        steps = self._record.training_steps
+        pace = Pace(one_pass, self._costs, steps, self._write_record, lambda: self._clock.left - reserve)
+        problem = self._record.problem
+        return CrossFitting(
+            self._context, self._runner, problem, one_pass, head, pace, self.stop_request, self._stop_if_asked
+        )
+
+    def _has_a_better_teacher(self, one_pass: Pass) -> bool:
+        teacher = one_pass.teacher
+        if teacher is None or not self._has_weights(teacher):
+            return False
+        features = self._timed_features(teacher, may_give_up=False)
+        fitted = self._runner.fit(teacher, self._runner.first_head(teacher), features)
+        return cross_fitting.is_better_teacher(fitted, self._record.trials)
+
+    def _try_fine_tuning(self, one_pass: Pass) -> None:
+        assert self._leader is not None, "a frozen pass comes first"
+        started = time.monotonic()
+        if not self._has_a_better_teacher(one_pass):
+            one_pass = self._record.passes[-1] = dataclasses.replace(one_pass, teacher=None)
+        fitting = self._cross_fitting(one_pass, self._runner.first_head(one_pass))
+        if not fitting.is_promising(self._leader, self._record.metric):
+            console.info("  Fine-tuning does not help here, so it ends.")
+            return
+        self._add_trial(fitting.candidate(), time.monotonic() - started)
+
+    def _try(self, one_pass: Pass, heads: list[HeadChoice], may_give_up: bool) -> None:
+        console.info(f"{self._clock.spent:.0f} s: trying {one_pass.describe()}")
+        if not self._can_be_tried(one_pass):
+            return
+        try:
+            if one_pass.epochs:
+                self._try_fine_tuning(one_pass)
+            else:
+                self._try_heads(one_pass, heads, may_give_up)
+        except TooSlowError:
+            console.info("  It is slower than planned, and would not end in time. Its features so far are kept.")
+            return
         self._save_leader()
 
     def _run_pass(self, one_pass: Pass, heads: list[HeadChoice] | None = None, may_give_up: bool = True) -> None:
         """The decision is stored first, so that a killed search makes the same pass."""
         if not self._record.is_pass_open:
             self._record.passes.append(one_pass)
+            self._record.training_steps = {}
         self._record.is_pass_open = True
         self._record.trials = [trial for trial in self._record.trials if trial.features != one_pass]
         self._write_record()
@@ -251,6 +313,8 @@ class _Search:
         self._try(one_pass, heads or self._costs.heads(one_pass), may_give_up and has_fallback)
         self._record.is_pass_open = False
         self._write_record()
+        if self._leader:
+            cross_fitting.remove_all_but(self._model_dir, self._record.problem, self._leader.features)
         leaderboard.write(self._model_dir, self._record)
         self._stop_if_asked()
 
@@ -259,9 +323,13 @@ class _Search:
         runner = self._runner
         first = self._record.trials[0].features
         best = leaderboard.best(self._record)
+        head = candidates.head_named(best.head)
         runner.find_groups(runner.features(first, runner.training, self._stop_if_asked))
-        features = runner.features(best.features, runner.training, self._stop_if_asked)
-        self._leader = runner.fit(best.features, candidates.head_named(best.head), features)
+        if best.features.epochs:
+            self._leader = self._cross_fitting(best.features, head).candidate()
+        else:
+            features = runner.features(best.features, runner.training, self._stop_if_asked)
+            self._leader = runner.fit(best.features, head, features)
         self._save_leader()
 
     def _go_on_from(self, stored: SearchRecord) -> bool:
@@ -279,11 +347,16 @@ class _Search:
             if stored.is_pass_open:
                 self._run_pass(stored.passes[-1], may_give_up=False)
             return has_more_time
-        best = leaderboard.best(stored) if stored.trials else None
+        frozen = [trial for trial in leaderboard.ranked(stored.trials, stored.metric) if not trial.features.epochs]
+        best = frozen[0] if frozen else None
         is_allowed = best and candidates.within(best.features, self._given.values) == best.features
         if best is None or not is_allowed or best.features.weights not in {rung.weights for rung in self._ladder}:
             return True
-        console.info("The data or the settings have changed. The kind of model that won before is fitted first.")
+        if leaderboard.best(stored).features.epochs:  # No features of that model serve for other data.
+            has_more_time = True
+        if self._context.params.max_latency_ms is None:
+            self._latencies[best.features] = best.latency_ms
+        console.info("The data or the settings have changed. The best frozen model of before is fitted first.")
         heads = [head for head in self._costs.heads(best.features) if has_more_time or head.name == best.head]
         self._run_pass(best.features, heads)
         return has_more_time or self._leader is None

@@ -7,6 +7,7 @@ import numpy as np
 from resnet.common.storage import checkpoints
 from resnet.common.storage.checkpoints import Checkpoint, CheckpointFolder
 from resnet.heads import fitting
+from resnet.heads import groups as image_groups
 from resnet.search import trials
 from resnet.search.trials import Candidate
 from resnet.settings import model_folder
@@ -21,15 +22,20 @@ _OOD_FOLDS = 5
 _MOST_IMAGES_FOR_OOD = 10_000
 
 
+def familiarity_of_unseen(embeddings: np.ndarray, is_unseen: np.ndarray, num_classes: int) -> np.ndarray:
+    """Returns the familiarity of those images, to a detector that was fitted on the others."""
+    return ood.fit(embeddings[~is_unseen], num_classes, slice(None)).score(embeddings[is_unseen])
+
+
 def _confidence_fit(candidate: Candidate, groups: np.ndarray, step: int, num_classes: int) -> Fit:
     """Returns what reject_unknown needs, with out-of-fold scores for validation's. The temperature is in the head."""
     rows = fitting.evenly_spaced(len(groups), _MOST_IMAGES_FOR_OOD)
     embeddings = candidate.last_stage[rows]
-    folds = np.unique(groups[rows], return_inverse=True)[1] % _OOD_FOLDS
-    scores = []
-    for fold in np.unique(folds):
-        others = ood.fit(embeddings[folds != fold], num_classes, slice(None))
-        scores += others.score(embeddings[folds == fold]).tolist()
+    scores = list(candidate.familiarity)
+    if not scores:
+        folds = image_groups.folds(groups[rows], _OOD_FOLDS)
+        for fold in np.unique(folds):
+            scores += familiarity_of_unseen(embeddings, folds == fold, num_classes).tolist()
     prototypes = ood.fit(embeddings, num_classes, slice(None)).prototypes
     columns = trials.last_stage_columns(candidate.features, candidate.head.reads_all_stages)
     mask = np.zeros(len(candidate.arrays["head1/gamma"]), np.float32)

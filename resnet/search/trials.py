@@ -12,6 +12,7 @@ from resnet.catalog.head import is_head_variable
 from resnet.catalog.pretrained import PretrainedWeights
 from resnet.common.base import runtime
 from resnet.common.base.errors import UserError
+from resnet.common.config.schema import Values
 from resnet.common.storage.checkpoints import Arrays
 from resnet.datasets import class_weights
 from resnet.datasets.tfrecords.records import Split
@@ -20,7 +21,7 @@ from resnet.features import extraction
 from resnet.features.cache import FeatureCache
 from resnet.features.extraction import Backbone, Images
 from resnet.heads import fitting, groups
-from resnet.heads.fitting import Examples
+from resnet.heads.fitting import Examples, FittedHead
 from resnet.search import candidates
 from resnet.search.candidates import HeadChoice, Pass
 from resnet.search.clock import Clock
@@ -38,7 +39,10 @@ _LEAST_CLASS_WEIGHT = 1e-6
 
 @dataclasses.dataclass(frozen=True)
 class Candidate:
-    """A whole model. `last_stage` is the last stage's average of each training image, in its first view."""
+    """A whole model. `last_stage` is the last stage's average of each training image, in its first view.
+
+    A fine-tuned backbone has seen those images, so it brings the `familiarity` that its folds gave to unseen ones.
+    """
 
     features: Pass
     head: HeadChoice
@@ -46,19 +50,35 @@ class Candidate:
     arrays: Arrays
     out_of_fold: Scored
     last_stage: np.ndarray
+    familiarity: tuple[float, ...] = ()
 
 
 def head_settings(all_stages: bool) -> dict[str, object]:
     if all_stages:
-        return {"head_stages": candidates.ALL_STAGES, "head_pooling": candidates.ALL_POOLINGS}
+        return {"head_stages": candidates.ALL_STAGES, "head_pooling": "_".join(candidates.POOLINGS)}
     return {"head_stages": (4,), "head_pooling": "avg"}
 
 
 def last_stage_columns(one_pass: Pass, all_stages: bool) -> slice:
     """Returns where the last stage's average lies among the features."""
     *earlier, last = candidates.weights_of(one_pass).stage_widths
-    start = candidates.POOLING_COUNT * sum(earlier) if all_stages else 0
+    start = len(candidates.POOLINGS) * sum(earlier) if all_stages else 0
     return slice(start, start + last)
+
+
+def _emphasis(one_pass: Pass, head: HeadChoice) -> np.ndarray | float:
+    """Returns the factor of each feature, by which a stage counts by its share, and not by its width."""
+    if not head.reads_all_stages:
+        return 1.0
+    weights = candidates.weights_of(one_pass)
+    squares = np.concatenate(
+        [
+            np.full(width, share / width if pooling in head.poolings else 0.0)
+            for width, share in zip(weights.stage_widths, weights.stage_shares, strict=True)
+            for pooling in candidates.POOLINGS
+        ]
+    )
+    return np.asarray(np.sqrt(squares / squares.mean()))
 
 
 def held_out_split(context: Context) -> Split | None:
@@ -79,6 +99,7 @@ class TrialRunner:
         self._costs = costs
         self._clock = clock
         self._weights: dict[str, PretrainedWeights] = {}
+        self.fine_tuned: dict[Pass, Arrays] = {}  # The backbones of passes that have epochs.
         self.task = context.params.task
         self.training = extraction.index(context.data.split("train"))
         held_out = held_out_split(context)
@@ -86,7 +107,7 @@ class TrialRunner:
         self.groups: np.ndarray | None = None
 
     def has_weights(self, one_pass: Pass) -> bool:
-        return one_pass.weights in self._weights
+        return one_pass in self.fine_tuned if one_pass.epochs else one_pass.weights in self._weights
 
     def weights(self, one_pass: Pass) -> PretrainedWeights:
         """Returns the pass's weights. Raises UserError, which names the download, if they cannot be had."""
@@ -96,20 +117,40 @@ class TrialRunner:
             self._weights[one_pass.weights] = sources.load(one_pass.weights)
         return self._weights[one_pass.weights]
 
+    def _backbone_arrays(self, one_pass: Pass) -> Arrays:
+        if one_pass.epochs:
+            return self.fine_tuned[one_pass]
+        return {name: array for name, array in self.weights(one_pass).arrays.items() if not is_head_variable(name)}
+
+    def resolved(self, one_pass: Pass, chosen: Values) -> Settings:
+        """Returns the user's settings together with the pass's and the chosen ones."""
+        facts = dataclasses.replace(self._context.settings.draft.facts, weights=self.weights(one_pass))
+        return resolution.resolve(self._given.updated(**one_pass.as_settings(), **chosen), facts)
+
     def settings(self, one_pass: Pass, all_stages: bool, head_layers: tuple[str, ...] = ()) -> Settings:
         """Returns the settings of a model folder that holds this candidate. What the search chose counts as derived."""
-        context = self._context
-        chosen = one_pass.as_settings() | head_settings(all_stages) | {"head_layers": head_layers, "freeze": "backbone"}
-        facts = dataclasses.replace(context.settings.draft.facts, weights=self.weights(one_pass))
-        settings = resolution.resolve(self._given.updated(**chosen), facts)
+        head = head_settings(all_stages) | {"head_layers": head_layers, "freeze": "backbone"}
+        settings = self.resolved(one_pass, head)
+        chosen = one_pass.as_settings() | head
         searched = {name: value for name, value in chosen.items() if self._given.values.get(name) is None}
         given = {name: value for name, value in settings.given.items() if name not in searched}
         return dataclasses.replace(settings, given=given, derived=settings.derived | searched)
 
+    def _new_backbone(self, one_pass: Pass, arrays: Arrays, int8: bool) -> Backbone:
+        params = self.settings(one_pass, self._costs.keeps_all_stages(one_pass)).params
+        return Backbone(params, arrays, self._context.engine, self._cache, int8)
+
     @functools.lru_cache(maxsize=4)  # noqa: B019 - there is one runner for a command
     def _backbone(self, one_pass: Pass, int8: bool) -> Backbone:
-        params = self.settings(one_pass, self._costs.keeps_all_stages(one_pass)).params
-        return Backbone(params, self.weights(one_pass).arrays, self._context.engine, self._cache, int8)
+        return self._new_backbone(one_pass, self._backbone_arrays(one_pass), int8)
+
+    def _width(self, one_pass: Pass) -> int:
+        return self._costs.width(one_pass, self._costs.keeps_all_stages(one_pass))
+
+    def features_with(self, one_pass: Pass, arrays: Arrays, after_batch: Callable[[int, int], None]) -> np.ndarray:
+        """Returns the training images' features from a backbone that has these weights."""
+        backbone = self._new_backbone(one_pass, arrays, int8=False)
+        return backbone.features(self.training, self._width(one_pass), after_batch)
 
     def backbone(self, one_pass: Pass, exact: bool) -> Backbone:
         """Returns the frozen network: as the saved model computes it if `exact`, else in int8 where that is faster."""
@@ -118,7 +159,7 @@ class TrialRunner:
 
     def features(self, one_pass: Pass, images: Images, after_batch: Callable[[int, int], None]) -> np.ndarray:
         """Returns the images' features. Held-out images get the exact ones, so that their score is the model's."""
-        width = self._costs.width(one_pass, self._costs.keeps_all_stages(one_pass))
+        width = self._width(one_pass)
         backbone = self.backbone(one_pass, exact=images is not self.training)
         features = backbone.features(images, width, after_batch)
         if backbone.int8:
@@ -130,13 +171,16 @@ class TrialRunner:
 
     def latency_ms(self, one_pass: Pass) -> float:
         """Returns the time that the exact backbone takes for an image, with all cores or devices at work."""
-        backbone = self.backbone(one_pass, exact=True)
+        backbone = self.backbone(one_pass.frozen, exact=True)
         count = 2 * self._context.engine.devices.cores
         crops = np.zeros((count, *self.settings(one_pass, all_stages=False).params.image_shape), np.uint8)
-        backbone.extractor(crops)
+        list(backbone.extractor(crops))
         started = time.perf_counter()
-        backbone.extractor(crops)
+        list(backbone.extractor(crops))
         return 1000 * one_pass.views * (time.perf_counter() - started) / count
+
+    def first_head(self, one_pass: Pass) -> HeadChoice:
+        return self._costs.heads(one_pass)[0]
 
     def for_head(self, one_pass: Pass, head: HeadChoice, features: np.ndarray) -> np.ndarray:
         """Returns those of a pass's features that the head reads."""
@@ -186,32 +230,43 @@ class TrialRunner:
         return scoring.score(0, task, means, np.concatenate(examples), labels, probabilities, users_metrics)
 
     @functools.cached_property
-    def _log_class_weights(self) -> np.ndarray | float:
+    def log_class_weights(self) -> np.ndarray | float:
         """Added to calibrated logits, these give the answers that minimise the weighted loss."""
         weights = class_weights.resolve(self._context.params, self.training.split)
         return np.log(np.maximum(weights, _LEAST_CLASS_WEIGHT), dtype=np.float32) if weights else 0.0
 
-    def fit(self, one_pass: Pass, head: HeadChoice, features: np.ndarray) -> Candidate:
-        """Returns the candidate, fitted on all training images."""
-        examples = Examples(
+    def examples(self, one_pass: Pass, head: HeadChoice, features: np.ndarray) -> Examples:
+        """Returns the training images as that head is fitted to them."""
+        return Examples(
             features=self.for_head(one_pass, head, features),
             labels=self.labels(self.training),
             groups=self.find_groups(features),
             task=self.task,
             num_classes=self._context.params.num_label_classes,
+            emphasis=_emphasis(one_pass, head),
         )
-        fitted = fitting.fit(examples, head.has_kernel)
-        arrays = {name: array for name, array in self.weights(one_pass).arrays.items() if not is_head_variable(name)}
-        arrays |= fitted.arrays
-        arrays["logits/bias"] = arrays["logits/bias"] + self._log_class_weights
-        logits = fitted.out_of_fold_logits
-        logits += self._log_class_weights
+
+    def last_stage(self, one_pass: Pass, features: np.ndarray) -> np.ndarray:
+        """Returns the last stage's average of each image, in its first view."""
         columns = last_stage_columns(one_pass, self._costs.keeps_all_stages(one_pass))
+        return np.ascontiguousarray(features[:, 0, columns])
+
+    def candidate(self, one_pass: Pass, head: HeadChoice, features: np.ndarray, fitted: FittedHead) -> Candidate:
+        """Returns the whole model of a head that was fitted to these features."""
+        arrays = self._backbone_arrays(one_pass) | fitted.arrays
+        arrays["logits/bias"] = arrays["logits/bias"] + self.log_class_weights
+        logits = fitted.out_of_fold_logits
+        logits += self.log_class_weights
         return Candidate(
             features=one_pass,
             head=head,
             settings=self.settings(one_pass, head.reads_all_stages, fitted.layers),
             arrays=arrays,
             out_of_fold=self.score(self.training, logits),
-            last_stage=np.ascontiguousarray(features[:, 0, columns]),
+            last_stage=self.last_stage(one_pass, features),
         )
+
+    def fit(self, one_pass: Pass, head: HeadChoice, features: np.ndarray) -> Candidate:
+        """Returns the candidate, fitted on all training images."""
+        fitted = fitting.fit(self.examples(one_pass, head, features), head.has_kernel)
+        return self.candidate(one_pass, head, features, fitted)

@@ -28,7 +28,7 @@ def test_what_the_user_sets_stays_fixed():
     ladder = candidates.ladder({"image_size": 100, "resize_mode": "pad"})
     assert ladder == [candidates.Pass(candidates.RESNET18.name, 100, "pad")]  # DINOv2's patches do not tile 100 px.
     assert {rung.weights for rung in candidates.ladder({"resnet_depth": 50})} == {candidates.RESNET50.name}
-    mirrored = candidates.VARIATIONS[0](ladder[0])
+    mirrored = candidates.VARIATIONS[0].of(ladder[0])
     assert mirrored.eval_flip and not candidates.within(mirrored, {"random_flip": False}).eval_flip
 
 

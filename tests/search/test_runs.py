@@ -1,61 +1,32 @@
 """Searches over tiny backbones, and schedules that are fitted to a time."""
 
 import dataclasses
-import json
 import shutil
 import signal
 
 import numpy as np
 import pytest
-import safetensors.numpy
 
 from resnet.api import Estimator, Stopped, UserError
 from resnet.features import dinov2_onnx
 from resnet.predictor import Predictor
 from resnet.search import candidates, running, schedule
 from resnet.search.candidates import Weights
+from resnet.trained.runner import ModelRunner
 from tests import helpers
-from tests.test_manual import tiny_dinov2_tensors
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def dinov2(tmp_path, monkeypatch):
-    """Makes the table two sizes of a tiny DINOv2, with a cache of its own. The search never finds it good enough."""
-    folder = tmp_path / "dinov2"
-    config = {"model_type": "dinov2", "num_hidden_layers": 4, "num_attention_heads": 2}
-    helpers.write(folder / "config.json", json.dumps(config))
-    safetensors.numpy.save_file(tiny_dinov2_tensors(16, 4), folder / "model.safetensors")
-    weights = Weights(str(folder), (32,) * 4, 0.001, 0, 0, side_multiple=14)
-    monkeypatch.setattr(candidates, "LADDER", [(weights, 14), (weights, 28)])
-    monkeypatch.setattr(running, "_GOOD_ENOUGH", 2)
-    monkeypatch.setenv("RESNET_CACHE_DIR", str(tmp_path / "cache"))
-    return weights
-
-
-@pytest.fixture
 def extracted(monkeypatch):
-    """Has the size of each batch that goes through a DINOv2."""
-    sizes = []
-    extract = dinov2_onnx.Dinov2Extractor.__call__
+    """Has each crop that goes through a DINOv2."""
+    crops = []
+    extract = dinov2_onnx.Dinov2Extractor._features
     monkeypatch.setattr(
-        dinov2_onnx.Dinov2Extractor, "__call__", lambda self, crops: sizes.append(len(crops)) or extract(self, crops)
+        dinov2_onnx.Dinov2Extractor, "_features", lambda self, crop: crops.append(crop) or extract(self, crop)
     )
-    return sizes
-
-
-@pytest.fixture
-def faint(tmp_path):
-    """Classes that overlap, so that probabilities are far from 0 and 1."""
-    for split, count in (("train", 30), ("test", 8)):
-        for number, name in enumerate(("a", "b", "c")):
-            for index in range(count):
-                seed = [len(split), number, index]
-                colour = np.random.default_rng(seed).normal(110, 20, 3) + 45 * np.eye(3)[number]
-                path = tmp_path / "faint" / split / name / f"{index}.jpg"
-                helpers.write(path, helpers.encoded(helpers.picture(colour, seed)))
-    return tmp_path / "faint"
+    return crops
 
 
 def test_the_winner_is_an_ordinary_model_folder(dinov2, faint, tmp_path, capsys):
@@ -76,6 +47,10 @@ def test_the_winner_is_an_ordinary_model_folder(dinov2, faint, tmp_path, capsys)
     for model, tolerance in ((run, 1e-4), (run / "export", 0.02)):  # An ONNX file's images are resized by Pillow.
         scores = Estimator(model, data_dir=faint).evaluate(split="test")
         assert scores["loss"] == pytest.approx(promised["loss"], abs=tolerance)
+    with pytest.MonkeyPatch.context() as patch:  # The search has left every image's features in the cache.
+        patch.setattr(ModelRunner, "run", None)
+        helpers.run(mode="audit", data_dir=faint, resnet_checkpoint=run, model_dir=tmp_path / "audit")
+    assert (tmp_path / "audit/audit.csv").exists()
     shutil.rmtree(faint / "train")
     estimator = Estimator(run, reject_unknown=0.9)
     noise = np.random.default_rng(0).choice(np.uint8([0, 255]), (8, 8, 3))
@@ -111,7 +86,7 @@ def test_a_stopped_search_ends_as_an_unbroken_one_and_new_images_cost_only_thems
     helpers.run(model_dir=tmp_path / "stopped", time_limit=600)
     [again] = helpers.read_csv(tmp_path / "stopped/leaderboard.csv")
     assert (again["head"], again["image_size"]) == (winner["head"], winner["image_size"])
-    assert sum(extracted) <= 4 + 4 * helpers.runtime.machine.cores()  # Its views, twice; and the latency's batches.
+    assert len(extracted) <= 4 + 4 * helpers.runtime.machine.cores()  # Its views, twice; and the latency's batches.
     assert len(helpers.read_csv(tmp_path / "stopped/out_of_fold.csv")) == 91
 
 

@@ -1,0 +1,1 @@
+"""Candidates whose backbone is fine-tuned, and taught by a better model."""
