@@ -36,16 +36,16 @@ RESNET50 = Weights(
     "timm/resnet50.a1_in1k", (256, 512, 1024, 2048), 0.07, 5, 16, resnet_depth=50, backbone_lr_factor=3.0
 )
 DINOV2_SMALL = Weights(
-    "facebook/dinov2-small", (768,) * 4, 0.12, 1.2, 7, int8_speed_up=1.7, side_multiple=14, stage_shares=(1, 2, 3, 4)
+    "facebook/dinov2-small", (768,) * 4, 0.135, 1.2, 7, int8_speed_up=1.6, side_multiple=14, stage_shares=(1, 2, 3, 4)
 )
 DINOV2_BASE = dataclasses.replace(
     DINOV2_SMALL,
     name="facebook/dinov2-base",
     stage_widths=(1536,) * 4,
-    seconds_per_image=0.42,
+    seconds_per_image=0.46,
     seconds_to_build=4,
     seconds_to_export=14,
-    int8_speed_up=1.9,
+    int8_speed_up=1.8,
 )
 
 
