@@ -7,6 +7,7 @@ from resnet.search import candidates
 from resnet.search.candidates import Pass
 
 _SHARE_FOR_A_QUICK_MODEL = 0.06
+_SHARE_FOR_THE_QUICKEST_MODEL = 0.15
 _SECONDS_WITHOUT_A_MODEL = 60
 
 
@@ -14,6 +15,8 @@ def _first(ladder: Sequence[Pass], left: float, trying: Callable[[Pass], float],
     """Returns the best pass that fits; or a quick one, so that a model exists early, if the best takes long."""
     best = next((one_pass for one_pass in reversed(ladder) if fits(one_pass)), ladder[0])
     quick = [one_pass for one_pass in ladder if trying(one_pass) <= _SHARE_FOR_A_QUICK_MODEL * left]
+    if not quick and trying(ladder[0]) <= _SHARE_FOR_THE_QUICKEST_MODEL * left:
+        quick = [ladder[0]]
     if best in quick or not quick or trying(best) <= _SECONDS_WITHOUT_A_MODEL:
         return best
     return quick[-1]

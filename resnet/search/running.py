@@ -30,7 +30,8 @@ from resnet.startup.context import Context, Outcome
 
 _GOOD_ENOUGH = 0.995  # Out-of-fold accuracy, beyond which no gain could be told from wrong labels.
 _SECONDS_BEFORE_JUDGING_A_PASS = 2.0
-_OVERRUN_ALLOWED = 0.04  # As a share of the limit, before a pass that has begun is given up.
+_SECONDS_OF_PROBATION = 5.0  # Until then a pass is given up for any overrun, since little is lost.
+_OVERRUN_ALLOWED = 0.06  # As a share of the limit, before a pass is given up later.
 _LATENCY_MARGIN = 1.5  # A lone image keeps the cores less busy than the batch that is measured.
 _SHARE_OF_AN_ACCELERATORS_PEAK = 0.1
 
@@ -193,7 +194,8 @@ class _Search:
             per_image = seconds / (done - untimed)
             self._costs.learn(one_pass, per_image)
             overrun = (total - done) * per_image + after_features - self._clock.left
-            if may_give_up and done < total and overrun > _OVERRUN_ALLOWED * self._clock.limit:
+            allowed = 0 if seconds < _SECONDS_OF_PROBATION else _OVERRUN_ALLOWED * self._clock.limit
+            if may_give_up and done < total and overrun > allowed:
                 raise TooSlowError
 
         return self._runner.features(one_pass, self._runner.training, after_batch)

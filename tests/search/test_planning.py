@@ -50,3 +50,13 @@ def test_a_plan_ends_within_its_time_and_repeats_nothing(images, limit, slowdown
         tried.append(chosen)
         left -= trying(chosen)
     assert left >= finishing(tried[-1]) or tried == ladder[:1]
+
+
+@pytest.mark.parametrize("images", [1000, 3000])
+def test_a_long_search_begins_with_a_quick_model(images):
+    costs = Costs(images, 0, 1, Slowdown(1, 1, 1, 1), has_int8=True)
+
+    def trying(one):
+        return costs.of_features(one, images, int8=True) + costs.of_head(one, costs.heads(one)[0])
+
+    assert trying(planning.next_pass(candidates.ladder({}), {}, [], None, 300, trying, lambda one: 10)) < 45

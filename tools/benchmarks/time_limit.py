@@ -28,6 +28,25 @@ class TimeLimitFlags(Group):
     data_dirs: tuple[str, ...] = setting((), "Folders of images by class.")
     limits: tuple[int, ...] = setting((60, 300), "In seconds.", at_least=1)
     trainer_flags: tuple[str, ...] = setting((), "More flags for the trainer, such as --resnet_depth=18.")
+    autogluon_python: str = setting(
+        "", "A Python that has autogluon.multimodal. Then AutoGluon runs at each limit too."
+    )
+    ours: bool = setting(True, "Run the trainer.")
+
+
+def _row(data_dir: str, limit: int, seconds: float, accuracy: float, expected: str, chosen: str) -> str:
+    name = os.path.basename(os.path.normpath(data_dir))
+    return f"| {name} | {limit} s | {seconds:.0f} s | {accuracy:.1%} | {expected} | {chosen} |"
+
+
+def _measure_autogluon(data_dir: str, limit: int, python: str, scratch: str) -> str:
+    """Returns one row of the table. The time includes its download, unless that is cached."""
+    script = os.path.join(os.path.dirname(__file__), "autogluon_peer.py")
+    command = [python, "-P", script, data_dir, str(limit), os.path.join(scratch, "autogluon")]
+    started = time.monotonic()
+    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    accuracy = float(output.split()[-1])
+    return _row(data_dir, limit, time.monotonic() - started, accuracy, "", "AutoGluon, medium_quality")
 
 
 def _measure(data_dir: str, limit: int, trainer_flags: tuple[str, ...], scratch: str) -> str:
@@ -46,15 +65,9 @@ def _measure(data_dir: str, limit: int, trainer_flags: tuple[str, ...], scratch:
     winner = leaderboard.best(search)
     expected = winner.metrics["top_1_accuracy"]
     low, high = expected_interval(expected, int(winner.metrics["num_examples"]), results["num_examples"])
-    cells = [
-        os.path.basename(os.path.normpath(data_dir)),
-        f"{limit} s",
-        f"{seconds:.0f} s",
-        f"{results['top_1_accuracy']:.1%}",
-        f"{expected:.1%} ({low:.1%} to {high:.1%})",
-        f"{winner.features.describe()}, {winner.head}",
-    ]
-    return f"| {' | '.join(cells)} |"
+    promise = f"{expected:.1%} ({low:.1%} to {high:.1%})"
+    chosen = f"{winner.features.describe()}, {winner.head}"
+    return _row(data_dir, limit, seconds, results["top_1_accuracy"], promise, chosen)
 
 
 def run() -> None:
@@ -63,7 +76,10 @@ def run() -> None:
     for limit in flags.limits:
         for data_dir in flags.data_dirs:
             with tempfile.TemporaryDirectory() as scratch:
-                console.info(_measure(data_dir, limit, flags.trainer_flags, scratch))
+                if flags.ours:
+                    console.info(_measure(data_dir, limit, flags.trainer_flags, scratch))
+                if flags.autogluon_python:
+                    console.info(_measure_autogluon(data_dir, limit, flags.autogluon_python, scratch))
 
 
 if __name__ == "__main__":
