@@ -5,6 +5,7 @@ Prints the count of each op. This finds what TPUStrategy refuses in Python; only
 
 import collections
 import json
+import os
 import sys
 import types
 
@@ -57,14 +58,17 @@ def main():
     model, inputs = estimator.model, Inputs(settings, data, classifier, estimator, Stopwatch())
     training = Training(engine, model, estimator.config, inputs.training, 1, None)
     estimator.load_weights(training.snapshot().arrays)
-    features, labels, weights = next(model.batches(inputs.evaluation(False), 8, endless=False))
+    training_batches = training._batches()
+    evaluation_batches = model.batches(inputs.evaluation(False), 8, endless=False)
+    features, labels, weights = next(evaluation_batches)
     counts = {
-        "training": op_counts(model.loop.steps, training._batches(), *steps),
-        "refresh": op_counts(model.loop.forward, *next(training._batches())),
+        "training": op_counts(model.loop.steps, training_batches, *steps),
+        "refresh": op_counts(model.loop.forward, *next(training_batches)),
         "evaluation": op_counts(model.on_replicas(model.spec.infer), features, labels, weights),
         "prediction": op_counts(model.on_replicas(model.spec.infer), features),
     }
-    print(json.dumps(counts))
+    print(json.dumps(counts), flush=True)
+    os._exit(0)  # The iterators are still prefetching, and TensorFlow can crash while it takes them down.
 
 
 main()

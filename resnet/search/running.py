@@ -9,20 +9,19 @@ import numpy as np
 from resnet.common.base import console
 from resnet.common.base.errors import Stopped, UserError, did_you_mean
 from resnet.common.base.waiting import StopRequest
-from resnet.common.devices import flops
 from resnet.features import cache as feature_cache
-from resnet.features import extraction
 from resnet.search import candidates, expectation, finishing, leaderboard, planning, saving
 from resnet.search import record as records
 from resnet.search.candidates import HeadChoice, Pass
 from resnet.search.clock import Clock, TooSlowError
 from resnet.search.costs import Costs
+from resnet.search.estimates import Estimates, costs_of
 from resnet.search.fine_tuning import choice, cross_fitting
 from resnet.search.fine_tuning.cross_fitting import CrossFitting
 from resnet.search.fine_tuning.pace import Pace
-from resnet.search.machine_speed import REFERENCE_GFLOPS, Slowdown
+from resnet.search.machine_speed import Slowdown
 from resnet.search.record import SearchRecord, Trial
-from resnet.search.trials import Candidate, TrialRunner, held_out_split
+from resnet.search.trials import Candidate, TrialRunner
 from resnet.settings import model_folder
 from resnet.settings.params import SCHEMA, Given
 from resnet.startup import summary
@@ -32,29 +31,6 @@ _GOOD_ENOUGH = 0.995  # Out-of-fold accuracy, beyond which no gain could be told
 _SECONDS_BEFORE_JUDGING_A_PASS = 2.0
 _SECONDS_OF_PROBATION = 5.0  # Until then a pass is given up for any overrun, since little is lost.
 _OVERRUN_ALLOWED = 0.06  # As a share of the limit, before a pass is given up later.
-_LATENCY_MARGIN = 1.5  # A lone image keeps the cores less busy than the batch that is measured.
-_SHARE_OF_AN_ACCELERATORS_PEAK = 0.1
-
-
-def _costs(context: Context, slowdown: Slowdown) -> Costs:
-    params = context.params
-    engine = context.engine
-    held_out = held_out_split(context)
-    if engine.devices.kind != "CPU":
-        peak, _ = flops.peak(engine.devices, engine.product, params.precision, False)
-        if peak:
-            rate = _SHARE_OF_AN_ACCELERATORS_PEAK * peak
-            slowdown = dataclasses.replace(slowdown, backbone=REFERENCE_GFLOPS * 1e9 / rate)
-    has_int8 = extraction.can_run_int8(engine)
-    if engine.devices.kind == "CPU" and not has_int8:
-        console.notice('With ONNX Runtime the search would try more in the same time. Run: pip install ".[onnx]"')
-    return Costs(
-        training_images=context.data.split("train").count,
-        held_out_images=held_out.count if held_out else 0,
-        export_formats=len(set(params.export_formats)) if params.exports else 0,
-        slowdown=slowdown,
-        has_int8=has_int8,
-    )
 
 
 def _problem(context: Context, given: Given) -> str:
@@ -85,7 +61,7 @@ class _Search:
         self._ladder = candidates.ladder(given.values)
         self._record = SearchRecord(clock.limit, _problem(context, given), context.params.early_stopping_metric)
         self._leader: Candidate | None = None
-        self._latencies: dict[Pass, float] = {}
+        self._estimates = Estimates(runner, costs, context.params.max_latency_ms)
         self._why_none: UserError | None = None
         self.stop_request = StopRequest()
 
@@ -98,45 +74,16 @@ class _Search:
             self._write_record()
             raise Stopped(self.stop_request.signal_number, "Stopped with nothing lost. The same command resumes.")
 
-    def _seconds_for_features(self, one_pass: Pass, exact: bool) -> float:
-        """The cache can be asked only about weights that are loaded, which those are that have been tried."""
-        runner = self._runner
-        images = runner.held_out if exact else runner.training
-        if images is None:
-            return 0.0
-        views = len(images.names) * one_pass.views
-        if runner.has_weights(one_pass):
-            views = runner.backbone(one_pass, exact).missing(images)
-        return self._costs.of_features(one_pass, views, int8=not exact)
-
-    def _seconds_to_try(self, one_pass: Pass) -> float:
-        if one_pass.epochs:
-            return self._costs.of_fine_tuning(one_pass)
-        first_head = self._runner.first_head(one_pass)
-        return self._seconds_for_features(one_pass, exact=False) + self._costs.of_head(one_pass, first_head)
-
-    def _seconds_to_finish(self, one_pass: Pass) -> float:
-        return self._seconds_for_features(one_pass, exact=True) + self._costs.of_saving_and_exporting(one_pass)
-
     def _reserve(self, one_pass: Pass) -> float:
         """Returns the time to finish, whether this pass wins or the leader stays."""
         passes = {one_pass, self._leader.features} if self._leader else {one_pass}
-        return max(map(self._seconds_to_finish, passes))
-
-    def _is_fast_enough(self, one_pass: Pass) -> bool:
-        """Goes by the estimate for a pass that has not been measured, with the benefit of the doubt."""
-        most = self._context.params.max_latency_ms
-        if most is None:
-            return True
-        if one_pass.frozen in self._latencies:
-            return self._latencies[one_pass.frozen] * _LATENCY_MARGIN <= most
-        return 1000 * one_pass.views * self._costs.per_image(one_pass, int8=False) <= most
+        return max(map(self._estimates.seconds_to_finish, passes))
 
     def _choose(self) -> Pass | None:
         """Returns the next pass, or None to end. Raises UserError if there is no model and nothing to try."""
         if self._leader and self._leader.out_of_fold.metrics["top_1_accuracy"] >= _GOOD_ENOUGH:
             return None
-        ladder = [one_pass for one_pass in self._ladder if self._is_fast_enough(one_pass)]
+        ladder = [one_pass for one_pass in self._ladder if self._estimates.is_fast_enough(one_pass)]
         if self._leader is None:
             ladder = [one_pass for one_pass in ladder if one_pass not in self._record.passes]
         if not ladder and self._leader is None:
@@ -147,7 +94,7 @@ class _Search:
 
         @functools.cache
         def seconds_to_try(one_pass: Pass) -> float:
-            return self._seconds_to_try(one_pass) if self._is_fast_enough(one_pass) else np.inf
+            return self._estimates.seconds_to_try(one_pass) if self._estimates.is_fast_enough(one_pass) else np.inf
 
         frozen_pass = planning.next_pass(
             ladder=ladder,
@@ -156,7 +103,7 @@ class _Search:
             leader=self._leader.features.frozen if self._leader else None,
             left=self._clock.left,
             trying=seconds_to_try,
-            finishing=functools.cache(self._seconds_to_finish),
+            finishing=functools.cache(self._estimates.seconds_to_finish),
         )
         return frozen_pass or self._choose_fine_tuning()
 
@@ -167,7 +114,11 @@ class _Search:
         @functools.cache
         def seconds_to_try(one_pass: Pass) -> float:
             """A teacher may be as slow as it likes."""
-            return self._seconds_to_try(one_pass) if not one_pass.epochs or self._is_fast_enough(one_pass) else np.inf
+            return (
+                self._estimates.seconds_to_try(one_pass)
+                if not one_pass.epochs or self._estimates.is_fast_enough(one_pass)
+                else np.inf
+            )
 
         return choice.next_pass(
             ranked=leaderboard.ranked(self._record.trials, self._record.metric),
@@ -175,7 +126,7 @@ class _Search:
             tried=self._record.passes,
             left=self._clock.left,
             trying=seconds_to_try,
-            finishing=functools.cache(self._seconds_to_finish),
+            finishing=functools.cache(self._estimates.seconds_to_finish),
         )
 
     def _timed_features(self, one_pass: Pass, may_give_up: bool) -> np.ndarray:
@@ -208,7 +159,7 @@ class _Search:
             metrics=candidate.out_of_fold.metrics,
             seconds=seconds,
             megabytes=sum(array.nbytes for array in candidate.arrays.values()) / 1e6,
-            latency_ms=self._latencies[candidate.features.frozen],
+            latency_ms=self._estimates.latencies[candidate.features.frozen],
         )
         record.trials.append(trial)
         score = f"{trial.metrics[record.metric]:.4f}" if record.metric in trial.metrics else "not defined"
@@ -243,11 +194,12 @@ class _Search:
         """Fetches the pass's weights and measures its latency. Returns whether it may go on."""
         if not self._has_weights(one_pass):
             return False
-        if one_pass.frozen not in self._latencies:
-            self._latencies[one_pass.frozen] = self._runner.latency_ms(one_pass)
-        if not self._is_fast_enough(one_pass):
-            console.info(f"  It takes {self._latencies[one_pass.frozen]:.0f} ms an image, too near to max_latency_ms.")
-        return self._is_fast_enough(one_pass)
+        if one_pass.frozen not in self._estimates.latencies:
+            self._estimates.latencies[one_pass.frozen] = self._runner.latency_ms(one_pass)
+        if not self._estimates.is_fast_enough(one_pass):
+            latency = self._estimates.latencies[one_pass.frozen]
+            console.info(f"  It takes {latency:.0f} ms an image, too near to max_latency_ms.")
+        return self._estimates.is_fast_enough(one_pass)
 
     def _try_heads(self, one_pass: Pass, heads: list[HeadChoice], may_give_up: bool) -> None:
         started = time.monotonic()
@@ -357,7 +309,7 @@ class _Search:
         if leaderboard.best(stored).features.epochs:  # No features of that model serve for other data.
             has_more_time = True
         if self._context.params.max_latency_ms is None:
-            self._latencies[best.features] = best.latency_ms
+            self._estimates.latencies[best.features] = best.latency_ms
         console.info("The data or the settings have changed. The best frozen model of before is fitted first.")
         heads = [head for head in self._costs.heads(best.features) if has_more_time or head.name == best.head]
         self._run_pass(best.features, heads)
@@ -386,7 +338,7 @@ def run(context: Context, given: Given, clock: Clock, slowdown: Slowdown) -> Out
         raise UserError("The search runs on one host. Give a recipe, whose schedule is then fitted to time_limit.")
     _require_metric(context)
     console.titled(summary.device_and_data_lines(context))
-    costs = _costs(context, slowdown)
+    costs = costs_of(context, slowdown)
     with feature_cache.opened(context.params.feature_cache_mb * 2**20) as cache:
         search = _Search(context, given, TrialRunner(context, given, cache, costs, clock), costs, clock)
         with search.stop_request:
