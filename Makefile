@@ -5,6 +5,7 @@ TPU_VENV ?= .venv-tpu
 TF_TPU_VENV ?= .venv-tpu-tensorflow
 GPU_VENV ?= .venv-gpu
 OLDEST_VENV ?= .venv-oldest
+MLFLOW_VENV ?= .venv-mlflow
 # Each is given an environment's folder. .ci/run has uv do both.
 CREATE ?= $(PYTHON) -m venv
 INSTALL ?= $(1)/bin/python -m pip install --quiet --disable-pip-version-check
@@ -13,7 +14,7 @@ PYTEST = $(VENV)/bin/python -m pytest -q -p no:cacheprovider
 WORKERS ?= 2
 IN_PARALLEL = -n $(WORKERS) --dist worksteal
 
-.PHONY: install install-gpu install-tpu install-tpu-tensorflow install-oldest
+.PHONY: install install-gpu install-tpu install-tpu-tensorflow install-oldest install-mlflow
 .PHONY: demo docs lint test test-hub test-isolated test-quick tpu-smoke
 
 install: $(READY)
@@ -21,6 +22,7 @@ install-gpu: $(GPU_VENV)/.ready
 install-tpu: $(TPU_VENV)/.ready
 install-tpu-tensorflow: $(TF_TPU_VENV)/.ready
 install-oldest: $(OLDEST_VENV)/.ready
+install-mlflow: $(MLFLOW_VENV)/.ready
 
 $(READY): requirements.txt
 	$(CREATE) $(VENV)
@@ -52,6 +54,11 @@ $(OLDEST_VENV)/.ready: requirements.txt
 	$(CREATE) $(OLDEST_VENV)
 	sed -e '/^# What the tests/,$$d' requirements.txt > $(OLDEST_VENV)/rest.txt
 	$(call INSTALL,$(OLDEST_VENV)) tensorflow==2.20.0 tf-keras==2.20.1 jax==0.6.2 -r $(OLDEST_VENV)/rest.txt
+	touch $@
+
+$(MLFLOW_VENV)/.ready:
+	$(CREATE) $(MLFLOW_VENV)
+	$(call INSTALL,$(MLFLOW_VENV)) mlflow-skinny sqlalchemy alembic
 	touch $@
 
 demo: $(READY)

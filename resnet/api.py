@@ -13,6 +13,7 @@ from resnet.common.devices import tpu_detection
 from resnet.common.engines import choice
 from resnet.estimator import Estimator
 from resnet.predictor import BadImageError, Prediction
+from resnet.settings import commands
 from resnet.startup.job import Hook
 
 __all__ = ["BadImageError", "Estimator", "Hook", "Prediction", "Stopped", "UserError", "main", "register_backbone"]
@@ -34,4 +35,6 @@ runtime.tensorflow()
 def main(arguments: Sequence[str] | None = None, model_fn: Callable[[Any], Any] | None = None) -> None:
     """Runs the trainer's command line. `model_fn` takes the trainer's own spec, and returns the one to use."""
     flags = sys.argv[1:] if arguments is None else arguments
-    run_command(lambda: resnet_main.run(flags, reconnect=arguments is None, model_fn=model_fn))
+    functions = {"model_fn": commands.name_of(model_fn, "model_fn")} if model_fn else {}
+    caller = commands.this_process() if arguments is None else commands.Caller((), functions)
+    run_command(lambda: resnet_main.run(flags, reconnect=arguments is None, model_fn=model_fn, caller=caller))

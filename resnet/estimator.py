@@ -1,5 +1,6 @@
 """The Estimator: a model folder with its settings, and a method for each mode. See docs/python.md."""
 
+import collections
 import contextlib
 import dataclasses
 import html
@@ -11,7 +12,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from resnet.common.base import runtime, waiting
+from resnet import frames
+from resnet.common.base import console, runtime, waiting
 from resnet.common.base.errors import Stopped, UserError
 from resnet.common.config.schema import Values
 from resnet.common.storage import files
@@ -19,7 +21,7 @@ from resnet.images import reading
 from resnet.modes import command
 from resnet.predictor import BadImageError, ImageLike, Prediction, RunnerPredictor
 from resnet.report import page
-from resnet.settings import precedence
+from resnet.settings import commands, precedence
 from resnet.settings.params import SCHEMA, Given
 from resnet.settings.traits import Trait
 from resnet.startup.context import Outcome
@@ -27,7 +29,13 @@ from resnet.startup.job import Hook, Job
 
 Path = str | os.PathLike[str]
 InputFn = Callable[[dict[str, Any]], Any]  # From the settings to an unbatched tf.data.Dataset of (image, label).
+Input = InputFn | Any  # Or a pandas DataFrame of paths and labels.
 _DEFAULT_PREDICT_BATCH_SIZE = 32
+_ARGUMENT_NAMES = collections.defaultdict(lambda: "eval_input_fn", train="train_input_fn")  # By split.
+
+
+def _for_training(source: Input | None) -> dict[str, Any]:
+    return {"" if frames.is_frame(source) and frames.has_splits(source) else "train": source}
 
 
 def _as_strings(value: Path | Iterable[Path] | None) -> list[str]:
@@ -40,7 +48,11 @@ def _as_strings(value: Path | Iterable[Path] | None) -> list[str]:
 def _is_single_image(inputs: Any) -> bool:
     if isinstance(inputs, str | os.PathLike | bytes | Image.Image):
         return True
-    return hasattr(inputs, "ndim") and inputs.ndim < 4
+    return getattr(inputs, "ndim", None) in (0, 2, 3)
+
+
+def _is_folder(inputs: Any) -> bool:
+    return isinstance(inputs, str | os.PathLike) and files.is_dir(files.absolute(os.fspath(inputs)))
 
 
 def _image_of(example: Any) -> Any:
@@ -49,13 +61,30 @@ def _image_of(example: Any) -> Any:
     return image.numpy() if hasattr(image, "numpy") else image
 
 
-def _images_in(inputs: Any) -> Iterator[ImageLike]:
-    if isinstance(inputs, str | os.PathLike):
+def _images_in(inputs: Any, given: Given) -> Iterator[ImageLike]:
+    if _is_folder(inputs):
         path = files.absolute(os.fspath(inputs))
-        if files.is_dir(path):
-            return (files.join(path, *relative.split("/")) for relative in reading.walk(path))
+        return (files.join(path, *relative.split("/")) for relative in reading.walk(path))
+    if frames.is_frame(inputs):
+        return iter(frames.paths_in(inputs, given))
+    if callable(inputs):
+        inputs = inputs(given.as_dict())
     examples = [inputs] if _is_single_image(inputs) else inputs
     return map(_image_of, examples)
+
+
+def _raised_if_bad(result: Prediction | BadImageError) -> Prediction:
+    if isinstance(result, BadImageError):
+        raise result
+    return result
+
+
+def _without_the_bad(results: Iterable[Prediction | BadImageError]) -> Iterator[Prediction]:
+    for result in results:
+        if isinstance(result, BadImageError):
+            console.warning(f"Skipping {result}.")
+        else:
+            yield result
 
 
 def _checked_step_count(name: str, count: int | None) -> int | None:
@@ -83,14 +112,17 @@ class Estimator:
             if name in settings:
                 raise UserError(f"{name} is for the command line. An Estimator's methods say what to do, and on what.")
         metrics = {}
+        functions = {"model_fn": commands.name_of(model_fn, "model_fn")} if model_fn else {}
         metric = settings.get("early_stopping_metric")
         if callable(metric):
             metric_name = getattr(metric, "__name__", "metric").strip("<>")
             settings["early_stopping_metric"] = metric_name
             metrics[metric_name] = metric
+            functions["early_stopping_metric"] = commands.name_of(metric, "metric")
         overrides = _as_strings(settings.pop("params_override", None))
         self._given = precedence.given_values(_as_strings(config_file), overrides, settings | {"model_dir": model_dir})
-        self._job = Job(model_fn, metrics=metrics, has_settings_for_every_mode=True)
+        caller = commands.Caller((), functions)
+        self._job = Job(model_fn, metrics=metrics, caller=caller, has_settings_for_every_mode=True)
         self._loaded_predictor: RunnerPredictor | None = None
         self._folder_when_loaded: object = None
         self.model_dir: str = self._given["model_dir"] or ""
@@ -106,19 +138,30 @@ class Estimator:
                 raise KeyboardInterrupt(str(stop)) from None
             raise
 
-    def _run(self, values: Values, input_fns: dict[str, InputFn | None], **job_fields: Any) -> Outcome:
-        """Runs a command with `values` over the settings. `input_fns` are by split, and replace data_dir."""
-        functions = {split: function for split, function in input_fns.items() if function is not None}
+    def _run(self, values: Values, inputs: dict[str, Any], **job_fields: Any) -> Outcome:
+        """Runs a command with `values` over the settings. `inputs` are input_fns or DataFrames by split.
+
+        They replace data_dir. A DataFrame under an empty name keeps the splits that it has.
+        """
+        inputs = {split: source for split, source in inputs.items() if source is not None}
+        functions = {split: source for split, source in inputs.items() if not frames.is_frame(source)}
         given = Given(self._given | precedence.given_values([], [], values), has_input_fn=bool(functions))
+        if functions and len(functions) < len(inputs):
+            raise UserError("Give two DataFrames or two input_fns, not one of each.")
         if functions:
             given = given.updated(data_dir=None)
-        job = dataclasses.replace(self._job, input_fns=functions, **job_fields)
+        elif inputs:
+            table = frames.write_table([(frame, split) for split, frame in inputs.items()], given)
+            given = given.updated(data_dir=table, labels_csv=None)
+        names = [commands.name_of(function, _ARGUMENT_NAMES[split]) for split, function in functions.items()]
+        caller = dataclasses.replace(self._job.caller, inputs=tuple(names))
+        job = dataclasses.replace(self._job, input_fns=functions, caller=caller, **job_fields)
         with self._calling():
             return command.run(given, job)
 
     def train(
         self,
-        input_fn: InputFn | None = None,
+        input_fn: Input | None = None,
         steps: int | None = None,
         max_steps: int | None = None,
         hooks: Sequence[Hook] = (),
@@ -128,23 +171,34 @@ class Estimator:
             raise UserError("Give steps or max_steps, not both.")
         steps = _checked_step_count("steps", steps)
         max_steps = _checked_step_count("max_steps", max_steps)
-        self._run({"mode": "train"}, {"train": input_fn}, hooks=list(hooks), steps=steps, max_steps=max_steps)
+        self._run({"mode": "train"}, _for_training(input_fn), hooks=list(hooks), steps=steps, max_steps=max_steps)
         return self
 
-    def evaluate(self, input_fn: InputFn | None = None, split: str = "validation") -> dict[str, Any]:
-        """Returns what eval_results.json holds. `split` is validation or test."""
+    def evaluate(self, input_fn: Input | None = None, split: str | None = None) -> dict[str, Any]:
+        """Returns what eval_results.json holds. `split` is validation, test or all; by default as in --mode=eval."""
         split = SCHEMA.fields["eval_split"].parse(split)
-        return self._run({"mode": "eval", "eval_split": split}, {split: input_fn}).metrics
+        if frames.is_frame(input_fn):
+            takes_one_split = split not in (None, "all") and frames.has_splits(input_fn)
+            inputs = {"" if takes_one_split else "test": input_fn}
+            return self._run({"mode": "eval", "eval_split": split if takes_one_split else "all"}, inputs).metrics
+        if input_fn is not None:
+            split = split or "validation"
+        return self._run({"mode": "eval", "eval_split": split}, {split or "": input_fn}).metrics
 
     def train_and_evaluate(
-        self, train_input_fn: InputFn | None = None, eval_input_fn: InputFn | None = None, hooks: Sequence[Hook] = ()
+        self, train_input_fn: Input | None = None, eval_input_fn: Input | None = None, hooks: Sequence[Hook] = ()
     ) -> dict[str, Any]:
-        """Returns the metrics of the checkpoint that the other methods will use, or the means of the folds."""
-        if (train_input_fn is None) != (eval_input_fn is None):
+        """Returns the metrics of the checkpoint that the other methods will use, or the means of the folds.
+
+        A DataFrame may come alone, and its validation images are then held out of it.
+        """
+        if frames.is_frame(train_input_fn) and eval_input_fn is None:
+            inputs = _for_training(train_input_fn)
+        elif (train_input_fn is None) != (eval_input_fn is None):
             raise UserError("Give both train_input_fn and eval_input_fn, or neither.")
-        eval_split = self._given.get("eval_split") or "validation"
-        input_fns = {"train": train_input_fn, eval_split: eval_input_fn}
-        return self._run({"mode": "train_and_eval"}, input_fns, hooks=list(hooks), returns_scores=True).metrics
+        else:
+            inputs = {"train": train_input_fn, self._given.get("eval_split") or "validation": eval_input_fn}
+        return self._run({"mode": "train_and_eval"}, inputs, hooks=list(hooks), returns_scores=True).metrics
 
     def _folder_state(self) -> object:
         """Returns a value that changes whenever the folder's checkpoints, settings or fitted values do."""
@@ -173,25 +227,23 @@ class Estimator:
         """The order of a Prediction's probabilities."""
         return self._predictor().class_names
 
+    def _results(self, inputs: Any, embedding: bool = False) -> Iterator[Prediction | BadImageError]:
+        batch_size = self._given.get("predict_batch_size") or _DEFAULT_PREDICT_BATCH_SIZE
+        return self._predictor().predict_many(_images_in(inputs, Given(self._given)), embedding, batch_size)
+
     def predict(self, inputs: Any, embedding: bool = False) -> Iterator[Prediction]:
         """Returns an iterator with a Prediction for each image.
 
-        `inputs` is an image as `Predictor` takes it, a folder, an iterable of images, a Dataset or an input_fn.
-        The iterator raises BadImageError at an image that cannot be read.
+        `inputs` is an image as `Predictor` takes it, a folder, an iterable of images, a DataFrame, a Dataset or an
+        input_fn. A folder's unreadable images are skipped, with a warning. At any other the iterator raises
+        BadImageError, after which it can go on.
         """
-        predictor = self._predictor()
-        batch_size = self._given.get("predict_batch_size") or _DEFAULT_PREDICT_BATCH_SIZE
-        if callable(inputs):
-            inputs = inputs(Given(self._given).as_dict())
-        images = _images_in(inputs)
+        results = self._results(inputs, embedding)
+        return _without_the_bad(results) if _is_folder(inputs) else map(_raised_if_bad, results)
 
-        def results() -> Iterator[Prediction]:
-            for result in predictor.predict_many(images, embedding, batch_size):
-                if isinstance(result, BadImageError):
-                    raise result
-                yield result
-
-        return results()
+    def predict_table(self, inputs: Any) -> Any:
+        """Returns a pandas DataFrame with a row for each image of what `predict` takes. See `error` in it."""
+        return frames.predictions(self._results(inputs), inputs, self._predictor(), Given(self._given))
 
     def heat_map(self, image: ImageLike) -> Image.Image:
         """Returns the image, lit where it supports the likeliest class."""

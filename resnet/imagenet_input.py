@@ -62,7 +62,7 @@ class ImageNetInput:
     def _targets(self, labels: tf.Tensor) -> tf.Tensor:
         """Returns what the loss takes for a batch of stored labels."""
         # On the host, gather fails on a label out of range, which one_hot would turn into a target of zeros.
-        class_ids = self.split.tag_sets or [(index,) for index in self.split.classes]
+        class_ids = self.split.label_rows or [(index,) for index in self.split.classes]
         rows = labels - self.split.keys.first_label
         return self._params.task.look_up_labels(class_ids, rows, self._params.num_label_classes)
 

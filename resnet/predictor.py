@@ -8,6 +8,7 @@ print(predictor.predict("rose.jpg").class_name)
 
 import dataclasses
 import itertools
+import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -32,7 +33,9 @@ class Prediction:
     """`probabilities` is in the order of the predictor's `class_names`. `embedding` is None unless asked for.
 
     A multi-label model gives the classes that reach their thresholds as `tags`, and the likeliest as the class.
-    `known` and `familiarity` are None unless the model has reject_unknown.
+    `known` and `familiarity` are None unless the model has reject_unknown. `file` is the path, if one was given.
+
+    A regression model gives `values` by their names, and the first as `value`. Its `probability` is NaN.
     """
 
     class_name: str
@@ -43,6 +46,13 @@ class Prediction:
     tags: tuple[str, ...] = ()
     known: bool | None = None
     familiarity: float | None = None
+    file: str | None = None
+    value: float | None = None
+    values: dict[str, float] = dataclasses.field(default_factory=dict)
+
+
+def _path_of(image: ImageLike) -> str | None:
+    return str(os.fspath(image)) if isinstance(image, str | os.PathLike) else None
 
 
 def _as_bytes_or_image(image: ImageLike) -> bytes | Image.Image:
@@ -53,6 +63,8 @@ def _as_bytes_or_image(image: ImageLike) -> bytes | Image.Image:
         if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
             raise BadImageError(f"an array must be uint8 [height, width, 3], not {image.dtype} {image.shape}")
         return Image.fromarray(image)
+    if not isinstance(image, bytes | Image.Image):
+        raise BadImageError(f"{image!r:.80} is neither a path nor an image")
     return image
 
 
@@ -71,32 +83,40 @@ class RunnerPredictor:
 
     def __init__(self, runner: answers.Runner, class_names: tuple[str, ...]) -> None:
         self.class_names = class_names
+        self.task = runner.task
+        self.detects_ood = runner.detects_ood
         self._runner = runner
         self._lock = threading.Lock()
 
     def _prepare(self, image: ImageLike) -> Any:
         return _read_with(self._runner.prepare, image)
 
-    def _as_prediction(self, answer: answers.Answer) -> Prediction:
+    def _as_prediction(self, image: ImageLike, answer: answers.Answer) -> Prediction:
         probabilities = answer.probabilities
-        class_id = int(answer.logits.argmax())
+        class_id = answer.first_class
+        values = {} if self.task.has_classes else dict(zip(self.class_names, answer.said, strict=True))
         reaches_threshold = answer.task.decisions(probabilities).get("tags", ())
         return Prediction(
             class_name=self.class_names[class_id],
             class_id=class_id,
-            probability=float(probabilities[class_id]),
+            probability=math.nan if values else float(probabilities[class_id]),
             probabilities=probabilities,
             embedding=answer.embedding,
             tags=tuple(itertools.compress(self.class_names, reaches_threshold)),
             known=answer.known,
             familiarity=answer.familiarity,
+            file=_path_of(image),
+            value=next(iter(values.values()), None),
+            values=values,
         )
 
     def _run(self, batch: list[tuple[Any, Any]], embeddings: bool) -> Iterator[Prediction | BadImageError]:
         with self._lock:
             answered = self._runner.answers(batch, embeddings)
-        for _, answer in answered:
-            yield answer if isinstance(answer, BadImageError) else self._as_prediction(answer)
+        for image, answer in answered:
+            if isinstance(answer, BadImageError):
+                answer.file = _path_of(image)
+            yield answer if isinstance(answer, BadImageError) else self._as_prediction(image, answer)
 
     def predict(self, image: ImageLike, embedding: bool = False) -> Prediction:
         """Returns the prediction for a path, encoded bytes, a Pillow image or an RGB uint8 array.

@@ -20,7 +20,8 @@ if not __package__:  # Run as a script.
 from resnet.common.base.errors import UserError, run_command
 from resnet.common.config import command_line
 from resnet.common.config.schema import Values
-from resnet.settings import precedence
+from resnet.settings import commands, precedence
+from resnet.settings.commands import Caller
 from resnet.settings.params import SCHEMA, Given
 
 SOURCES = {
@@ -63,7 +64,12 @@ def read_flags(arguments: Sequence[str]) -> Values:
     return precedence.given_values(uses.get("config_file", []), uses.get("params_override", []), flags)
 
 
-def run(arguments: Sequence[str], reconnect: bool = False, model_fn: Callable[[Any], Any] | None = None) -> None:
+def run(
+    arguments: Sequence[str],
+    reconnect: bool = False,
+    model_fn: Callable[[Any], Any] | None = None,
+    caller: Caller | None = None,
+) -> None:
     """Runs one command. `reconnect` allows replacing the whole process after a remote TPU's passing fault."""
     given = Given(read_flags(arguments))
     # Imported only now, so that --help and a bad flag are answered at once.
@@ -71,11 +77,11 @@ def run(arguments: Sequence[str], reconnect: bool = False, model_fn: Callable[[A
     from resnet.startup.job import Job
 
     run_mode = command.run_and_reconnect if reconnect else command.run
-    run_mode(given, Job(model_fn))
+    run_mode(given, Job(model_fn, caller=caller or Caller()))
 
 
 def main() -> None:
-    run_command(lambda: run(sys.argv[1:], reconnect=True))
+    run_command(lambda: run(sys.argv[1:], reconnect=True, caller=commands.this_process()))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 import dataclasses
+import os
 import re
 import signal
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from resnet.api import BadImageError, Estimator, Hook, UserError
 from resnet.predictor import Predictor
 from tests import helpers
 
+EXAMPLES = re.findall(r"```python\n(.*?)```", (helpers.ROOT / "docs" / "python.md").read_text(), re.DOTALL)
 IMAGES = np.random.default_rng(0).integers(0, 256, (12, 9, 14, 3), np.uint8)
 
 
@@ -25,8 +28,9 @@ def test_the_manuals_examples_run_and_leave_the_process_as_it_was(photos, tmp_pa
     monkeypatch.setattr(sys, "argv", ["program", "--no_such_flag"])
     (tmp_path / "photos").symlink_to(photos)
     handlers, names = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)], {}
-    for code in re.findall(r"```python\n(.*?)```", (helpers.ROOT / "docs" / "python.md").read_text(), re.DOTALL):
-        exec(code, names)
+    for code in EXAMPLES:
+        if "mlflow" not in code:
+            exec(code, names)
     assert handlers == [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
     first, own, metrics = names["estimator"], names["own"], names["metrics"]
     assert metrics["global_step"] in range(5, 100, 5) and metrics["worst_recall"] == 1
@@ -41,6 +45,33 @@ def test_the_manuals_examples_run_and_leave_the_process_as_it_was(photos, tmp_pa
     with pytest.raises(BadImageError):
         list(first.predict(b"no image"))
     assert "&lt;summary&gt;The confusion matrix" in first._repr_html_()
+    assert names["table"]["class_name"].tolist() == names["new"]["label"].tolist()
+
+
+def test_the_manuals_hook_logs_to_mlflow(photos, tmp_path):
+    """MLflow's pins conflict with cloud-tpu-client's, so it comes from an environment of its own."""
+    python = os.environ.get("RESNET_TEST_MLFLOW_PYTHON")
+    if not python:
+        helpers.unavailable("RESNET_TEST_MLFLOW_PYTHON names no Python with MLflow")
+    [packages] = Path(python).parent.parent.glob("lib/*/site-packages")
+    [example] = [code for code in EXAMPLES if "mlflow" in code]
+    (tmp_path / "photos").symlink_to(photos)
+    program = f"""
+import sys
+from resnet.api import Estimator, Hook
+sys.path.insert(0, {str(packages)!r})
+for name in [name for name in sys.modules if name.startswith("cachetools")]:  # Ours is too old for it.
+    del sys.modules[name]
+{example}
+logged = mlflow.MlflowClient().get_metric_history
+print([one.step for one in logged(run.info.run_id, "loss")], logged(run.info.run_id, "eval_top_1_accuracy")[-1].value)
+"""
+    variables = {"MLFLOW_TRACKING_URI": "sqlite:///mlflow.db", "MLFLOW_DISABLE_TELEMETRY": "true"}
+    result = helpers.python("-c", program, cwd=tmp_path, env=os.environ | variables | {"PYTHONPATH": str(helpers.ROOT)})
+    accuracy = (
+        helpers.read_json(tmp_path / "logged/eval_results.json")["top_1_accuracy"] if not result.returncode else 0
+    )
+    assert result.stdout.endswith(f"[10, 20] {accuracy}\n"), result.stderr
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ The data is the model folder's unless given. Latency is the median for one encod
 """
 
 import dataclasses
+import math
 import os
 import statistics
 import sys
@@ -30,7 +31,6 @@ from resnet.settings.params import Given
 from resnet.startup import start
 
 _TIMED_RUNS = 15
-_HEADER = f"{'version':<9}{'format':<16}{'MB':>9}{'zipped MB':>11}{'top-1':>9}{'loss':>9}{'ms':>9}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +38,7 @@ class CompareExportsFlags(Group):
     export_dir: str = setting("", "A folder of versions, or one version.", auto="MODEL_DIR/export")
     model_dir: str = setting("", "The model folder, for its data.")
     data_dir: str = setting("", "The data to evaluate on.", auto="the model folder's")
-    eval_split: str = setting("validation", "The split to evaluate.", choices=("validation", "test"))
+    eval_split: str = setting("validation", "The split to evaluate.", choices=("validation", "test", "all"))
     num_eval_images: int | None = setting(None, "Evaluate only the first so many images.", auto="all", at_least=1)
 
 
@@ -65,16 +65,17 @@ def _median_milliseconds(runner: Runner, image: bytes) -> float:
 def _measure(export: Export, given: Given) -> str:
     """Returns the export's cells of the table, from its size on."""
     with start.started(given.updated(resnet_checkpoint=export.path)) as context:
-        from resnet.evaluation import answering
+        from resnet.evaluation import answering, scoring
         from resnet.pipeline import predict_input
 
         runner = runners.load(export)
         split = context.data.split(context.params.eval_split)
-        metrics = answering.evaluate(runner, split, context.params).metrics
+        metrics = scoring.score_outputs(0, runner.task, answering.evaluate(runner, split, context.params)).metrics
         image = next(predict_input.record_items(split)).read()
     milliseconds = _median_milliseconds(runner, image)
     plain, zipped = _megabytes(export)
-    return f"{plain:>9.2f}{zipped:>11.2f}{metrics['top_1_accuracy']:>9.2%}{metrics['loss']:>9.4f}{milliseconds:>9.1f}"
+    quality = metrics.get(runner.task.quality_metric, math.nan)
+    return f"{plain:>9.2f}{zipped:>11.2f}{quality:>9.2%}{metrics['loss']:>9.4f}{milliseconds:>9.1f}"
 
 
 def _eval_settings(flags: CompareExportsFlags) -> Given:
@@ -103,7 +104,9 @@ def run(arguments: Sequence[str]) -> None:
     if not versions:
         raise UserError(f"{export_dir} holds no export. Give --export_dir.")
     given = _eval_settings(flags)
-    lines = [_HEADER]
+    _, newest = versions[0]
+    quality = "top-1" if runners.describe(next(iter(newest.values()))).task.has_classes else "R2"
+    lines = [f"{'version':<9}{'format':<16}{'MB':>9}{'zipped MB':>11}{quality:>9}{'loss':>9}{'ms':>9}"]
     for version, by_format in reversed(versions):
         for format_name, export in by_format.items():
             lines.append(f"{version:<9}{format_name:<16}{_measure(export, given)}")

@@ -1,7 +1,8 @@
-"""Builds report.html again from a model folder, or one page that compares several. It needs no TensorFlow.
+"""Builds report.html again from a model folder, or one page that compares several, or exports. It needs no TensorFlow.
 
 python tools/report.py run
 python tools/report.py run_a run_b --output=comparison.html
+python tools/report.py run run/export/1/model_int8.tflite
 """
 
 import argparse
@@ -14,7 +15,8 @@ if not __package__:  # Run as a script.
 
 from resnet.common.base import console
 from resnet.common.base.errors import run_command
-from resnet.report import page
+from resnet.common.storage import files
+from resnet.report import comparison, page
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -26,8 +28,14 @@ def run(arguments: Sequence[str]) -> None:
     folders = flags.folders + flags.model_dir
     if not folders:
         parser.error("give a model folder")
-    default_output = "comparison.html" if len(folders) > 1 else ""
-    path = page.write(folders, flags.output or default_output)
+    runs = page.read_runs(folders)
+    is_one_folder = len(runs) == 1 and files.is_dir(files.absolute(folders[0]))
+    path = flags.output or (files.join(folders[0], page.FILE_NAME) if is_one_folder else "comparison.html")
+    page.write_runs(runs, path)
+    if len(runs) > 1:
+        console.info(comparison.compare(runs).sentence)
+    elif runs[0].diagnosis:
+        runs[0].diagnosis.show()
     console.info(f"Wrote {path}.")
 
 

@@ -40,6 +40,7 @@ class EstimatorSpec:
     rule: Rule
     decayed: Collection[str]
     learning_rate: Callable[[tf.Tensor], tf.Tensor]
+    train_metric_name: str = "train_accuracy"
     rate_factors: Mapping[str, float] = dataclasses.field(default_factory=dict)
     clip_norm: float = 0.0
     average_decay: float = 0.0  # Above 0, the run keeps an EMA of what it trains.

@@ -40,7 +40,7 @@ def _log_row(training: Training, sums: Mapping[str, float], last_loop: LoopResul
     return {
         "step": training.step,
         "loss": sums["loss"] / sums["steps"],
-        "train_accuracy": sums["metric"] / sums["steps"],
+        training.spec.train_metric_name: sums["metric"] / sums["steps"],
         "learning_rate": training.spec.rate_at(training.step - 1),
         "images_per_sec": timed_steps * training.config.train_batch_size / seconds,
         "input_wait_fraction": min(input_seconds / seconds, 1.0),
@@ -65,7 +65,9 @@ class LoggingHook(LoopHook):
         training.state[_LOG_SUMS] = _NO_SUMS if due else sums
         if due:
             self._write(row)
-        detail = f"loss {row['loss']:.4f}, accuracy {row['train_accuracy']:.1%}, {row['images_per_sec']:,.1f} images/s"
+        name = training.spec.train_metric_name
+        metric = f"{name.removeprefix('train_')} {row[name]:.1%}"
+        detail = f"loss {row['loss']:.4f}, {metric}, {row['images_per_sec']:,.1f} images/s"
         if self._progress is None:  # Started after the first loop, whose compilation would spoil the time left.
             self._progress = console.Progress("Training", training.max_steps, "steps", done=training.step)
             self._progress.advance(0, detail, line=True)

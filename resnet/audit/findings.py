@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from resnet.audit import copies, labels, neighbours
-from resnet.tasks.task import Task
+from resnet.tasks.classification import Classification
 
 LABEL = "label"
 DUPLICATE = "duplicate"
@@ -65,7 +65,7 @@ class _Suggestion(NamedTuple):
     doubt: float
 
 
-def _suggestions(images: Images, leaders: np.ndarray, task: Task, classes: int) -> list[_Suggestion]:
+def _suggestions(images: Images, leaders: np.ndarray, task: Classification, classes: int) -> list[_Suggestion]:
     """Returns one for each image. Copies with one label count once, or each would vouch for the other."""
     keys = list(zip(leaders.tolist(), images.classes, strict=True))
     row_by_key = {key: row for row, key in enumerate(keys)}
@@ -115,7 +115,7 @@ def _outliers(nearest: np.ndarray, cosines: np.ndarray, leaders: np.ndarray) -> 
         yield Finding(row, OUTLIER, 1 - median / float(distances[row]))
 
 
-def audit(images: Images, task: Task, classes: int) -> Audit:
+def audit(images: Images, task: Classification, classes: int) -> Audit:
     """Returns the findings, the worst first. It normalises the features in place."""
     neighbours.to_unit_length(images.features)
     # Outliers are sought before centring, which hides out-of-distribution images.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from resnet.tasks import calibration
-from resnet.tasks.task import Task
+from resnet.tasks.classification import Classification
 
 _ROWS_AT_ONCE = 4096
 _MAX_ROWS_TO_TUNE_ON = 4096
@@ -48,7 +48,7 @@ class _Ridge:
             yield (fitted - leverage * targets) / np.maximum(1 - leverage, 1e-6)
 
 
-def probabilities(features: np.ndarray, labels: np.ndarray, task: Task, classes: int) -> Iterator[np.ndarray]:
+def probabilities(features: np.ndarray, labels: np.ndarray, task: Classification, classes: int) -> Iterator[np.ndarray]:
     """Yields the images' probabilities, a block at a time. The penalty and a temperature are tuned on a sample."""
 
     def targets(rows: slice) -> np.ndarray:

@@ -56,14 +56,11 @@ class OtherClassesError(UserError):
     """The data's classes are not the model's."""
 
 
-def _matching_ids(data_names: Sequence[str], model_names: Sequence[str]) -> dict[str, int]:
-    """Returns the model's class for each of the data's names that it knows. If it knows none, case is ignored."""
+def matching_ids(data_names: Sequence[str], model_names: Sequence[str]) -> dict[str, int]:
+    """Returns the model's class for each of the data's names that it knows, if only in another letter case."""
     ids = ids_by_name(model_names)
-    exact = {name: ids[name] for name in data_names if name in ids}
-    if exact:
-        return exact
     caseless = {name.casefold(): index for name, index in ids.items()}
-    return {name: caseless[name.casefold()] for name in data_names if name.casefold() in caseless}
+    return {name: ids.get(name, caseless[name.casefold()]) for name in data_names if name.casefold() in caseless}
 
 
 def label_map(data_names: Sequence[str], data_classes: int, model_names: Sequence[str], renamed: bool) -> list[int]:
@@ -71,7 +68,7 @@ def label_map(data_names: Sequence[str], data_classes: int, model_names: Sequenc
 
     `renamed` allows wholly new names, in the data's order.
     """
-    ids = _matching_ids(data_names, model_names)
+    ids = matching_ids(data_names, model_names)
     matched = set(ids.values())
     if data_names and len(matched) == len(data_names):
         return [ids[name] for name in data_names]

@@ -26,6 +26,7 @@ class Family:
         default_factory=dict
     )  # In --list_backbones, by flag.
     has_channels_first: bool = False
+    suits_fixed_ranges: bool = True  # In int8. Else its activations are rounded image by image.
     sets_defaults: bool = True  # A backbone's spec gives the defaults of the preprocessing and of the head.
     brings_weights: bool = False  # As built it may be trained already, so its weights are not taken to be random.
     suggested_weights: str = ""  # For --resnet_checkpoint, to a user who starts from random ones.
@@ -54,6 +55,7 @@ FAMILIES = {
         shape=transformer.Transformer,
         listed_shapes={f"--backbone={transformer.NAME}": transformer.Transformer()},
         suggested_weights="facebook/dinov2-small",
+        suits_fixed_ranges=False,
         model_type="dinov2",
         safetensors_reader="resnet.weights.dinov2:read",
         cpu_extractor="resnet.features.dinov2_onnx:Dinov2Extractor",

@@ -51,6 +51,10 @@ class Head:
         """The hidden layers, by the names that they have in the network."""
         return {f"head{number}": parse_layer(text) for number, text in enumerate(self.head_layers, 1)}
 
+    @property
+    def has_kernel(self) -> bool:
+        return any(parse_layer(text).kind == "rbf" for text in self.head_layers)
+
     def describe(self) -> str:
         pooling = f"{self.head_pooling} pooling"
         if self.head_stages != (4,):

@@ -7,6 +7,7 @@ from resnet.common.base.errors import UserError, did_you_mean
 from resnet.datasets.tfrecords import record_scan
 from resnet.datasets.tfrecords.records import Split
 from resnet.settings.params import Params
+from resnet.tasks import classification
 
 
 def _parse_weight(text: str) -> float:
@@ -41,7 +42,7 @@ def listed(entries: Sequence[str], class_names: Sequence[str]) -> tuple[float, .
 
 def resolve(params: Params, train: Split) -> tuple[float, ...]:
     """Returns each class's weight, or nothing if none is asked for. `balanced` reads the whole split."""
-    if not params.class_weights:
+    if not (params.class_weights and params.task.has_classes):
         return ()
     if [entry.lower() for entry in params.class_weights] != ["balanced"]:
         return listed(params.class_weights, params.class_names)
@@ -49,4 +50,4 @@ def resolve(params: Params, train: Split) -> tuple[float, ...]:
     for label, count in record_scan.count_labels(train).items():
         for index in train.classes_of(label) or ():
             counts[index] += count
-    return params.task.balanced_weights(counts, train.count)
+    return classification.required(params.task).balanced_weights(counts, train.count)

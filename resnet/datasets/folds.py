@@ -9,13 +9,14 @@ from resnet.datasets.splits import grouping
 from resnet.datasets.tfrecords.records import Split
 
 
-def _joined(name: str, folds: Sequence[Split]) -> Split:
+def joined_folds(name: str, folds: Sequence[Split]) -> Split:
     return dataclasses.replace(
         folds[0],
         name=name,
         shards=[shard for fold in folds for shard in fold.shards],
         count=sum(fold.count for fold in folds),
         identity=identity("images", [fold.identity for fold in folds]),
+        labels={label for fold in folds for label in fold.labels},
     )
 
 
@@ -29,7 +30,8 @@ def with_fold_held_out(data: DataSet, number: int | None) -> DataSet:
     splits = {}
     for name, fold_names in folds_by_split.items():
         if fold_names:
-            splits[name] = _joined(name, [data.splits[fold] for fold in fold_names])
+            splits[name] = joined_folds(name, [data.splits[fold] for fold in fold_names])
     if "test" in data.splits:
         splits["test"] = data.splits["test"]
-    return dataclasses.replace(data, splits=splits, folds=folds_by_split)
+    all_folds = joined_folds("train", [split for name, split in data.splits.items() if grouping.is_fold(name)])
+    return dataclasses.replace(data, splits=splits, folds=folds_by_split, all_folds=all_folds)

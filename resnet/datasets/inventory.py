@@ -91,10 +91,14 @@ def _reason_by_name(path: str) -> Reason:
 
 
 class Tree:
-    """Paths are relative to `root`, with forward slashes, in name order. A folder's ends with a slash, or is empty."""
+    """Paths are relative to `root`, with forward slashes, in name order. A folder's ends with a slash, or is empty.
 
-    def __init__(self, root: str) -> None:
+    One that is not walked lists nothing. It is for a table whose images may lie anywhere.
+    """
+
+    def __init__(self, root: str, is_walked: bool = True) -> None:
         self.root = root
+        self.is_walked = is_walked
         self.images: list[str] = []
         self.other_files: list[str] = []
         self.hidden_files: list[str] = []
@@ -111,7 +115,8 @@ class Tree:
         """Returns whether the folder has an image at any depth."""
         full_path = self.full_path(folder)
         real_path = full_path if files.is_remote(full_path) else os.path.realpath(full_path)
-        entries = () if real_path in ancestors else _entries(full_path)  # A link may lead back up.
+        leads_back_up = real_path in ancestors  # As a link may.
+        entries = _entries(full_path) if self.is_walked and not leads_back_up else ()
         subfolders = []
         images = []
         empty_count_before = len(self.empty_folders)

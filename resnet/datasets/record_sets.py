@@ -49,7 +49,7 @@ def _listed_split(folder: str, name: str, entry: SplitEntry) -> Split:
         if size != shard.size:
             raise UserError(f"{shard.path} is damaged: it has {size:,} bytes, not {shard.size:,}. Copy it again.")
     split_identity = entry.identity or identity("shards", [shard.crc32 for shard in entry.shards])
-    return Split(name, shards, OUR_KEYS, entry.count, all_jpeg=True, identity=split_identity)
+    return Split(name, shards, OUR_KEYS, entry.count, all_jpeg=True, identity=split_identity, labels=entry.labels)
 
 
 def from_manifest(folder: str, stored: Manifest, unused_settings: tuple[str, ...], account: Account) -> DataSet:
@@ -68,6 +68,9 @@ def from_manifest(folder: str, stored: Manifest, unused_settings: tuple[str, ...
         lines=tuple(account.lines()),
         digests_path=files.join(folder, manifest.DIGESTS),
         tag_sets=stored.tag_sets,
+        value_rows=stored.value_rows,
+        mean=stored.mean,
+        stddev=stored.stddev,
     )
 
 
@@ -149,6 +152,7 @@ def _scanned_split(name: str, sizes: Mapping[str, int], keys: Keys, most_classes
         keys=keys,
         count=sum(scan.records for scan in scans.values()),
         identity=identity("records", keys.first_label, [scan.checksum for scan in scans.values()]),
+        labels=tuple(names_by_label),
     )
     return split, names_by_label
 

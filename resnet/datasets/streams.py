@@ -14,7 +14,7 @@ from resnet.common.devices.faults import first_line
 from resnet.common.estimator.specs import elements_of
 from resnet.datasets.convert import copies
 from resnet.datasets.data_set import SETTINGS_FOR_FILES, DataSet
-from resnet.datasets.labels import names
+from resnet.datasets.labels import names, values
 from resnet.datasets.tfrecords.keys import Keys
 from resnet.datasets.tfrecords.records import Example, Shard, Split, on_the_host
 from resnet.settings.draft import Draft
@@ -64,6 +64,13 @@ def _check_image(image: tf.TensorSpec) -> None:
         )
 
 
+def _with_numbers_as_rows(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    _, label = dataset.element_spec
+    if label.dtype == tf.string or label.shape.rank not in (0, 1):
+        raise UserError(f"With regression, a label is a number or a row of them, not {label.dtype.name} {label.shape}.")
+    return dataset.map(lambda image, label: (image, tf.reshape(tf.cast(label, tf.float64), [-1])))
+
+
 def _check_label(label: tf.TensorSpec, has_label_rows: bool) -> None:
     is_one_class = label.shape.rank == 0 and (label.dtype.is_integer or label.dtype == tf.string)
     is_row_of_tags = label.shape.rank == 1 and label.dtype != tf.string
@@ -88,7 +95,10 @@ def _one_pass(input_fn: InputFn, split: str, draft: Draft) -> tf.data.Dataset:
         raise UserError(f"input_fn must return {_WANTED}, but its elements are {spec}.")
     image_spec, label_spec = spec
     _check_image(image_spec)
-    _check_label(label_spec, draft.task.has_label_rows)
+    if draft.task.has_classes:
+        _check_label(label_spec, draft.task.has_label_rows)
+    else:
+        dataset = tf.autograph.experimental.do_not_convert(_with_numbers_as_rows)(dataset)
     length_setting = "num_train_images" if split == "train" else "num_eval_images"
     if length_setting in draft.given:
         return dataset.take(draft.given[length_setting])
@@ -99,8 +109,10 @@ def _one_pass(input_fn: InputFn, split: str, draft: Draft) -> tf.data.Dataset:
     return dataset
 
 
-def _label_key(label: tf.Tensor) -> tf.Tensor:
-    """Returns one string that a graph can look up: a class's name or number, or the numbers of a row's tags."""
+def _label_key(label: tf.Tensor, has_classes: bool) -> tf.Tensor:
+    """Returns one string that a graph can look up: a class's name or number, those of a row's tags, or its numbers."""
+    if not has_classes:
+        return tf.strings.reduce_join(tf.strings.as_string(label, precision=16, scientific=True), separator=" ")
     if label.dtype == tf.string:
         return label
     is_row = label.shape.rank == 1
@@ -116,19 +128,22 @@ class _Scan:
     image_bytes: int
     has_names: bool
     row_length: int
+    digests: np.ndarray
 
 
-def _scan(dataset: tf.data.Dataset) -> _Scan:
+def _scan(dataset: tf.data.Dataset, has_classes: bool) -> _Scan:
     def measure(image: tf.Tensor, label: tf.Tensor) -> dict[str, tf.Tensor]:
         row = tf.cast(label, tf.float32) if label.shape.rank else tf.zeros([0])
         return {
-            "key": _label_key(label),
+            "key": _label_key(label, has_classes),
+            "digest": tf.bitcast(tf.fingerprint(tf.reshape(image, [1, -1]))[0], tf.int64),
             "image_bytes": tf.strings.length(image) if image.dtype == tf.string else tf.size(image),
             "row_length": tf.size(row),
             "is_binary": tf.reduce_all(tf.equal(row, 0.0) | tf.equal(row, 1.0)),
         }
 
     label_counts = collections.Counter[str]()
+    digests = []
     image_bytes = 0
     row_lengths: set[int] = set()
     with console.Progress("Counting input_fn's examples", None, "images") as progress:
@@ -137,15 +152,17 @@ def _scan(dataset: tf.data.Dataset) -> _Scan:
                 label_counts.update(key.decode(errors="backslashreplace") for key in batch["key"].numpy())
                 image_bytes += int(np.sum(batch["image_bytes"], dtype=np.int64))
                 row_lengths.update(batch["row_length"].numpy().tolist())
-                if len(row_lengths) > 1 or not np.all(batch["is_binary"]):
-                    raise UserError("Each label of input_fn must be a row of one length, with 0 or 1 for each tag.")
+                digests.append(batch["digest"].numpy().view(np.uint64))
+                if len(row_lengths) > 1 or (has_classes and not np.all(batch["is_binary"])):
+                    raise UserError("Each label of input_fn must be a row of one length; for tags, of 0 and 1.")
                 progress.advance(len(batch["key"]))
         except tf.errors.OpError as error:
             raise UserError(f"input_fn's Dataset failed: {first_line(error)}") from error
     if not label_counts:
         raise UserError("input_fn's Dataset is empty.")
     _, label_spec = dataset.element_spec
-    return _Scan(label_counts, image_bytes, has_names=label_spec.dtype == tf.string, row_length=row_lengths.pop())
+    has_names = label_spec.dtype == tf.string
+    return _Scan(label_counts, image_bytes, has_names, row_lengths.pop(), np.concatenate(digests))
 
 
 def _with_channel_axis(image: tf.Tensor) -> tf.Tensor:
@@ -157,7 +174,9 @@ def _with_channel_axis(image: tf.Tensor) -> tf.Tensor:
     return tf.ensure_shape(image, [None, None, None])
 
 
-def _as_records(dataset: tf.data.Dataset, numbers: Mapping[str, int], workers: int) -> tf.data.Dataset:
+def _as_records(
+    dataset: tf.data.Dataset, numbers: Mapping[str, int], workers: int, has_classes: bool
+) -> tf.data.Dataset:
     """Returns the records of a _StreamSplit. `numbers` has the number for each `_label_key`."""
     key_hashes = tf.strings.to_hash_bucket_fast(list(numbers), _HASH_BUCKETS).numpy()
     order = key_hashes.argsort()
@@ -166,7 +185,7 @@ def _as_records(dataset: tf.data.Dataset, numbers: Mapping[str, int], workers: i
     sorted_numbers = np.append(np.array(list(numbers.values()), np.int64)[order], _UNSEEN_LABEL)
 
     def record(image: tf.Tensor, label: tf.Tensor) -> dict[str, tf.Tensor]:
-        key_hash = tf.strings.to_hash_bucket_fast(_label_key(label), _HASH_BUCKETS)
+        key_hash = tf.strings.to_hash_bucket_fast(_label_key(label, has_classes), _HASH_BUCKETS)
         index = tf.searchsorted(sorted_hashes, key_hash[None])[0]
         was_seen = tf.equal(tf.gather(sorted_hashes, index), key_hash)
         number = tf.where(was_seen, tf.gather(sorted_numbers, index), _UNSEEN_LABEL)
@@ -175,16 +194,41 @@ def _as_records(dataset: tf.data.Dataset, numbers: Mapping[str, int], workers: i
     return dataset.map(record, workers, deterministic=True)
 
 
-def _split(name: str, records: tf.data.Dataset, scan: _Scan) -> Split:
+def _split(name: str, records: tf.data.Dataset, scan: _Scan, numbers: Mapping[str, int]) -> Split:
     count = scan.label_counts.total()
     shard = _StreamShard(path="", size=scan.image_bytes, records=count, dataset=records)
     labels_digest = copies.digest(ascii(sorted(scan.label_counts.items())).encode())
-    return _StreamSplit(name, [shard], Keys(_IMAGE, _LABEL), count, identity=f"stream:{labels_digest:016x}")
+    identity = f"stream:{labels_digest:016x}"
+    labels = [numbers[key] for key in scan.label_counts]
+    return _StreamSplit(name, [shard], Keys(_IMAGE, _LABEL), count, identity=identity, labels=labels)
+
+
+def _warn_of_leaks(datasets: Mapping[str, tf.data.Dataset], scans: Mapping[str, _Scan], has_classes: bool) -> None:
+    """Two parts of one shuffled Dataset may not overlap in one pass, and yet trade images from pass to pass."""
+    for name in scans.keys() - {"train"} if "train" in scans else ():
+        digests = scans[name].digests
+        shared = int(np.isin(digests, scans["train"].digests).sum())
+        shared = shared or int(np.isin(_scan(datasets[name], has_classes).digests, scans["train"].digests).sum())
+        if shared:
+            console.warning(
+                f"{shared:,} of the {len(digests):,} {name} images are training images too, so the {name} score will "
+                "be too high. If both Datasets are taken from one shuffle(), give it reshuffle_each_iteration=False."
+            )
+
+
+def _with_numbers(data: DataSet, numbers: Mapping[str, int], scan: _Scan) -> DataSet:
+    """Returns the data with what each label stands for, and with their statistics in `scan`."""
+    value_rows = [tuple(map(float, key.split())) for key in numbers]
+    if not np.isfinite(value_rows).all():
+        raise UserError("input_fn gives a label that is NaN or infinite. Filter those examples out.")
+    mean, stddev = values.statistics(value_rows, [numbers[key] for key in scan.label_counts.elements()])
+    return dataclasses.replace(data, value_rows=value_rows, mean=mean, stddev=stddev)
 
 
 @tf.autograph.experimental.do_not_convert
-def _data_set(datasets: Mapping[str, tf.data.Dataset], workers: int) -> DataSet:
-    scans = {name: _scan(dataset) for name, dataset in datasets.items()}
+def _data_set(datasets: Mapping[str, tf.data.Dataset], workers: int, has_classes: bool) -> DataSet:
+    scans = {name: _scan(dataset, has_classes) for name, dataset in datasets.items()}
+    _warn_of_leaks(datasets, scans, has_classes)
     label_forms = {(scan.has_names, scan.row_length) for scan in scans.values()}
     if len(label_forms) > 1:
         raise UserError("The input_fns give labels of different kinds or lengths.")
@@ -195,20 +239,25 @@ def _data_set(datasets: Mapping[str, tf.data.Dataset], workers: int) -> DataSet:
     else:
         numbers = {key: int(key) for key in keys}
     for key, number in numbers.items():
-        if not 0 <= number < _MOST_CLASSES:
+        if has_classes and not 0 <= number < _MOST_CLASSES:
             raise UserError(f"input_fn gives the label {key}. Classes count from 0, up to {_MOST_CLASSES:,}.")
-    splits = {name: _split(name, _as_records(datasets[name], numbers, workers), scan) for name, scan in scans.items()}
-    return DataSet(
+    splits = {
+        name: _split(name, _as_records(datasets[name], numbers, workers, has_classes), scan, numbers)
+        for name, scan in scans.items()
+    }
+    data = DataSet(
         location="input_fn",
         splits=splits,
         class_names=tuple(keys) if has_names else (),
         num_classes=row_length or max(numbers.values()) + 1,
         unused_settings=SETTINGS_FOR_FILES,
-        tag_sets=[tuple(map(int, key.split())) for key in keys] if row_length else [],
+        tag_sets=[tuple(map(int, key.split())) for key in keys] if row_length and has_classes else [],
+        stream_digests={name: scan.digests for name, scan in scans.items()},
     )
+    return data if has_classes else _with_numbers(data, numbers, next(iter(scans.values())))
 
 
 def discover(input_fns: Mapping[str, InputFn], draft: Draft) -> DataSet:
     """`input_fns` is by split. Each Dataset is read once, for its length and its classes."""
     datasets = {name: _one_pass(input_fn, name, draft) for name, input_fn in input_fns.items()}
-    return _data_set(datasets, draft.num_parallel_calls)
+    return _data_set(datasets, draft.num_parallel_calls, draft.task.has_classes)

@@ -28,7 +28,7 @@ def evaluate(runner: Runner, split: Split, params: Params) -> evaluation.Evaluat
     """Returns the runner's results on the first num_eval_images of a split. An unreadable image is an error."""
     if not split.shards:
         raise UserError("An export cannot be evaluated on fake data.")
-    task = params.task
+    task = runner.task
 
     def labels_and_logits(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         class_ids = []
@@ -51,5 +51,5 @@ def evaluate(runner: Runner, split: Split, params: Params) -> evaluation.Evaluat
         task.eval_metrics(),
         task.summarize_examples,
         count,
-        scoring.keeps_outputs(params, count),
+        scoring.keeps_outputs(params, count, task),
     )

@@ -10,24 +10,20 @@ import numpy as np
 
 from resnet.common.base import console, runtime
 from resnet.common.base.errors import UserError
-from resnet.common.base.stopwatch import Stopwatch
-from resnet.common.engines.tf_distribute import TensorFlowEngine
 from resnet.common.storage.checkpoints import CheckpointFolder
 from resnet.datasets.data_set import DataSet
-from resnet.export import writing
+from resnet.evaluation import operating, own_data
 from resnet.report import stored
 from resnet.run.inputs import Inputs
-from resnet.settings import checks
-from resnet.startup import settling
 from resnet.startup.context import Context
 from resnet.startup.provenance import Provenance
-from resnet.tasks import calibration, ood, thresholds
+from resnet.tasks import calibration, margins, ood, thresholds
 from resnet.tasks.scored import Scored
 from resnet.trained import confidence_store, opening
 from resnet.trained.confidence_store import ConfidenceOptions, Fit
 from resnet.trained.model import TrainedModel
-from resnet.training.model_fn import Classifier, build_executor
 
+_SETTINGS = "calibrate and reject_unknown"
 _MOST_VALIDATION_IMAGES = 10_000
 _MOST_TRAINING_IMAGES = 5_000
 _TRAINING_IMAGES_PER_CLASS = 20
@@ -42,29 +38,23 @@ def store_thresholds(context: Context, scored: Scored, temperature: float = 1.0)
         thresholds.write(model_dir, scored.step, scored.task.at_temperature(1 / temperature).thresholds)
 
 
-def _require_real_validation(data: DataSet) -> None:
-    if not data.split("validation").shards:
-        raise UserError("calibrate and reject_unknown are fitted on real images, and this data is fake.")
-
-
 def before_training(context: Context) -> None:
     """Refuses options that could not be fitted afterwards, and remembers the others."""
     model_dir = context.params.model_dir
     given = context.settings.given
     if confidence_store.options_in_force(model_dir, given) and not context.job.input_fns:
-        _require_real_validation(context.data)
+        own_data.require_real_validation(context.data, _SETTINGS)
+    operating.before_training(context)
     if context.is_chief:
         confidence_store.remember_options(model_dir, given)
 
 
 def _data_to_fit_on(context: Context, options: ConfidenceOptions) -> DataSet:
     try:
-        data = context.data_if_read
-        if data is None:
-            checks.check_data_dir(context.params)
-            data = settling.find_data(context.settings.draft, context.job)
-        data = data.for_model(context.settings)
-        _require_real_validation(data)
+        data = own_data.of_the_command(context)
+        if "validation" not in data.splits:  # As in a hold-out.
+            data = own_data.of_the_model(context) or data
+        own_data.require_real_validation(data, _SETTINGS)
         if options.reject_unknown:
             data.split("train")
     except UserError as error:
@@ -73,17 +63,6 @@ def _data_to_fit_on(context: Context, options: ConfidenceOptions) -> DataSet:
             f"data: {error} To go without, pass --nocalibrate --reject_unknown=0."
         ) from None
     return data
-
-
-def _new_inputs(context: Context, data: DataSet) -> Inputs:
-    """With several hosts, each fits alone on its CPU, since the others would have to join in every call."""
-    if context.engine.devices.is_one_process:
-        classifier = Classifier(context.params)
-        executor = build_executor(classifier, context.engine, context.job.model_fn)
-    else:
-        classifier = Classifier(dataclasses.replace(writing.portable(context.params), jit_compile=False))
-        executor = build_executor(classifier, TensorFlowEngine(), context.job.model_fn)
-    return Inputs(context.settings, data, classifier, executor, Stopwatch())
 
 
 def _report_temperature(
@@ -104,10 +83,23 @@ def _with_detector(fit: Fit, model: TrainedModel, inputs: Inputs, validation_emb
     counted_features = inputs.classifier.network.last_stage_in_features(params.head)
     detector = ood.fit(inputs.outputs("train", most).embeddings, params.num_label_classes, counted_features)
     scores = tuple(np.sort(detector.score(validation_embeddings)).tolist())
-    threshold = ood.threshold(scores, model.options.reject_unknown)
+    fit = dataclasses.replace(fit, validation_scores=scores, detector=detector)
+    threshold = fit.ood_threshold(model.options.reject_unknown)
     kept = f"{sum(score >= threshold for score in scores):,} of {len(scores):,} validation images"
     console.titled([("Unknown", f"an image is known from a familiarity of {threshold:.3f}, which keeps {kept}")])
-    return dataclasses.replace(fit, validation_scores=scores, detector=detector)
+    return fit
+
+
+def warn_of_a_loose_detector(model: TrainedModel) -> None:
+    fit = model.members[0].fit if model.ood_detector else None
+    share = model.options.reject_unknown
+    if fit and fit.has_margin and margins.failures_allowed(len(fit.validation_scores), share) is None:
+        count = len(fit.validation_scores)
+        console.warning(
+            f"The threshold of reject_unknown is loose: {count:,} held-out images assure that only "
+            f"{margins.assured_share(0, count):.0%} of new known images are kept, so it lies below them all, and lets "
+            f"more unknown ones through. To keep {100 * share:g}% takes {margins.fewest_images(share):,} such images."
+        )
 
 
 def _fit(model: TrainedModel, inputs: Inputs) -> tuple[Fit, stored.Calibration | None]:
@@ -117,7 +109,7 @@ def _fit(model: TrainedModel, inputs: Inputs) -> tuple[Fit, stored.Calibration |
     temperature = calibration.temperature(model.params.task, validation.labels, validation.logits)
     fit = Fit(model.step, inputs.data.split("validation").identity, temperature)
     reliability = None
-    if model.options.calibrate:
+    if model.options.calibrate and model.task.has_classes:
         reliability = _report_temperature(model, validation.labels, validation.logits, temperature)
     if model.options.reject_unknown:
         fit = _with_detector(fit, model, inputs, validation.embeddings)
@@ -136,7 +128,7 @@ def fit_confidence(model: TrainedModel, context: Context, live: Inputs | None = 
     """Returns a model of one member with a new fit. `live` is a training run's own input, with its cached features."""
     is_alone = context.engine.devices.is_one_process
     with contextlib.nullcontext() if is_alone else runtime.on_this_cpu():
-        inputs = live if live and is_alone else _new_inputs(context, _data_to_fit_on(context, model.options))
+        inputs = live if live and is_alone else own_data.new_inputs(context, _data_to_fit_on(context, model.options))
         fit, reliability = _fit(model, inputs)
     if not (live or Provenance(context.settings, inputs.data, context.origin).validates_the_model):
         console.notice("That was fitted on other data than the model's own, so it holds for this command only.")
@@ -157,4 +149,6 @@ def fit_if_missing(model: TrainedModel, context: Context, live: Inputs | None = 
         model = fit_confidence(model, context, live)
     if model.options and context.is_chief and not model.is_ensemble:
         confidence_store.remember_options(model.params.model_dir, context.settings.given)
-    return model
+    if lacking or "reject_unknown" in context.settings.given:
+        warn_of_a_loose_detector(model)
+    return operating.fit_if_asked(model, context, live)

@@ -10,7 +10,10 @@ from resnet.pipeline import preprocessing
 from resnet.settings.declarations import ExportSettings
 from resnet.settings.params import SCHEMA, Params
 from resnet.settings.traits import Trait
+from resnet.trained import data_record
 from resnet.trained.model import TrainedModel
+
+_SAMPLED_DIGESTS = 64  # The lowest, by which an evaluation tells the training data from a hold-out.
 
 
 def _checksum(model: TrainedModel) -> int:
@@ -27,7 +30,7 @@ def _split_rule(params: Params, given: Values) -> Values:
     names = SCHEMA.within(given, Scope.DATA).keys() | {"split_version"}
     if params.validation_split == 0:  # A search chose it.
         names.add("validation_split")
-    names -= {*SCHEMA.having(Trait.PATH), *SCHEMA.having(Trait.COUNTED)}
+    names -= {*SCHEMA.having(Trait.PATH), *SCHEMA.having(Trait.COUNTED), *SCHEMA.having(Trait.FOR_ONE_DATA_SET)}
     names |= params.task.as_settings().keys() & given.keys()  # It decides how a table's labels are read.
     return {name: getattr(params, name) for name in SCHEMA.fields if name in names}
 
@@ -47,6 +50,9 @@ def describe(model: TrainedModel, given: Values) -> dict[str, Any]:
         "data": _split_rule(params, given),
         **model.task.describe(params.num_label_classes),
     }
+    folders = [member.folder for member in model.members if member.folder]
+    if all(map(data_record.read, folders)):
+        content["training_sample"] = [f"{digest:016x}" for digest in model.trained_on()[:_SAMPLED_DIGESTS].tolist()]
     if params.corrections:
         content["corrected"] = True
     if model.is_ensemble:

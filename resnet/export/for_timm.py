@@ -67,6 +67,7 @@ def refuse_what_it_lacks(source: ExportSource) -> None:
         f"stem_channels={architecture.stem_channels}": _stem_arguments(architecture) is None,
         f"se_ratio={architecture.se_ratio} here": not _has_timms_se_ratio(architecture),
         other_variant: not _computes_as_timms_variant(architecture),
+        "regression": params.regression,
         "eval_flip": params.eval_flip,
         "resize_mode=pad": params.resize_mode == "pad",
     }
@@ -148,6 +149,8 @@ def write(path: str, source: ExportSource) -> None:
         file.write(content)
     config_path = os.path.join(os.path.dirname(path), "config.json")
     files.write_text(config_path, json.dumps(_config(params), indent=1) + "\n")
+    if source.task.operating_points:
+        console.notice("The timm export gives only logits. Hold its probabilities to operating_points in model.json.")
     if source.ood_detector:
         console.notice("reject_unknown has no effect on the timm export: timm's ResNet has no output for it.")
     if params.eval_resize == "bicubic":

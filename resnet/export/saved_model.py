@@ -34,11 +34,14 @@ def _signatures(source: ExportSource, network: Frozen) -> dict[str, Any]:
         return network(tf.cast(crops, tf.float32))
 
     def answers(logits: tf.Tensor, embeddings: tf.Tensor) -> dict[str, tf.Tensor]:
-        classes = tf.argmax(logits, axis=1)
-        probabilities = source.task.activation(logits)
-        names = tf.constant([name.encode(errors="backslashreplace") for name in params.class_names])
-        outputs = {"classes": classes, "probabilities": probabilities, "class_names": tf.gather(names, classes)}
-        return outputs | source.task.decisions(probabilities) | source.ood_outputs(embeddings)
+        task = source.task
+        probabilities = task.activation(logits)
+        outputs = {task.output_name: probabilities}
+        if task.has_classes:
+            classes = task.first_classes_in_graph(probabilities if task.operating_points else logits)
+            names = tf.constant([name.encode(errors="backslashreplace") for name in params.class_names])
+            outputs |= {"classes": classes, "class_names": tf.gather(names, classes)}
+        return outputs | task.decisions(probabilities) | source.ood_outputs(embeddings)
 
     # Traced once for all the signatures that take encoded images.
     run_encoded = tf.function(

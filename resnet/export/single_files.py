@@ -20,6 +20,7 @@ from resnet.common.base.errors import UserError, short_list
 from resnet.export.source import ExportSource
 from resnet.inference import exports, runners
 from resnet.models import ensemble
+from resnet.models.folding import Int8
 from resnet.tasks.ood import OodDetector
 from resnet.tasks.task import Task
 
@@ -40,7 +41,7 @@ def _serving_function(source: ExportSource) -> Any:
 
     def serving_default(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
         logits, embeddings = network(pixels)
-        outputs = {"probabilities": source.task.activation(logits), "logits": logits, "embeddings": embeddings}
+        outputs = {source.task.output_name: source.task.activation(logits), "logits": logits, "embeddings": embeddings}
         return outputs | source.ood_outputs(embeddings)
 
     return tf.function(serving_default, autograph=False)
@@ -65,12 +66,24 @@ def litert(path: str, source: ExportSource, weights: str = "float32") -> None:
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
     if weights == "float16":
         converter.target_spec.supported_types = [tf.float16]
-    if weights == "int8":
+    if source.rounding is Int8.FIXED_RANGES:
         converter.representative_dataset = calibration_batches
     with _quietly(), open(path, "wb") as file:
         file.write(converter.convert())
+    _attach(path, source.description)
+
+
+def _attach(path: str, description: str) -> None:
     with zipfile.ZipFile(path, "a") as archive:  # How LiteRT's own tools attach files to a model.
-        archive.writestr(zipfile.ZipInfo(exports.DESCRIPTION), source.description)
+        archive.writestr(zipfile.ZipInfo(exports.DESCRIPTION), description)
+
+
+def describe_litert(path: str, description: str) -> None:
+    """Replaces the description of a file that `litert` wrote."""
+    with zipfile.ZipFile(path) as archive:
+        end_of_model = archive.getinfo(exports.DESCRIPTION).header_offset
+    os.truncate(path, end_of_model)
+    _attach(path, description)
 
 
 def onnx(path: str, source: ExportSource) -> None:
@@ -101,15 +114,16 @@ def _portable(config: Any) -> Any:
 
 
 def _with_probabilities(model: tf_keras.Model, task: Task) -> tf_keras.Model:
-    """Returns the model with one output, `probabilities`. An ensemble's is the mean of its members'."""
+    """Returns the model with one output, its activation. An ensemble's is the mean of its members'."""
     member_logits = ensemble.members_of(model.outputs[0])
     if len(member_logits) == 1:
-        output = task.activation_layer("probabilities")(member_logits[0])
+        output = task.activation_layer(task.output_name)(member_logits[0])
     else:
         member_probabilities = [
-            task.activation_layer(f"probabilities{number}")(logits) for number, logits in enumerate(member_logits, 1)
+            task.activation_layer(f"{task.output_name}{number}")(logits)
+            for number, logits in enumerate(member_logits, 1)
         ]
-        output = tf_keras.layers.Average(name="probabilities")(member_probabilities)
+        output = tf_keras.layers.Average(name=task.output_name)(member_probabilities)
     return tf_keras.Model(model.input, output, name="classifier")
 
 

@@ -50,10 +50,19 @@ class ExportSource:
     def ood_detector(self) -> OodDetector | None:
         return self.trained.ood_detector if self.trained else None
 
+    @property
+    def rounding(self) -> folding.Int8 | None:
+        """None without `int8`."""
+        if not self.int8:
+            return None
+        params = self.trained.params if self.trained else self.params
+        has_ranges = params.quantization_aware or (params.family.suits_fixed_ranges and not params.head.has_kernel)
+        return folding.Int8.FIXED_RANGES if has_ranges else folding.Int8.BY_IMAGE
+
     @functools.cached_property
     def model(self) -> tf_keras.Model:
         """The network rebuilt for inference."""
-        return folding.for_inference(self.network, self.params, self.int8)
+        return folding.for_inference(self.network, self.params, self.rounding)
 
     def ood_outputs(self, embeddings: tf.Tensor) -> dict[str, tf.Tensor]:
         """Returns `familiarity` and `known`, or nothing without reject_unknown."""

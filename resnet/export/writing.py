@@ -16,14 +16,17 @@ from resnet.common.config.schema import Values
 from resnet.common.engines.tf_distribute import TensorFlowEngine
 from resnet.common.storage import checkpoints, files, text_files, versions
 from resnet.datasets.data_set import DataSet
+from resnet.datasets.tfrecords.records import Split
 from resnet.export import checks, description
+from resnet.export.refitting import Refitting
 from resnet.export.source import ExportSource
-from resnet.inference import exports
+from resnet.inference import exports, runners
 from resnet.inference.formats import FORMATS, SAVED_MODEL, WRITTEN
 from resnet.pipeline import data_order, preprocessing
 from resnet.pipeline.features import IMAGES
 from resnet.settings.params import Params
 from resnet.trained.model import TrainedModel
+from resnet.trained.runner import ModelRunner
 from resnet.training.model_fn import Classifier, build_executor
 
 _DRAWN_IMAGES_CHECKED = 4
@@ -59,8 +62,8 @@ def _would_repeat(folder: str, params: Params, description_text: str) -> bool:
     except (OSError, UserError):
         return False
     new = json.loads(description_text)
-    compared = (existing.keys() & new.keys()) - {"data", "architecture"}
-    return all(existing[key] == new[key] for key in compared) and existing.get("known_from") == new.get("known_from")
+    compared = (existing.keys() & new.keys()) - {"data", "architecture"} | {"known_from", "operating_points"}
+    return all(existing.get(key) == new.get(key) for key in compared)
 
 
 def _calibration_images(data: DataSet, params: Params) -> list[bytes]:
@@ -101,10 +104,31 @@ def _write_format(folder: str, name: str, source: ExportSource) -> None:
         raise UserError(f"The network could not be written as {name}, so nothing was exported: {cause}") from None
 
 
-def _write_version(folder: str, model: TrainedModel, data: DataSet | None, description_text: str) -> None:
+def _as_text(content: dict[str, Any]) -> str:
+    return json.dumps(content, indent=1) + "\n"
+
+
+def _refit_rounded_files(folder: str, content: dict[str, Any], refitting: Refitting) -> None:
+    """Gives each its own thresholds. The version's description lists them by the file's name."""
+    points_by_file = {}
+    for name, export in exports.in_version(folder).items():
+        if export.format.is_rounded:
+            model = refitting.model_for(name, runners.load(export))
+            own = model.task.describe(model.params.num_label_classes)
+            _function_named(export.format.describer)(export.path, _as_text(content | own))
+            points_by_file[export.format.file] = own["operating_points"]
+    listed = content | {"operating_points_by_file": points_by_file}
+    files.write_text(os.path.join(folder, exports.DESCRIPTION), _as_text(listed))
+
+
+def _write_version(
+    folder: str, model: TrainedModel, data: DataSet | None, content: dict[str, Any], refit_on: Split | None
+) -> None:
     params = portable(model.params)
+    description_text = _as_text(content)
     classifier = model.classifier(params)
-    model.load_into(build_executor(classifier, TensorFlowEngine()))
+    executor = build_executor(classifier, TensorFlowEngine())
+    model.load_into(executor)
 
     if data and params.exports_int8:
         images = _calibration_images(data, params)
@@ -123,6 +147,8 @@ def _write_version(folder: str, model: TrainedModel, data: DataSet | None, descr
         _write_format(folder, name, for_int8 if WRITTEN[name].is_int8 else for_float)
         if name in FORMATS:
             checks.check(name, exports.in_version(folder)[name], reference, model.ood_detector)
+    if refit_on:
+        _refit_rounded_files(folder, content, Refitting(model, refit_on, ModelRunner(classifier, executor, model.task)))
 
 
 def _warn_of_surprises(model: TrainedModel) -> None:
@@ -136,22 +162,25 @@ def _warn_of_surprises(model: TrainedModel) -> None:
         console.notice("Eval and predict use the weights' moving average. To export it, pass --export_moving_average.")
 
 
-def export(model: TrainedModel, given: Values, data: DataSet | None, skips_repeat: bool = False) -> str:
+def export(
+    model: TrainedModel, given: Values, data: DataSet | None, refit_on: Split | None, skips_repeat: bool = False
+) -> str:
     """Builds the network anew on this CPU, whatever the run's devices, and returns the version's path.
 
-    With `skips_repeat`, nothing is written if the newest version is the same already.
+    `refit_on` has the images on which a rounded file gets its own operating points. With `skips_repeat`, nothing is
+    written if the newest version is the same already.
     """
     params = model.params
-    description_text = json.dumps(description.describe(model, given), indent=1) + "\n"
+    content = description.describe(model, given)
     if skips_repeat:
         newest = _newest_version(params.export_dir)
-        if _would_repeat(newest, params, description_text):
+        if _would_repeat(newest, params, _as_text(content)):
             console.info(f"{newest} already has these weights, of step {model.step:,}.")
             return newest
     _warn_of_surprises(model)
     uploaded_last = (exports.DESCRIPTION, SAVED_MODEL.file)
     with runtime.on_this_cpu(), versions.NextVersion(params.export_dir, uploaded_last) as version:
-        _write_version(version.staging, model, data, description_text)
+        _write_version(version.staging, model, data, content, refit_on)
     formats = ", ".join(dict.fromkeys(params.export_formats))
     console.info(f"Exported step {model.step:,} to {version.path}, as {formats}.")
     return version.path

@@ -15,7 +15,6 @@ MOST_CENTRES = 2048  # Of a kernel head. With more images it is Nyström's appro
 _PENALTIES = 10.0 ** np.arange(-3.5, 2.1, 0.5)
 _LEAST_DEVIATION = 0.05  # As a share of the median one: a feature that hardly varies must not be blown up.
 _JITTER = 1e-4
-_LOGITS_PER_SCORE = 10.0  # Before the temperature, which then stays near 1.
 _MOST_ROWS_FOR_STATISTICS = 8192
 
 
@@ -108,10 +107,6 @@ def _with_centres(arrays: Arrays, features: np.ndarray) -> tuple[Arrays, np.ndar
     return arrays | {"head2/kernel": kernel, "head2/bias": bias}, whitening
 
 
-def _as_logits(scores: np.ndarray) -> np.ndarray:
-    return np.asarray(_LOGITS_PER_SCORE * (scores - 0.5))
-
-
 def _tuned_out_of_fold(ridge: Ridge, examples: Examples, targets: RowsOf) -> tuple[float, float, np.ndarray]:
     """Returns the penalty and the temperature, both chosen on the first block, and all rows' out-of-fold logits."""
     groups = examples.groups
@@ -123,9 +118,9 @@ def _tuned_out_of_fold(ridge: Ridge, examples: Examples, targets: RowsOf) -> tup
     ]
     penalty = float(_PENALTIES[np.argmin(errors)])
     logits = np.empty((len(groups), examples.num_classes), np.float32)
-    logits[first] = _as_logits(ridge.out_of_fold(first, coordinates, groups, penalty))
+    logits[first] = ridge.out_of_fold(first, coordinates, groups, penalty)
     for rows in others:
-        logits[rows] = _as_logits(ridge.out_of_fold(rows, ridge.coordinates(rows), groups, penalty))
+        logits[rows] = ridge.out_of_fold(rows, ridge.coordinates(rows), groups, penalty)
     temperature = calibration.temperature(examples.task, examples.labels[first], logits[first])
     logits /= temperature
     return penalty, temperature, logits
@@ -147,14 +142,14 @@ def fit(examples: Examples, has_kernel: bool) -> FittedHead:
         return hidden * scale if whitening is None else hidden @ whitening
 
     def targets(rows: np.ndarray) -> np.ndarray:
-        return examples.task.targets(examples.labels[rows], examples.num_classes)
+        return examples.task.target_logits(examples.labels[rows], examples.num_classes)
 
     ridge = Ridge(design, targets, len(features))
     penalty, temperature, logits = _tuned_out_of_fold(ridge, examples, targets)
     weights, intercept = ridge.solution(penalty)
     weights = weights * scale if whitening is None else whitening @ weights
     last_layer = {
-        "logits/kernel": (weights * _LOGITS_PER_SCORE / temperature).astype(np.float32),
-        "logits/bias": (_as_logits(intercept) / temperature).astype(np.float32),
+        "logits/kernel": (weights / temperature).astype(np.float32),
+        "logits/bias": (intercept / temperature).astype(np.float32),
     }
     return FittedHead(layers, arrays | last_layer, logits, temperature)

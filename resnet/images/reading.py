@@ -92,6 +92,8 @@ _SHRUNK_JPEG = {"quality": 90, "subsampling": 2}
 class BadImageError(Exception):
     """The message says why the file cannot be used."""
 
+    file: str | None = None  # Its path, where a predictor was given one.
+
 
 @dataclasses.dataclass(frozen=True)
 class Jpeg:

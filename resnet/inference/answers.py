@@ -12,7 +12,7 @@ from PIL import Image
 from resnet.common.base import parallel
 from resnet.images import heat
 from resnet.images.reading import BadImageError
-from resnet.tasks.task import Task
+from resnet.tasks.task import Task, Truth
 
 T = TypeVar("T")
 
@@ -36,9 +36,16 @@ class Answer:
         return self.task.probabilities(self.logits)
 
     @property
-    def classes(self) -> list[int]:
-        """The likeliest class, or the tags that reach their thresholds."""
-        return self.task.predicted_classes(self.probabilities)
+    def said(self) -> Truth:
+        """The class, the tags that reach their thresholds, or the numbers."""
+        return self.task.answer(self.probabilities)
+
+    @property
+    def first_class(self) -> int:
+        """The likeliest class, or the one that an operating point decides on."""
+        if self.task.operating_points or not self.task.has_classes:
+            return int(self.task.first_classes(self.probabilities))
+        return int(self.logits.argmax())  # Probabilities that round to 1 would tie.
 
 
 def from_outputs(

@@ -47,6 +47,7 @@ class Description:
     is_ensemble: bool
     was_corrected: bool  # Whether it was trained with --corrections.
     known_from: float | None  # The out-of-distribution threshold on `familiarity`. None without reject_unknown.
+    training_sample: tuple[int, ...] | None = None  # Digests of a few training images. None in older exports.
 
 
 def versions(export_dir: str) -> list[int]:

@@ -22,6 +22,11 @@ class Format:
     is_int8: bool = False  # It is int8, with ranges from training images.
     is_folder: bool = False  # The version's folder is the export.
     precheck: str = ""  # As `writer`: from a Source without weights, refuses what the format cannot hold.
+    describer: str = ""  # As `writer`: replaces the description in a file. A format that rounds needs one.
+
+    @property
+    def is_rounded(self) -> bool:
+        return self.tolerance > Format.tolerance
 
     @property
     def can_run(self) -> bool:
@@ -38,7 +43,12 @@ class Format:
 
 SAVED_MODEL = Format("saved_model.pb", runner="saved_model", writer="saved_model:write", is_folder=True)
 _LITERT = Format(
-    "model.tflite", runner="litert", writer="single_files:litert", extra="litert", packages=("ai_edge_litert",)
+    "model.tflite",
+    runner="litert",
+    writer="single_files:litert",
+    extra="litert",
+    packages=("ai_edge_litert",),
+    describer="single_files:describe_litert",
 )
 
 # The formats that can be written and run here.

@@ -21,6 +21,7 @@ from resnet.inference import exports, occlusion
 from resnet.inference.answers import Answer, Runner, from_outputs
 from resnet.inference.exports import DESCRIPTION, Description, Export
 from resnet.tasks import kinds
+from resnet.tasks.operating_point import OperatingPoint
 
 _MAX_DESCRIPTION_BYTES = 2**27
 _ALLOWED_TF_OPS = ("math.multiply", "math.truediv", "math.subtract", "__operators__.add")
@@ -117,7 +118,7 @@ class SavedModelRunner(ExportRunner):
             for name in self._signature_names(embeddings):
                 tensors.update(self._model.signatures[name](batch))
         outputs = {name: tensors[name].numpy() for name in ("embeddings", "familiarity") if name in tensors}
-        outputs["logits"] = self.task.logits(tensors["probabilities"].numpy())
+        outputs["logits"] = self.task.logits(tensors[self.task.output_name].numpy())
         return self._as_answers(outputs, embeddings)
 
     def _run_through_pillow(self, image: bytes, embeddings: bool) -> Answer | BadImageError:
@@ -244,7 +245,7 @@ class KerasRunner(SingleFileRunner):
             model = tf_keras.models.load_model(file, compile=False)
         layer_of_output = {name: name for name in self._output_names}
         if self.description.is_ensemble:  # It averages probabilities, and has no layer of logits.
-            layer_of_output["logits"] = "probabilities"
+            layer_of_output["logits"] = self.task.output_name
         outputs = [model.get_layer(name).output for name in layer_of_output.values()]
         self._forward = tf.function(tf_keras.Model(model.input, outputs), autograph=False, reduce_retracing=True)
 
@@ -295,15 +296,18 @@ def describe(export: Export) -> Description:
         text_files.check_version(export.path, stored.get("format_version"), exports.FORMAT_VERSION)
         split_rule = dict(stored.get("data", {}))
         thresholds = [float(value) for value in stored.get("thresholds", ())]
+        points = [OperatingPoint(**point) for point in stored.get("operating_points", ())]
+        sample = stored.get("training_sample")
         return Description(
             class_names=tuple(map(str, stored["class_names"])),
             preprocessing=dict(stored["preprocessing"]),
             global_step=int(stored["global_step"]),
             data=split_rule,
-            task=kinds.selected_by(stored.get).with_thresholds(thresholds),
+            task=kinds.selected_by(stored.get).with_thresholds(thresholds).with_operating_points(points),
             is_ensemble=bool(stored.get("folds")),
             was_corrected=bool(stored.get("corrected") or split_rule.get("corrections")),  # Older ones have its path.
             known_from=stored.get("known_from"),
+            training_sample=None if sample is None else tuple(int(digest, 16) for digest in sample),
         )
 
 

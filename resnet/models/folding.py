@@ -1,6 +1,7 @@
 """Rebuilds a trained network for inference: batch norm folded into the convolutions, and no layer that only trains."""
 
 import collections
+import enum
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,13 @@ from resnet.models.network import Network
 from resnet.settings.params import Params
 
 _CONVOLUTIONS = (keras_layers.Conv2D, keras_layers.DepthwiseConv2D, keras_layers.SeparableConv2D)
+
+
+class Int8(enum.Enum):
+    """How activations are rounded."""
+
+    FIXED_RANGES = enum.auto()
+    BY_IMAGE = enum.auto()
 
 
 def _is_linear(layer: Any) -> bool:
@@ -104,14 +112,33 @@ def _foldable_norms(calls: list[Any], outputs: list[Any]) -> dict[int, Any]:
     return norms
 
 
-def _rebuilt_nested_model(model: tf_keras.Model, fold: bool, int8: bool) -> tf_keras.Model:
+def _follows_a_kernel(node: Any) -> bool:
+    return getattr(node.keras_inputs[0].node.layer, "activation", None) is tf_keras.activations.exponential
+
+
+def _apply_unrounded(dense: Any, x: Any) -> Any:
+    """Returns the dense layer's output from products and a sum, which the converter leaves in float32.
+
+    A kernel head's logits are small differences of large terms, and 8 bits cannot hold them.
+    """
+    kernel, bias = dense.get_weights()
+    return tf.reduce_sum(x[:, None, :] * kernel.T, 2) + bias
+
+
+def _apply_unfolded(norm: Any, x: Any) -> Any:
+    """Returns the norm's output in float32. A bound that is never reached keeps it out of the next layer's kernel."""
+    scale, shift = _scale_and_shift(norm)
+    return tf.maximum(x * scale.astype(np.float32) + shift.astype(np.float32), -1e30)
+
+
+def _rebuilt_nested_model(model: tf_keras.Model, fold: bool, int8: Int8 | None) -> tf_keras.Model:
     inputs = [tf_keras.Input(tensor.shape[1:]) for tensor in model.inputs]
     outputs = _rebuilt(model.inputs, model.outputs, inputs, fold=fold, int8=int8)
     return tf_keras.Model(inputs, outputs, name=model.name)
 
 
 def _rebuilt(
-    inputs: list[Any], outputs: list[Any], new_inputs: list[Any], fold: bool, int8: bool, features: Any = None
+    inputs: list[Any], outputs: list[Any], new_inputs: list[Any], fold: bool, int8: Int8 | None, features: Any = None
 ) -> list[Any]:
     """Makes the calls from `inputs` to `outputs` again, from `new_inputs`, and returns the new outputs.
 
@@ -135,6 +162,10 @@ def _rebuilt(
             result = arguments[0]
         elif id(node) in norm_after:
             result = _apply_folded(layer, norm_after[id(node)].layer, arguments[0])
+        elif int8 is Int8.BY_IMAGE and layer.name == "logits" and _follows_a_kernel(node):
+            result = _apply_unrounded(layer, arguments[0])
+        elif int8 is Int8.BY_IMAGE and _is_lone_norm(node):
+            result = _apply_unfolded(layer, arguments[0])
         elif int8 and _is_lone_norm(node):
             result = _apply_as_depthwise(layer, arguments[0])
         elif isinstance(layer, LiveNormalization):
@@ -164,7 +195,7 @@ def _normalized(pixels: Any, params: Params) -> Any:
     return x
 
 
-def for_inference(network: Network, params: Params, int8: bool = False) -> tf_keras.Model:
+def for_inference(network: Network, params: Params, int8: Int8 | None = None) -> tf_keras.Model:
     """Returns the model from `pixels`, centre crops in 0..255, to the logits and the embeddings.
 
     `int8` suits it to rounding.
@@ -176,7 +207,7 @@ def for_inference(network: Network, params: Params, int8: bool = False) -> tf_ke
         outputs=[network.model.output, features],
         new_inputs=[_normalized(pixels, params)],
         # Folding gives each channel its own scale, which would undo the sharing of clustered weights.
-        fold=int8 or not params.weight_clusters,
+        fold=bool(int8) or not params.weight_clusters,
         int8=int8,
         features=features,
     )

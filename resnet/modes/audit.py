@@ -21,6 +21,7 @@ from resnet.pipeline import predict_input
 from resnet.pipeline.predict_input import Item
 from resnet.report import audit_page
 from resnet.startup.context import Context, Outcome
+from resnet.tasks import classification
 from resnet.trained import opening
 from resnet.trained.model import TrainedModel
 
@@ -125,6 +126,10 @@ def _labelled_splits(context: Context) -> list[Split]:
     """Returns the splits to audit. It refuses data that cannot be audited."""
     if context.params.has_fake_data:
         raise UserError("Fake data has nothing to audit. Give your images as --data_dir.")
+    if not context.params.task.has_classes:
+        raise UserError(
+            "An audit needs classes. For numbers, train with --time_limit: its report has the worst misses."
+        )
     splits = []
     for name, split in context.data.splits.items():
         if split.keys.label:
@@ -144,6 +149,6 @@ def run(context: Context) -> Outcome:
     with feature_cache.opened(params.feature_cache_mb * 2**20) as cache:
         images, indices = _look_at(_Embedder(model, context, cache), splits)
         cache.trim()
-    audit = findings.audit(images, params.task, params.num_label_classes)
+    audit = findings.audit(images, classification.required(params.task), params.num_label_classes)
     audit_page.write(params, context.data, images, indices, audit)
     return Outcome()

@@ -7,6 +7,7 @@ from resnet.common.base import console
 from resnet.common.base.errors import UserError
 from resnet.common.devices import faults
 from resnet.common.storage.checkpoints import CheckpointFolder
+from resnet.datasets.tables import table_rows
 from resnet.datasets.tfrecords import manifest
 from resnet.modes import cross_validate, time_limit
 from resnet.modes.cross_validate import RunCommand
@@ -50,11 +51,20 @@ def _run_retrying_on_corrupt_cache(given: Given, job: Job, attempt: RunCommand =
     return attempt(given, job)
 
 
+def _with_table_as_data(given: Given) -> Given:
+    """A table of absolute paths is the data by itself, whatever data_dir the model folder has."""
+    table = given.labels_csv
+    if given.names_data or not (table and table_rows.is_table(table) and table_rows.has_absolute_paths(table)):
+        return given
+    return given.updated(data_dir=table, labels_csv=None)
+
+
 def run(given: Given, job: Job) -> Outcome:
     """Returns the outcome of one command."""
     if given.list_backbones:
         console.info(backbones.listing())
         return Outcome()
+    given = _with_table_as_data(given)
     cluster = Hardware(given).cluster
     if not (cluster.is_chief or cluster.has_peers):
         console.notice(f"Only the chief, the first of the hosts, runs --mode={given.mode}.")

@@ -3,7 +3,7 @@
 import dataclasses
 
 from resnet.common.estimator.training import Training
-from resnet.evaluation import fitting
+from resnet.evaluation import fitting, operating
 from resnet.evaluation.scoring import Scorer
 from resnet.export import writing
 from resnet.modes import trained_model
@@ -17,6 +17,11 @@ from resnet.trained import origin as origins
 from resnet.trained.model import TrainedModel
 from resnet.trained.origin import Origin
 from resnet.trained.runner import ModelRunner
+
+
+def _is_adjusted(model: TrainedModel) -> bool:
+    """Returns whether it answers otherwise than its checkpoint did during training."""
+    return model.temperature != 1 or bool(model.operating_points)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,17 +49,17 @@ class Conclusion:
         fit = model.members[0].fit
         is_asked_for = any(confidence_store.given_options(context.settings.given).values())
         if is_asked_for and fit and fit.validation_identity != validation.identity:
-            return fitting.fit_confidence(model, context, self.inputs)
+            model = fitting.fit_confidence(model, context, self.inputs)
         return fitting.fit_if_missing(model, context, self.inputs)
 
     def _score(self, model: TrainedModel) -> Scored:
         """Returns the model's scores, and leaves its weights on the devices."""
         model.load_into(self.inputs.executor)
-        if self.latest_scores is not None and self.latest_scores.step == model.step and model.temperature == 1:
+        if self.latest_scores is not None and self.latest_scores.step == model.step and not _is_adjusted(model):
             return self.latest_scores
         shares_features = self.context.job.shared_features is not None
         input_fn = self.inputs.evaluation(shares_features, self.training.phase)
-        evaluated = self.scorer.run(input_fn, self.inputs.eval_count)
+        evaluated = self.scorer.run(input_fn, self.inputs.eval_count, task=model.task)
         fits_thresholds = self.context.params.eval_split == "validation" and not model.task.thresholds
         scored = self.scorer.score(model.step, model.task, evaluated, fits_thresholds)
         if fits_thresholds:
@@ -62,13 +67,13 @@ class Conclusion:
         return scored
 
     def _report_is_outdated(self, model: TrainedModel) -> bool:
-        if self.latest_scores is not None or model.temperature != 1:
+        if self.latest_scores is not None or _is_adjusted(model):
             return True
         return bool(self.context.engine.largest(self.reporter.shows_another_model(model)))
 
     def _report(self, model: TrainedModel, scored: Scored) -> None:
-        """The last step's calibrated scores also take the place of its uncalibrated ones in eval_results.json."""
-        is_latest = model.temperature != 1 and model.step == self.training.step
+        """The last step's adjusted scores also take the place of its plain ones in eval_results.json."""
+        is_latest = _is_adjusted(model) and model.step == self.training.step
         if is_latest:
             self.results.show_and_save(scored.step, scored.metrics)
         runner = None
@@ -91,7 +96,8 @@ class Conclusion:
         trained_model.notice_unfitted_thresholds(model)
         model = fitting.fit_if_missing(model, context)
         has_trained = self.training.step > context.origin.step
-        return writing.export(model, context.settings.given, context.data, skips_repeat=not has_trained)
+        refit_on = operating.images_to_refit_on(model, context)
+        return writing.export(model, context.settings.given, context.data, refit_on, skips_repeat=not has_trained)
 
     def run(self) -> Outcome:
         context = self.context
@@ -104,8 +110,9 @@ class Conclusion:
         model = self._fitted(origin, uses_averages=has_averages)
         scored = self._score_if_needed(model)
         self.reporter.add_model(model)
+        self.reporter.look_for_mirrored_classes()
         self.reporter.write_page()
-        self.reporter.judge()
+        self.reporter.judge(with_findings=not context.job.is_one_of_the_folds)  # They are judged together.
         export_path = self._export(origin) if params.exports and context.is_chief else ""
         if scored is None or not context.job.returns_scores:
             return Outcome(export_path=export_path)

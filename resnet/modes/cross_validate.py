@@ -16,6 +16,7 @@ from resnet.settings.model_folder import Saved
 from resnet.settings.params import SCHEMA, Given
 from resnet.startup.context import HeldOut, Outcome
 from resnet.startup.job import Job
+from resnet.trained import held_out_store
 
 RunCommand = Callable[[Given, Job], Outcome]
 
@@ -46,10 +47,10 @@ def _train_folds(given: Given, job: Job, run_command: RunCommand, is_chief: bool
     if is_chief and not CheckpointFolder(folders[0]).steps():
         chosen = {name: value for name, value in given.values.items() if value is not None}
         model_folder.write(given.model_dir, Saved(chosen, {}, {}))
-    command = given.without(SCHEMA.in_group(ExportSettings))
+    command = given.without([*SCHEMA.in_group(ExportSettings), *held_out_store.SETTINGS])
     if not command.evaluates:
         command = command.updated(eval_after_training=True)
-    job = dataclasses.replace(job, returns_scores=True, returns_probabilities=True, shared_features={})
+    job = dataclasses.replace(job, returns_scores=True, is_one_of_the_folds=True, shared_features={})
     results = []
     for number, folder in enumerate(folders, 1):
         if number > 1:
@@ -58,6 +59,7 @@ def _train_folds(given: Given, job: Job, run_command: RunCommand, is_chief: bool
         outcome = run_command(command.updated(model_dir=folder, fold=number), job)
         assert outcome.held_out is not None, "the job asks for scores"
         results.append(outcome.held_out)
+        held_out_store.targets_in_force(outcome.held_out.params, given.values)  # It refuses a misspelt class early.
         saved = model_folder.read(folder) if is_chief and number == 1 else None
         if saved:
             model_folder.write(given.model_dir, saved.without("fold"))
@@ -76,7 +78,9 @@ def _train_and_summarize(given: Given, job: Job, run_command: RunCommand, is_chi
 
         summary = out_of_fold.summarize(results)
         if is_chief:
-            out_of_fold.write(given.model_dir, results, summary)
+            params = dataclasses.replace(results[-1].params, model_dir=given.model_dir)
+            points = out_of_fold.store_answers(params, results, given.values)
+            out_of_fold.write(params, results, summary, points, job.caller)
     return summary
 
 
@@ -91,6 +95,7 @@ def run(given: Given, job: Job, run_command: RunCommand, is_chief: bool) -> Outc
     checks.check_command(given)
     if given.is_dry_run:
         return run_command(given.updated(fold=1), job)
+    checks.refuse_what_the_task_lacks(given)
     if given.eval_split != "validation" or given.values.get("num_eval_images"):
         raise UserError("Each fold is evaluated on all that it holds out. Drop eval_split and num_eval_images.")
     if given.export_moving_average and given.exports and not given.moving_average_decay:

@@ -7,7 +7,7 @@ from resnet.evaluation.scoring import Scorer
 from resnet.inference import runners
 from resnet.inference.exports import Export
 from resnet.modes import trained_model
-from resnet.report.reporter import Reporter, write_per_class
+from resnet.report.reporter import Reporter
 from resnet.report.results import Results
 from resnet.run.inputs import Inputs
 from resnet.startup.context import Context, Outcome
@@ -18,15 +18,25 @@ from resnet.trained.model import TrainedModel
 from resnet.trained.origin import Origin
 
 
+def _with_unknown_classes(context: Context, scored: Scored) -> Scored:
+    """A limit on the images leaves those of unknown classes out, since they have no place in the split's order."""
+    split = context.params.eval_split
+    counts = context.data.unknown_classes.get(split)
+    if not counts or len(scored.labels) < context.data.split(split).count:
+        return scored
+    trained_model.warn_of_unknown_classes(counts)
+    return scoring.with_unknown_classes(scored, sum(counts.values()))
+
+
 def _evaluate_export(context: Context, export: Export) -> Scored:
     params = context.params
     runner = runners.load(export)
     evaluated = answering.evaluate(runner, context.data.split(params.eval_split), params)
     scored = scoring.score_outputs(runner.description.global_step, runner.task, evaluated)
+    scored = _with_unknown_classes(context, scored)
     Results(params, context.is_chief).show_and_save(scored.step, scored.metrics, export=export.path)
     console.info(evaluated.pace.describe())
-    if params.model_dir:
-        write_per_class(params, scored)
+    Reporter(params, context.data, context.is_chief, context.stopwatch).add_export_evaluation(scored, export)
     return scored
 
 
@@ -44,7 +54,7 @@ class _Evaluator:
         self._count = inputs.eval_count
         self._scorer = Scorer(params, self.runner.executor, context.job)
         self._results = Results(params, context.is_chief)
-        self._reporter = Reporter(params, context.data, context.is_chief, context.stopwatch)
+        self._reporter = Reporter(params, context.data, context.is_chief, context.stopwatch, context.job.caller)
 
     def _replaces_headline(self, scored: Scored) -> bool:
         """The page begins with the checkpoint that commands use by default, on the split that first scored it."""
@@ -65,6 +75,8 @@ class _Evaluator:
         self._reporter.write_page()
         if is_headline and not self._params.follows_training:
             self._reporter.judge()
+        elif not is_headline:
+            self._reporter.show_slices()
 
     def evaluate(self, model: TrainedModel) -> Scored:
         """Returns the scores of a model whose weights are loaded. One without thresholds gets them on validation."""
@@ -72,10 +84,11 @@ class _Evaluator:
         fits_thresholds = split == "validation" and not model.task.thresholds and self._provenance.validates_the_model
         if not fits_thresholds:
             trained_model.notice_unfitted_thresholds(model)
-        evaluated = self._scorer.run(self._input_fn, self._count)
+        evaluated = self._scorer.run(self._input_fn, self._count, task=model.task)
         scored = self._scorer.score(model.step, model.task, evaluated, fits_thresholds)
         if fits_thresholds:
             fitting.store_thresholds(self._context, scored, model.temperature)
+        scored = _with_unknown_classes(self._context, scored)
         is_own_split = self._provenance.is_own(split)
         if is_own_split:
             self._results.add_evaluation(scored.step, scored.metrics)
@@ -117,7 +130,7 @@ def _evaluate_and_follow(context: Context, model: TrainedModel, provenance: Prov
 def run(context: Context) -> Outcome:
     split = context.params.eval_split
     provenance = Provenance(context.settings, context.data, context.origin)
-    provenance.refuse_moved_classes()
+    provenance.refuse_moved_classes(context.job.caller)
     provenance.warn_of_seen_images(split)
     model = trained_model.for_evaluation(context)
     if model.export:

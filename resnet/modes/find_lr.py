@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from resnet.common.base import console
 from resnet.common.base.errors import UserError
+from resnet.common.config.schema import Values
 from resnet.common.estimator.specs import EstimatorSpec
 from resnet.common.estimator.training import DivergedError, LoopHook, LoopResult, Training
 from resnet.common.storage import files, text_files
@@ -18,7 +19,10 @@ from resnet.report.runs import Run
 from resnet.run import setup
 from resnet.settings import phases
 from resnet.settings.params import Params
+from resnet.startup import provenance
 from resnet.startup.context import Context, Outcome
+from resnet.trained.origin import Origin
+from resnet.weights import sources
 
 FORMAT_VERSION = 1
 _LOWEST_RATE = 1e-6
@@ -96,14 +100,35 @@ def _setting_value(params: Params, rate: float) -> float:
     return float(f"{rate:.2g}")
 
 
-def _report(params: Params, ramp: _Ramp) -> None:
+def _has_ended(context: Context) -> bool:
+    return bool(context.origin.checkpoint) and context.origin.step >= context.params.train_steps
+
+
+def _training_command(context: Context, changes: Values) -> str:
+    """Returns this command as one that trains with `changes`: in a new folder, if this one's run has ended."""
+    settings = context.settings
+    if _has_ended(context):
+        return provenance.command_for_a_new_run(settings, context.job.caller, mode="train_and_eval", **changes)
+    values = {
+        name: value for name, value in settings.given.items() if name not in ("mode", "model_dir", "find_lr_steps")
+    }
+    if "validation" not in context.data.splits:
+        values["mode"] = "train"
+    return context.job.caller.command(context.params.model_dir, values | changes)
+
+
+def _report(context: Context, ramp: _Ramp) -> None:
     """Writes find_lr.json and find_lr.html, and prints the advice."""
+    params = context.params
     rate = suggestion(ramp.rates, ramp.losses, _initial_steps(params.find_lr_steps))
     setting = params.rule.rate_setting
     if rate:
         value = _setting_value(params, rate)
-        flags = f"--{setting}={value:g} --optimizer={params.optimizer}"  # A rate alone may bring another optimizer.
-        advice = f"Try {flags}: a peak rate of {rate:.2g}, a tenth of that at which the loss was lowest."
+        changes = {setting: value, "optimizer": params.optimizer}  # A rate alone may bring another optimizer.
+        advice = (
+            f"Try a peak rate of {rate:.2g}, a tenth of that at which the loss was lowest. This trains for "
+            f"{params.train_steps:,} steps with it:\n  {_training_command(context, changes)}"
+        )
     else:
         value = None
         advice = "The loss did not fall at any rate, so none is suggested. Raise --find_lr_steps or --train_batch_size."
@@ -118,11 +143,18 @@ def _report(params: Params, ramp: _Ramp) -> None:
 
 
 def run(context: Context) -> Outcome:
-    """Runs the ramp from where training would go on, with a fresh optimizer."""
+    """Runs the ramp with a fresh optimizer, from where training would go on; or if it has ended, where it began."""
     params = context.params
+    start = context
+    if _has_ended(context):
+        console.notice(f"The run in {params.model_dir} has ended, so the rate is sought for a new one.")
+        pretrained = (
+            sources.load(params.resnet_checkpoint, given=context.settings.given) if params.resnet_checkpoint else None
+        )
+        start = dataclasses.replace(context, origin=Origin(pretrained=pretrained))
     steps = params.find_lr_steps
     users_model_fn = context.job.model_fn
-    phase = phases.index_at(params, context.origin.step)
+    phase = phases.index_at(params, start.origin.step)
 
     def rate(step: tf.Tensor) -> tf.Tensor:
         return _LOWEST_RATE * 10.0 ** (tf.cast(step, tf.float32) * (_DECADES / (steps - 1)))
@@ -133,7 +165,7 @@ def run(context: Context) -> Outcome:
         return dataclasses.replace(spec, passes=[only_pass], learning_rate=rate)
 
     setup.check_data(context)
-    inputs = setup.build(context, with_ramp, first_step=0)
+    inputs = setup.build(start, with_ramp, first_step=0)
     if context.data.split("train").count < steps * params.train_batch_size:  # Else caching costs more than the ramp.
         inputs.prepare_training(phase, lambda: None)
     with console.Progress("Raising the rate", steps, "steps") as progress, contextlib.suppress(DivergedError):
@@ -143,5 +175,5 @@ def run(context: Context) -> Outcome:
         )
     if not ramp.rates:
         raise UserError("The loss is NaN or infinite at the very first step, so no rate is at fault.")
-    _report(params, ramp)
+    _report(context, ramp)
     return Outcome()

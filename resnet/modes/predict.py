@@ -1,5 +1,6 @@
 """--mode=predict: writes predictions.csv, and gives the accuracy where labels are known."""
 
+import collections
 import contextlib
 import dataclasses
 import itertools
@@ -48,8 +49,9 @@ class AnswerStream:
 class _Counts:
     predicted: int = 0
     labelled: int = 0
-    right: int = 0
+    total_error: float = 0.0
     unknown: int = 0
+    by_unknown_class: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
     def add(self, item: Item, answer: Answer) -> None:
         self.predicted += 1
@@ -57,13 +59,15 @@ class _Counts:
             self.unknown += 1
         if item.classes is not None:
             self.labelled += 1
-            self.right += sorted(item.classes) == answer.classes
+            self.total_error += answer.task.error(item.classes, answer.said)
+        elif item.unknown_class:
+            self.labelled += 1
+            self.total_error += 1
+            self.by_unknown_class[item.unknown_class] += 1
 
 
 def _in_words(answer: Answer, params: Params) -> str:
-    probabilities = answer.probabilities
-    names = [f"{params.class_names[index]} ({probabilities[index]:.1%})" for index in answer.classes]
-    text = ", ".join(names) or "no tag"
+    text = answer.task.in_words(answer.probabilities, params.class_names)
     return f"none of these; the nearest is {text}" if answer.known is False else text
 
 
@@ -79,7 +83,7 @@ def _extra_cells(item: Item, answer: Answer, heat_maps: HeatMaps | None) -> list
     if answer.familiarity is not None:
         cells += [str(answer.known).lower(), round(answer.familiarity, 6)]
     if heat_maps:
-        cells.append(heat_maps.add(item, int(answer.logits.argmax())))
+        cells.append(heat_maps.add(item, answer.first_class))
     return cells
 
 
@@ -93,13 +97,13 @@ def _show_totals(counts: _Counts, stream: AnswerStream, runner: Runner, path: st
         verb = "is" if counts.unknown == 1 else "are"
         console.info(f"{counts.unknown:,} of them {verb} unlike the training images (known is false).")
     if counts.labelled:
-        tally = f"{counts.right:,} of {counts.labelled:,} labelled images"
-        console.info(f"{runner.task.exact_match_title}: {counts.right / counts.labelled:.2%} ({tally}).")
+        console.info(runner.task.describe_error(counts.total_error, counts.labelled))
+    trained_model.warn_of_unknown_classes(counts.by_unknown_class)
 
 
 def _check_provenance(context: Context) -> None:
     provenance = Provenance(context.settings, context.data, context.origin)
-    provenance.refuse_moved_classes()
+    provenance.refuse_moved_classes(context.job.caller)
     provenance.warn_of_seen_images(context.data.split_to_predict)
 
 

@@ -48,7 +48,7 @@ class _TrainingRun(LoopHook):
         self._provenance = provenance
         self._folder = CheckpointFolder(params.model_dir)
         self._results = Results(params, context.is_chief)
-        self._reporter = Reporter(params, context.data, context.is_chief, context.stopwatch)
+        self._reporter = Reporter(params, context.data, context.is_chief, context.stopwatch, context.job.caller)
         self._scorer = Scorer(params, inputs.executor, context.job)
         self._best = BestCheckpoint(params, self._results, context.engine, provenance.scores_after)
         self._measuring = Measuring(params, context.engine, context.stopwatch)
@@ -202,7 +202,7 @@ class _TrainingRun(LoopHook):
         model_dir = self._params.model_dir
         first_step = context.origin.step
         start_is_evaluated = self._rewind(first_step)
-        changes.refuse_if_too_late(context.settings, self._provenance, first_step)
+        changes.refuse_if_too_late(context.settings, self._provenance, first_step, context.job.caller)
         changes.discount_earlier_scores(context.settings, self._provenance, self._best, first_step)
         will_train = first_step < _last_step(context) and not self._best.has_stopped_improving()
         self._announce(first_step, will_train)

@@ -1,8 +1,10 @@
 """The trained model of a command that does not train, with whatever its options ask for fitted."""
 
 import dataclasses
+from collections.abc import Mapping
 
 from resnet.common.base import console
+from resnet.common.base.errors import short_list
 from resnet.evaluation import fitting
 from resnet.startup.context import Context
 from resnet.trained import opening
@@ -21,6 +23,16 @@ def _open(context: Context, uses_averages: bool) -> TrainedModel:
 def notice_unfitted_thresholds(model: TrainedModel) -> None:
     if model.task.has_thresholds and not (model.task.thresholds or model.export):
         console.notice("Every tag's threshold is 0.5. To choose them on validation, run --mode=eval first.")
+
+
+def warn_of_unknown_classes(counts: Mapping[str, int]) -> None:
+    """`counts` has the number of labelled images of each class that the model lacks."""
+    if counts:
+        listed = short_list((f"{name} ({count:,})" for name, count in counts.items()), 10)
+        console.warning(
+            f"{sum(counts.values()):,} images are of classes that the model lacks, and count as wrong in the accuracy: "
+            f"{listed}."
+        )
 
 
 def for_evaluation(context: Context) -> TrainedModel:

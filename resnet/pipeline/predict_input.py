@@ -4,11 +4,12 @@ Files get their classes by rules of this module's own, and not from a layout: an
 labels are only a bonus.
 """
 
-import contextlib
 import dataclasses
 import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from resnet.catalog import class_names
 from resnet.common.base import console, runtime
@@ -26,14 +27,20 @@ from resnet.images import reading
 from resnet.settings.params import Params
 from resnet.settings.resolution import Settings
 
+_NO_CLASS = re.compile(r"unlabell?ed|unsorted|new", re.IGNORECASE)
+
 
 @dataclasses.dataclass(frozen=True)
 class Item:
-    """`encoded` is None where the bytes are still in the file called `name`."""
+    """`encoded` is None where the bytes are still in the file called `name`.
+
+    `classes` has the numbers in regression. `unknown_class` is a label that the model has no class for.
+    """
 
     name: str
-    classes: tuple[int, ...] | None = None
+    classes: tuple[Any, ...] | None = None
     encoded: bytes | None = None
+    unknown_class: str = ""
 
     def read(self) -> bytes:
         return reading.read(self.name) if self.encoded is None else self.encoded
@@ -64,7 +71,9 @@ def _from_record_files(settings: Settings, location: str, paths: Sequence[str]) 
         data = record_sets.from_record_files(location, paths, settings.draft, hold_out=False)
     stored = manifest.read(files.dirname(paths[0]))
     if stored:  # It also names the classes that these shards happen to lack.
-        data = dataclasses.replace(data, class_names=stored.class_names, tag_sets=stored.tag_sets)
+        data = dataclasses.replace(
+            data, class_names=stored.class_names, tag_sets=stored.tag_sets, value_rows=stored.value_rows
+        )
     try:
         data = data.for_model(settings)
     except UserError:
@@ -94,61 +103,84 @@ def _image_paths(location: str) -> Iterator[str]:
             yield match
 
 
-def _classes_by_table(location: str, params: Params) -> dict[str, tuple[int, ...]]:
-    """Returns the classes of each image that a table in the folder labels, if the model has them all."""
+def _with_label(path: str, label: values.Label, class_ids: dict[str, int], params: Params) -> Item:
+    """`class_ids` has the model's classes by their names, and by their folded names."""
+    if isinstance(label, values.Numbers):
+        has_them_all = len(label.values) == params.num_label_classes
+        by_name = dict(zip(label.names, label.values, strict=True))
+        in_order = tuple(by_name[name] for name in params.class_names if name in by_name) or label.values
+        return Item(path, in_order if has_them_all and len(in_order) == len(label.values) else None)
+    known = []
+    for name in values.classes_of(label):
+        class_id = class_ids.get(name, class_ids.get(names.folded(name)))
+        if class_id is None:
+            return Item(path, unknown_class=name)
+        known.append(class_id)
+    return Item(path, tuple(sorted(known)))
+
+
+def _items_by_table(location: str, params: Params) -> dict[str, Item]:
+    """Returns each image that a table in the folder labels; or none, if the model has none of its classes."""
     if not files.is_dir(location):
         return {}
     ids = class_names.ids_by_name(params.class_names)
-    ids_by_folded_name = {names.folded(name): index for name, index in ids.items()}
-
-    def class_id(name: str) -> int:
-        return ids[name] if name in ids else ids_by_folded_name[names.folded(name)]
-
-    classes = {}
+    ids = {names.folded(name): index for name, index in ids.items()} | ids
+    items = {}
     for path, label in listing.listed_labels(location, params.as_a(Hints)).items():
-        with contextlib.suppress(KeyError):
-            class_ids = sorted(class_id(name) for name in values.classes_of(label))
-            classes[files.join(location, *path.split("/"))] = tuple(class_ids)
-    return classes
+        full_path = files.join(location, *path.split("/"))
+        items[full_path] = _with_label(full_path, label, ids, params)
+    return items if any(item.classes is not None for item in items.values()) else {}
 
 
-def _classes_by_folder(location: str, params: Params) -> Callable[[str], tuple[int, ...] | None]:
-    """Returns a function that gives the class of an image's nearest folder with a class's name, or None.
+class _ClassFolders:
+    """Labels an image by its nearest folder with a class's name, no higher than the folder that was asked for.
 
-    It looks no higher than the folder that was asked for.
+    A folder beside such folders is a class that the model lacks, once `item` has seen an image in one of those.
     """
-    ids = class_names.ids_by_name(params.class_names)
-    # A number is a folder's name for too many reasons to be taken for a class's id.
-    ids = {name: index for name, index in ids.items() if not name.isdecimal() or name in params.class_names}
-    is_folder = files.is_dir(location)
 
-    def classes_of(path: str) -> tuple[int, ...] | None:
+    def __init__(self, location: str, params: Params) -> None:
+        ids = class_names.ids_by_name(params.class_names) if params.task.has_classes else {}
+        # A number is a folder's name for too many reasons to be taken for a class's id.
+        ids = {name: index for name, index in ids.items() if not name.isdecimal() or name in params.class_names}
+        self._ids = {names.folded(name): index for name, index in ids.items()} | ids
+        self._top = files.dirname(location) if files.is_dir(location) else None
+        self._class_depth = params.class_depth
+        self._parents: set[tuple[str, ...]] = set()
+
+    def item(self, path: str) -> Item:
         folder = files.dirname(path)
-        top = files.dirname(location if is_folder else folder)
+        top = self._top or files.dirname(folder)
         parts = as_text(os.path.relpath(folder, top)).split(os.sep)
-        for end in range(len(parts), 0, -1):
-            start = max(end - params.class_depth, 0)
+        spans = [(max(end - self._class_depth, 0), end) for end in range(len(parts), 0, -1)]
+        for start, end in spans:
             name = "/".join(parts[start:end])
-            if name in ids:
-                return (ids[name],)
-        return None
-
-    return classes_of
+            class_id = self._ids.get(name, self._ids.get(names.folded(name)))
+            if class_id is not None:
+                self._parents.add((top, *parts[:start]))
+                return Item(path, (class_id,))
+        for start, end in spans:
+            name = "/".join(parts[start:end])
+            if (top, *parts[:start]) in self._parents and not (names.is_filler(name) or _NO_CLASS.fullmatch(name)):
+                return Item(path, unknown_class=name)
+        return Item(path)
 
 
 def _from_image_files(params: Params, location: str) -> PredictInput:
     """Walks the folders twice, to count and to read, so that no list of all the files is held."""
-    by_table = _classes_by_table(location, params)
-    classes_of = by_table.get if by_table else _classes_by_folder(location, params)
+    by_table = _items_by_table(location, params)
+    by_folder = _ClassFolders(location, params)
+
+    def item_at(path: str) -> Item:
+        return by_table.get(path, Item(path)) if by_table else by_folder.item(path)
+
     count = 0
     labelled = False
     for path in _image_paths(location):
         count += 1
-        labelled = labelled or classes_of(path) is not None
+        labelled |= item_at(path).classes is not None
     if not count:
         raise UserError(f"predict_input {location} holds no image and no TFRecord file.")
-    items = (Item(path, classes_of(path)) for path in _image_paths(location))
-    return PredictInput(items, count, labelled)
+    return PredictInput(map(item_at, _image_paths(location)), count, labelled)
 
 
 def find(settings: Settings, data: DataSet | None) -> PredictInput:

@@ -24,7 +24,7 @@ Points = Sequence[tuple[float, float]]
 
 @dataclasses.dataclass(frozen=True)
 class Series:
-    """`colour` is an index into the page's palette. `style` is solid, dashed or dotted (with a dot at each point)."""
+    """`colour` is an index into the page's palette. `style` is solid, dashed, dotted (a line with dots) or points."""
 
     name: str
     points: Points
@@ -87,14 +87,15 @@ def _style(series: Series) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class _Axes:
-    """Maps values to positions in the picture. The x axis begins at 0."""
+    """Maps values to positions in the picture."""
 
     x_max: float
     y_min: float
     y_max: float
+    x_min: float = 0.0
 
     def x(self, value: float) -> float:
-        return round(LEFT + (RIGHT - LEFT) * value / max(self.x_max, _ROUNDING), 1)
+        return round(LEFT + (RIGHT - LEFT) * (value - self.x_min) / ((self.x_max - self.x_min) or 1.0), 1)
 
     def y(self, value: float) -> float:
         return round(BOTTOM - (BOTTOM - TOP) * (value - self.y_min) / (self.y_max - self.y_min), 1)
@@ -136,4 +137,22 @@ def line_chart(
         x_ticks=[(axes.x(value), x_format(value)) for value in x_values if value <= x_max * (1 + _ROUNDING)],
         y_ticks=[(axes.y(value), y_format(value)) for value in y_values],
         across=x_fraction or "step",
+    )
+
+
+def scatter_chart(title: str, points: Points, across: str) -> Chart | None:
+    """Returns the points with the diagonal, on two axes of one range; or None if no point is finite."""
+    finite = [(x, y) for x, y in points if math.isfinite(y)]
+    if not finite:
+        return None
+    values = _ticks(float(np.min(finite)), float(np.max(finite)))
+    low, high = values[0], values[-1]
+    axes = _Axes(x_min=low, x_max=high, y_min=low, y_max=high)
+    series = [Series("", [(low, low), (high, high)], 7, "dashed"), Series("", finite, style="points")]
+    return Chart(
+        title=title,
+        series=[axes.place(line) for line in series],
+        x_ticks=[(axes.x(value), number(value)) for value in values],
+        y_ticks=[(axes.y(value), number(value)) for value in values],
+        across=across,
     )

@@ -2,20 +2,24 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from resnet.common.base.errors import short_list
-from resnet.report import uncertainty
+from resnet.report import shared_images
 from resnet.report.runs import Run
+from resnet.report.shared_images import SharedImages
 from resnet.report.stored import Measured
 from resnet.report.task_report import LOSS, Metric
 
-_SIGNIFICANCE_LEVEL = 0.05
 _MAX_ITEMS_LISTED = 20
 _MAX_DIFFERENCES_NAMED = 8
 _DATA_DIFFERS = (
-    "The data differs: these runs were scored on different images or labels, so a higher score need not be a better "
+    "The data differs: these runs' own scores are of different images or labels, so a higher one need not be a better "
     "model."
+)
+_NO_SHARED_IMAGES = (
+    "They cannot be compared: no image was scored by all of them. Score each on one hold-out, with --mode=eval "
+    "--data_dir=FOLDER, and compare again."
 )
 
 
@@ -27,12 +31,7 @@ class Comparison:
     sentence: str
     warning: str
     settings: dict[str, list[str]]
-
-
-class _Contender(NamedTuple):
-    name: str
-    measured: Measured
-    score: float
+    shared: SharedImages | None = None
 
 
 def setting_text(value: Any) -> str:
@@ -90,40 +89,29 @@ def _are_same_images(first: Measured, second: Measured) -> bool:
     return first.data == second.data and first.split == second.split and first.count == second.count
 
 
-def _p_value_text(p_value: float) -> str:
-    if p_value < 0.001:
-        return "under 0.1%"
-    if p_value < 0.1:
-        return f"{p_value:.1%}"
-    return f"{p_value:.0%}"
+def _from_stored_hits(runs: Sequence[Run]) -> SharedImages | None:
+    """Returns the comparison of runs that kept no answers, as an earlier release's, if they scored one split."""
+    headlines = {run.name: run.headline for run in runs if run.headline and run.headline.hits}
+    first = next(iter(headlines.values()), None)
+    if first is None or len(headlines) < len(runs) or len({type(run.task_report) for run in runs}) > 1:
+        return None
+    if not all(_are_same_images(first, measured) for measured in headlines.values()):
+        return None
+    errors = {name: 1.0 - measured.is_right[: measured.count] for name, measured in headlines.items()}
+    return shared_images.verdict(errors, runs[0].task_report.paired_metric)
 
 
-def _significance(best: _Contender, second: _Contender) -> str:
-    """Returns a sentence on whether the lead of `best` is more than noise."""
-    if best.measured.hits and second.measured.hits and _are_same_images(best.measured, second.measured):
-        best_is_right = best.measured.is_right
-        second_is_right = second.measured.is_right
-        won = int((best_is_right & ~second_is_right).sum())
-        lost = int((second_is_right & ~best_is_right).sum())
-        p_value = uncertainty.paired_p_value(won, lost) if won > lost else 1.0
-        opening = f"It alone is right on {won:,} images, and the other alone on {lost:,}: that"
-    else:
-        p_value = uncertainty.unpaired_p_value(best.score, best.measured.count, second.score, second.measured.count)
-        opening = "On so many images, that"
-    conclusion = "is more than noise" if p_value < _SIGNIFICANCE_LEVEL else "could be noise"
-    return f"{opening} {conclusion} (equally good models differ so much {_p_value_text(p_value)} of the time)."
-
-
-def _winner_sentence(best: _Contender, second: _Contender, metric: Metric, is_same_data: bool) -> str:
-    if best.score == second.score:
-        return f"{best.name} and {second.name} have the same {metric.title}."
-    if not metric.is_proportion:  # The tests of significance are for proportions only.
-        scores = f"{metric.text(best.score)} against {metric.text(second.score)}"
-        return f"{best.name} has a better {metric.title} than {second.name}: {scores}."
-    verb = "is better" if is_same_data else "scores higher"
-    points = 100 * abs(best.score - second.score)
-    lead = f"{best.name} {verb} than {second.name} by {points:.1f} points of {metric.title}."
-    return f"{lead} {_significance(best, second)}"
+def _without_a_test(headlines: dict[str, Measured], metric: Metric) -> str:
+    """Returns the sentence for runs whose answers cannot be paired."""
+    first = next(iter(headlines.values()))
+    if not all(
+        _are_same_images(first, measured) and metric.name in measured.metrics for measured in headlines.values()
+    ):
+        return _NO_SHARED_IMAGES
+    scores = ", ".join(
+        f"{name} has {metric.text(measured.metrics[metric.name])}" for name, measured in headlines.items()
+    )
+    return f"Their answers cannot be paired, so no claim is made. In {metric.title}, {scores}."
 
 
 def _common_metric(runs: Sequence[Run]) -> Metric:
@@ -144,21 +132,16 @@ def _are_folds(runs: Sequence[Run]) -> bool:
 
 def compare(runs: Sequence[Run]) -> Comparison:
     metric = _common_metric(runs)
-    contenders = []
-    for run in runs:
-        if run.headline is not None and metric.name in run.headline.metrics:
-            contenders.append(_Contender(run.name, run.headline, run.headline.metrics[metric.name]))
-    contenders.sort(key=lambda contender: contender.score, reverse=not metric.is_better_lower)
-
-    warning = ""
-    if len(contenders) < 2:
-        sentence = "Fewer than two of them have been evaluated."
-    elif _are_folds(runs):
+    evaluated = [run for run in runs if run.headline is not None]
+    headlines = {run.name: run.headline for run in evaluated if run.headline is not None}
+    settings = _differing_settings(runs) if all(run.settings for run in runs) else {}
+    if len(headlines) < 2:
+        return Comparison(metric, "Fewer than two of them have been evaluated.", "", settings)
+    shared = shared_images.compare(evaluated) or _from_stored_hits(evaluated)
+    if shared is None and _are_folds(runs):
         sentence = "These are folds: each is scored on the images that it held out, so their spread is the noise."
-    else:
-        best, second = contenders[:2]
-        is_same_data = all(_are_same_images(best.measured, contender.measured) for contender in contenders)
-        sentence = _winner_sentence(best, second, metric, is_same_data)
-        if not is_same_data:
-            warning = _DATA_DIFFERS
-    return Comparison(metric=metric, sentence=sentence, warning=warning, settings=_differing_settings(runs))
+        return Comparison(metric, sentence, "", settings)
+    first = next(iter(headlines.values()))
+    is_same_data = all(_are_same_images(first, measured) for measured in headlines.values())
+    sentence = shared.sentence if shared else _without_a_test(headlines, metric)
+    return Comparison(metric, sentence, "" if is_same_data else _DATA_DIFFERS, settings, shared)

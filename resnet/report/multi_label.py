@@ -1,6 +1,7 @@
 """The report of a multi-label task: how well each tag is found, and which images have the worst tags."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
@@ -10,9 +11,9 @@ from resnet.report import class_figures, diagnosis, stored
 from resnet.report.class_figures import ClassFigures
 from resnet.report.diagnosis import ClassifierScores, Diagnosis, History
 from resnet.report.stored import Measured
-from resnet.report.task_report import LOSS, TOP_1, GalleryImage, MakeGallery, Metric, TaskReport
+from resnet.report.task_report import LOSS, TOP_1, GalleryImage, MakeGallery, Metric, Outcomes, TaskReport
 from resnet.tasks import metrics
-from resnet.tasks.multi_label import MultiLabel
+from resnet.tasks.multi_label import FEWEST_IMAGES_FOR_A_THRESHOLD, MultiLabel
 from resnet.tasks.scored import Scored
 
 _MAP = Metric("mean_average_precision", label="mAP", title="mAP")
@@ -84,12 +85,22 @@ def _tag_figures(answers: _TagAnswers, tag: int, name: str) -> TagFigures:
     )
 
 
+def _loose_thresholds(measured: Measured, tags: Sequence[TagFigures]) -> list[str]:
+    """Returns the tags whose thresholds rest on few images. A test split tells nothing of those for the best F1."""
+    points = {shown.class_name: shown.point for shown in measured.points}
+    loose = [name for name, point in points.items() if point.is_loose]
+    if measured.split != "test":
+        loose += [tag.name for tag in tags if tag.examples < FEWEST_IMAGES_FOR_A_THRESHOLD and tag.name not in points]
+    return loose
+
+
 class MultiLabelReport(TaskReport[MultiLabelEvaluation]):
     record_type = MultiLabelEvaluation
     template = "multi_label"
     headline_metrics = (_MAP, TOP_1, LOSS)
     charted_metrics: ClassVar[Mapping[str, Metric]] = {"Mean average precision": _MAP}
     unlisted_metrics = ("top_5_accuracy",)
+    paired_metric = Metric("all_tags_right", label="all tags right", title="images with all tags right")
 
     def record(self, common: Measured, scored: Scored, class_names: Sequence[str]) -> MultiLabelEvaluation:
         answers = _answers(scored)
@@ -123,6 +134,15 @@ class MultiLabelReport(TaskReport[MultiLabelEvaluation]):
         mistakes = [tagged(example) for example in gallery.mistakes]
         return dataclasses.replace(record, sample=sample, mistakes=mistakes)
 
+    def outcomes(self, scored: Scored, class_names: Sequence[str]) -> Outcomes:
+        answers = _answers(scored)
+
+        def in_words(rows: np.ndarray) -> list[str]:
+            return ["; ".join(sorted(itertools.compress(class_names, row))) or "no tag" for row in rows]
+
+        errors = (answers.is_true != answers.is_given).any(axis=1).astype(float)
+        return Outcomes(in_words(answers.is_true), in_words(answers.is_given), errors)
+
     def per_class_csv(self, record: MultiLabelEvaluation) -> str:
         return class_figures.as_csv(record.tags, extra_columns=("threshold", "average_precision"))
 
@@ -141,5 +161,6 @@ class MultiLabelReport(TaskReport[MultiLabelEvaluation]):
             chance_loss=MultiLabel().chance_loss(max(len(tags), 2)),
             accuracy_phrase="The likeliest tag is right for",
             classes=tags,
+            loose_thresholds=_loose_thresholds(measured, tags),
         )
         return diagnosis.diagnose_classifier(held_out, history)

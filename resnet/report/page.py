@@ -5,13 +5,16 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from resnet.common.base import console
-from resnet.common.base.errors import UserError
+from resnet.common.base.errors import UserError, short_list
 from resnet.common.storage import files, run_log
-from resnet.report import cross_validation, rendering, stored, task_reports, verdict
+from resnet.report import cross_validation, kept_runs, rendering, stored, task_reports, verdict
+from resnet.report.advice import Advisor
 from resnet.report.runs import Run, SettingInForce
+from resnet.report.verdict import Verdict
 from resnet.settings import model_folder
 from resnet.settings.model_folder import Saved
 from resnet.settings.params import SCHEMA, Params
+from resnet.trained import held_out_store
 
 FILE_NAME = "report.html"
 T = TypeVar("T")
@@ -45,11 +48,26 @@ def _summary(run: Run, params: Params) -> list[tuple[str, str]]:
     if run.leaderboard and run.leaderboard.rows:
         length = f"a head by ridge regression ({params.head.describe()})"
         first_weights = run.leaderboard.rows[0].features
+    outputs = f"{params.num_label_classes:,} classes"
+    if not params.task.has_classes:
+        outputs = f"predicting {short_list(params.class_names)}"
     return [
-        ("Network", f"{params.describe_network()} at {params.pixels}, {params.num_label_classes:,} classes"),
+        ("Network", f"{params.describe_network()} at {params.pixels}, {outputs}"),
         ("Data", params.data_dir or "an input_fn"),
         ("Training", f"{length}, from {first_weights}"),
     ]
+
+
+def _whole_seconds(run: Run, params: Params, speed: Verdict | None) -> float | None:
+    """Returns the time of the whole run from its start, though the last command may have made only a part of it."""
+    if run.folds:
+        known = [fold.advisor.seconds for fold in run.folds if fold.advisor and fold.advisor.seconds]
+        return sum(known) if known else None
+    if speed is None or not speed.figures.images_per_sec:
+        return None
+    figures = speed.figures
+    around_steps = (1 - figures.time_fraction("training steps", "waiting for input")) * sum(figures.seconds.values())
+    return around_steps + params.train_steps * params.train_batch_size / speed.figures.images_per_sec
 
 
 def _begun_folds(model_dir: str, saved: Saved | None) -> list[str]:
@@ -93,12 +111,19 @@ def read_run(model_dir: str, name: str = "") -> Run:
         calibration=part("the calibration", stored.read, stored.Calibration),
         applied_fit=part("the temperature and the threshold", stored.read, stored.AppliedFit),
         leaderboard=part("the leaderboard", stored.read, stored.Leaderboard),
+        mirrored=part("the mirrored classes", stored.read, stored.Mirrored),
         folds=[read_run(folder) for folder in fold_folders],
         fold_statistics=part("the means over the folds", cross_validation.read) if fold_folders else None,
     )
-    if params is None:
+    if params is None or saved is None:
         return run
-    return dataclasses.replace(run, summary=_summary(run, params))
+    invocation = part("how it was started", stored.read, stored.Invocation) or stored.Invocation()
+    seconds = _whole_seconds(run, params, speed)
+    params = dataclasses.replace(params, eval_split=run.split)
+    targets = part("the targets", held_out_store.stored_targets) or {}
+    is_search = run.leaderboard is not None
+    advisor = Advisor(files.absolute(model_dir), params, saved.given, invocation, seconds, is_search, targets)
+    return dataclasses.replace(run, summary=_summary(run, params), advisor=advisor)
 
 
 def _distinct_names(folders: Sequence[str]) -> list[str]:
@@ -111,13 +136,31 @@ def _distinct_names(folders: Sequence[str]) -> list[str]:
     return [folder.removeprefix(files.join(parent, "")) for folder in folders]
 
 
+def _runs_at(folder: str, name: str, is_compared: bool) -> list[Run]:
+    saved = model_folder.read(folder) if files.is_dir(folder) else None
+    exported = [] if saved else kept_runs.of_exports(folder, name)
+    if exported:
+        return exported
+    run = read_run(folder, name)
+    return [kept_runs.with_answers(run, folder, _begun_folds(folder, saved) or [folder]) if is_compared else run]
+
+
+def read_runs(paths: Sequence[str]) -> list[Run]:
+    """Returns the runs of model folders and exports. An export gives one for each of its files that was evaluated."""
+    folders = list(dict.fromkeys(map(files.absolute, paths)))
+    named = zip(folders, _distinct_names(folders), strict=True)
+    return [run for folder, name in named for run in _runs_at(folder, name, is_compared=len(folders) > 1)]
+
+
+def write_runs(runs: Sequence[Run], path: str) -> None:
+    if files.is_dir(path):
+        raise UserError(f"{path} is a folder. Name the page's file, as in {files.join(path, FILE_NAME)}.")
+    files.make_dirs(files.dirname(files.absolute(path)))
+    files.write_text(path, rendering.page(runs))
+
+
 def write(model_dirs: Sequence[str], path: str = "") -> str:
     """Writes the page of one run, or of several side by side. Returns its path, by default in the first folder."""
     path = path or files.join(model_dirs[0], FILE_NAME)
-    if files.is_dir(path):
-        raise UserError(f"{path} is a folder. Name the page's file, as in {files.join(path, FILE_NAME)}.")
-    folders = [files.absolute(model_dir) for model_dir in model_dirs]
-    runs = [read_run(folder, name) for folder, name in zip(folders, _distinct_names(folders), strict=True)]
-    files.make_dirs(files.dirname(files.absolute(path)))
-    files.write_text(path, rendering.page(runs))
+    write_runs(read_runs(model_dirs), path)
     return path

@@ -58,6 +58,8 @@ def training_batch(split: Split, params: Params, phase: Phase) -> stored.Batch:
 
 def class_examples(split: Split, params: Params) -> dict[str, list[NamedPicture]]:
     """Returns a few pictures by the name of each class, from the first records of a shuffled epoch."""
+    if not params.task.has_classes:
+        return {}
     num_classes = min(_MAX_CLASSES_SHOWN, params.num_label_classes)
     missing = num_classes * _IMAGES_OF_A_CLASS
     examples: dict[int, list[NamedPicture]] = {}

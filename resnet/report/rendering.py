@@ -6,13 +6,22 @@ from collections.abc import Sequence
 
 import jinja2
 
-from resnet.report import charts, comparison, run_charts
+from resnet.report import charts, comparison, operating_points, run_charts, slices
 from resnet.report.runs import Run
 from resnet.tasks import calibration
+from resnet.tasks.regression import number_text
 
 
 def _percent(proportion: float | None) -> str:
     return "n/a" if proportion is None else f"{proportion:.1%}"
+
+
+def _number(value: float | None, digits: int = 4) -> str:
+    return "n/a" if value is None else number_text(value, digits)
+
+
+def _decimals(value: float) -> str:
+    return f"{value:.3f}" if abs(value) < 1000 else number_text(value)
 
 
 @functools.cache
@@ -27,12 +36,19 @@ def _environment() -> jinja2.Environment:
     environment.filters.update(
         percent=_percent,
         thousands="{:,}".format,
-        decimals="{:.3f}".format,
+        decimals=_decimals,
+        number=_number,
         significant="{:g}".format,
         setting_text=comparison.setting_text,
         calibration_error=calibration.error,
     )
-    environment.globals.update(frame=charts, run_charts=run_charts, compare=comparison.compare)
+    environment.globals.update(
+        frame=charts,
+        run_charts=run_charts,
+        compare=comparison.compare,
+        precision_recall_chart=operating_points.chart,
+        slice_metrics=slices.metric_names,
+    )
     return environment
 
 

@@ -6,11 +6,16 @@ from resnet.common.base import console
 from resnet.common.storage import files, text_files
 from resnet.common.storage.run_log import EventLog, Row, RunLog
 from resnet.settings.params import Params
+from resnet.tasks.task import Task
 
 FORMAT_VERSION = 1
 FILE_NAME = "eval_results.json"
-_TRAIN_COLUMNS = ("step", "loss", "train_accuracy", "learning_rate", "images_per_sec", "input_wait_fraction")
-_EVAL_COLUMNS = ("top_1_accuracy", "top_5_accuracy", "eval_loss", "num_examples", "split")
+
+
+def _log_columns(task: Task) -> list[str]:
+    training = ["step", "loss", task.train_metric_name, "learning_rate", "images_per_sec", "input_wait_fraction"]
+    scores = ("top_1_accuracy", "top_5_accuracy") if task.has_classes else task.whole_set_metrics
+    return [*training, *scores, "eval_loss", "num_examples", "split"]
 
 
 def _column(metric: str) -> str:
@@ -24,7 +29,7 @@ class Results:
     def __init__(self, params: Params, is_chief: bool) -> None:
         self._params = params
         self._writes = bool(params.model_dir) and is_chief
-        self._log = RunLog(params.model_dir, _TRAIN_COLUMNS + _EVAL_COLUMNS)
+        self._log = RunLog(params.model_dir, _log_columns(params.task))
         self._evaluations: list[Row] = []
         self._training_events = EventLog(params.model_dir)
         eval_folder = "eval_test" if params.eval_split == "test" else "eval"
@@ -57,6 +62,9 @@ class Results:
         watched = params.early_stopping_metric
         if watched in metrics and watched not in ("top_1_accuracy", "loss", params.task.main_metric):
             parts.append(f"{watched} {metrics[watched]:.4f}")
+        if "threshold" in metrics:
+            names = [name for name in ("recall", "precision", "false_alarm_rate") if name in metrics]
+            parts += [f"{name.replace('_', ' ')} {metrics[name]:.1%}" for name in names]
         parts.append(f"loss {metrics['loss']:.4f}")
         console.info(f"Step {step:,}, {params.eval_split}: {', '.join(parts)} on {metrics['num_examples']:,} images")
 

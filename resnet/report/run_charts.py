@@ -6,7 +6,7 @@ from resnet.report import charts
 from resnet.report.charts import Chart, Series
 from resnet.report.runs import Run
 from resnet.report.stored import Measured
-from resnet.report.task_report import TOP_1, Metric
+from resnet.report.task_report import Metric
 from resnet.tasks import calibration
 
 # Indices into the page's palette.
@@ -30,13 +30,14 @@ def for_run(run: Run) -> list[Chart | None]:
     def held_out(column: str) -> Series:
         return Series(run.split, run.curve(column), _ORANGE, "dotted")
 
-    accuracy = [training("train_accuracy"), held_out(TOP_1.name)]
+    report = run.task_report
+    accuracy = [training(report.training_column), held_out(report.quality.name)]
     if run.recent_mean is not None:
         steps = [step for step, _ in run.recent_accuracies]
         level = [(steps[0], run.recent_mean), (steps[-1], run.recent_mean)]
         accuracy.append(Series(f"mean of the last {len(steps)}", level, _GREEN, "dashed"))
 
-    shown = [charts.line_chart("Accuracy", accuracy, charts.percent)]
+    shown = [_metric_chart(report.quality_title, report.quality, accuracy)]
     for title, metric in run.task_report.charted_metrics.items():
         shown.append(_metric_chart(title, metric, [held_out(metric.name)]))
     shown.append(charts.line_chart("Loss", [training("loss"), held_out("eval_loss")]))
@@ -59,12 +60,14 @@ def for_comparison(runs: Sequence[Run]) -> list[Chart | None]:
     for run in runs:
         charted_metrics.update(run.task_report.charted_metrics)
 
-    shown = [charts.line_chart("Evaluation accuracy", curves(TOP_1.name, "dotted"), charts.percent)]
+    report = runs[0].task_report
+    quality = report.quality_title.replace("Accuracy", "accuracy")
+    shown = [_metric_chart(f"Evaluation {quality}", report.quality, curves(report.quality.name, "dotted"))]
     for title, metric in charted_metrics.items():
         shown.append(_metric_chart(title, metric, curves(metric.name, "dotted")))
     return [
         *shown,
-        charts.line_chart("Training accuracy", curves("train_accuracy"), charts.percent),
+        _metric_chart(f"Training {quality}", report.quality, curves(report.training_column)),
         charts.line_chart("Evaluation loss", curves("eval_loss", "dotted")),
         charts.line_chart("Training loss", curves("loss")),
         charts.line_chart("Learning rate", curves("learning_rate")),

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 
 from resnet.common.storage.run_log import Row
 from resnet.report import task_reports
+from resnet.report.advice import Advisor
 from resnet.report.charts import Chart, Points
 from resnet.report.cross_validation import FoldStatistics
 from resnet.report.diagnosis import Diagnosis, History
-from resnet.report.stored import AppliedFit, Batch, Calibration, Ending, Leaderboard, Measured, OodThreshold
+from resnet.report.kept import Answers
+from resnet.report.stored import AppliedFit, Batch, Calibration, Ending, Leaderboard, Measured, Mirrored, OodThreshold
 from resnet.report.task_report import TOP_1, TaskReport
 from resnet.settings.params import FAKE_DATA
 
@@ -46,6 +48,11 @@ class Run:
     others: Sequence[Measured] = ()
     calibration: Calibration | None = None
     applied_fit: AppliedFit | None = None
+    mirrored: Mirrored | None = None
+    advisor: Advisor | None = None
+
+    # For a comparison: its model's answers, of each evaluation that kept them.
+    answers: Sequence[Answers] = ()
 
     # A folder of folds: those that have begun, and once all have ended, their statistics.
     folds: Sequence["Run"] = ()
@@ -205,12 +212,10 @@ class Run:
             return _pooled_history([fold.history for fold in self.folds])
         return History(
             loss=self.curve("loss"),
-            training_accuracy=self.curve("train_accuracy"),
-            held_out_accuracy=self.curve(TOP_1.name),
+            training_accuracy=self.curve(self.task_report.training_column),
+            held_out_accuracy=self.curve(self.task_report.quality.name),
             ending=self.ending.how if self.ending else "",
             has_ended=self.steps >= (self.setting("train_steps") or 0),
-            is_pretrained=bool(self.setting("resnet_checkpoint")),
-            is_cross_validation=bool(self.setting("num_folds")),
         )
 
     @functools.cached_property
@@ -220,7 +225,15 @@ class Run:
             return None
         measured = self.headline or Measured(0, self.split)
         measured = dataclasses.replace(measured, split=self.split_label(measured))
-        return self.task_report.diagnose(measured, self.history)
+        is_of_the_headline = self.mirrored is not None and self.mirrored.step == measured.step
+        history = dataclasses.replace(
+            self.history,
+            mirrored_pairs=self.mirrored.pairs if self.mirrored and is_of_the_headline else (),
+            slice_column=measured.slice_column,
+            slices=measured.slices,
+            advisor=self.advisor,
+        )
+        return self.task_report.diagnose(measured, history)
 
 
 def _pooled_curve(curves: Sequence[Points]) -> Points:
@@ -241,6 +254,4 @@ def _pooled_history(folds: Sequence[History]) -> History:
         training_accuracy=_pooled_curve([fold.training_accuracy for fold in folds]),
         ending=endings[-1] if endings else "",  # No fold follows one that diverged.
         has_ended=all(fold.has_ended for fold in folds),
-        is_pretrained=folds[0].is_pretrained,
-        is_cross_validation=True,
     )

@@ -11,9 +11,9 @@ from resnet.report.class_figures import ClassFigures
 from resnet.report.confusion import ConfusedPair, Confusion
 from resnet.report.diagnosis import ClassifierScores, Diagnosis, History
 from resnet.report.stored import Measured
-from resnet.report.task_report import LOSS, TOP_1, GalleryImage, MakeGallery, TaskReport
+from resnet.report.task_report import LOSS, TOP_1, GalleryImage, MakeGallery, Outcomes, TaskReport
 from resnet.tasks.scored import Scored
-from resnet.tasks.single_label import SingleLabel
+from resnet.tasks.single_label import PLAIN_ACCURACY, SingleLabel
 
 _TOP_5 = "top_5_accuracy"
 _MAX_PAIRS = 12
@@ -114,6 +114,11 @@ class SingleLabelReport(TaskReport[SingleLabelEvaluation]):
         mistakes = [classified(example) for example in gallery.mistakes]
         return dataclasses.replace(record, sample=sample, mistakes=mistakes)
 
+    def outcomes(self, scored: Scored, class_names: Sequence[str]) -> Outcomes:
+        labels, predicted = _labels_and_predictions(scored)
+        names = np.array(class_names, object)
+        return Outcomes(names[labels].tolist(), names[predicted].tolist(), (labels != predicted).astype(float))
+
     def per_class_csv(self, record: SingleLabelEvaluation) -> str:
         return class_figures.as_csv(record.confusion.classes)
 
@@ -146,12 +151,14 @@ class SingleLabelReport(TaskReport[SingleLabelEvaluation]):
             return super().diagnose(measured, history)
         confusion = measured.confusion if isinstance(measured, SingleLabelEvaluation) else Confusion((), ())
         held_out = ClassifierScores(
-            accuracy=measured.metrics[TOP_1.name],
+            accuracy=measured.metrics.get(PLAIN_ACCURACY, measured.metrics[TOP_1.name]),
             count=measured.count,
             split=measured.split,
             chance_loss=SingleLabel().chance_loss(max(len(confusion.names), 2)),
-            accuracy_phrase="It is right on",
+            accuracy_phrase="The likeliest class is right for" if measured.points else "It is right on",
             classes=confusion.classes,
             confused_pairs=confusion.confused_pairs,
+            loose_thresholds=[shown.class_name for shown in measured.points if shown.point.is_loose],
+            has_operating_point=bool(measured.points),
         )
         return diagnosis.diagnose_classifier(held_out, history)

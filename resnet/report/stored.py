@@ -13,7 +13,9 @@ import numpy as np
 
 from resnet.common.base.errors import UserError
 from resnet.common.storage import files, text_files
+from resnet.settings.commands import Caller
 from resnet.tasks.calibration import Bin
+from resnet.tasks.operating_point import Counts, OperatingPoint
 
 FORMAT_VERSION = 1
 _FOLDER = "report"
@@ -28,11 +30,34 @@ class Record:
 
 
 @dataclasses.dataclass(frozen=True)
+class SliceFigures:
+    """The images that share a value of slice_column. `intervals` has the 95% interval of some of the `metrics`."""
+
+    name: str
+    count: int
+    metrics: Mapping[str, float]
+    intervals: Mapping[str, tuple[float, float]]
+    is_worse: bool  # Than the other images, beyond chance.
+
+
+@dataclasses.dataclass(frozen=True)
+class PointFigures:
+    """What an operating point gives, and what the model would without it. `curve` has (recall, precision)."""
+
+    class_name: str
+    point: OperatingPoint
+    counts: Counts
+    counts_without: Counts
+    curve: Sequence[tuple[float, float]]
+
+
+@dataclasses.dataclass(frozen=True)
 class Measured(Record):
     """What every evaluation has, whatever its task. A task's report may store a subclass.
 
     `data` is where the images are, and `identity` tells sets of images and labels apart. `hits` has a bit for each
-    image that was right, as base64. The first release stored only `step` and `split` of these.
+    image that was right, as base64. The first release stored only `step` and `split` of these. `folder` keeps
+    its results, within the model folder.
     """
 
     file_name: ClassVar[str] = "measured.json"
@@ -46,6 +71,10 @@ class Measured(Record):
     metrics: Mapping[str, float] = dataclasses.field(default_factory=dict)
     hits: str = ""
     reliability: Sequence[Bin] = ()
+    folder: str = ""
+    slice_column: str = ""
+    slices: Sequence[SliceFigures] = ()
+    points: Sequence[PointFigures] = ()
 
     @property
     def count(self) -> int:
@@ -120,6 +149,27 @@ class Ending(Record):
 
 
 @dataclasses.dataclass(frozen=True)
+class Invocation(Record):
+    """What advice must know of how the run was started. `time_limit` is 0 without one."""
+
+    file_name = "invocation.json"
+
+    caller: Caller = dataclasses.field(default_factory=Caller)
+    has_image_files: bool = False
+    time_limit: float = 0.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Mirrored(Record):
+    """Pairs of classes that the checkpoint of `step` confuses, and that are each other's mirror images."""
+
+    file_name = "mirrored.json"
+
+    step: int
+    pairs: Sequence[tuple[str, str]]
+
+
+@dataclasses.dataclass(frozen=True)
 class LeaderboardRow:
     """`score` is None where the metric is not defined."""
 
@@ -186,7 +236,8 @@ def add_other(model_dir: str, new: Measured) -> None:
     """It replaces an earlier evaluation of the same checkpoint on the same images. Only the newest few are kept."""
     others = [new]
     for earlier in read_others(model_dir, type(new)):
-        if (earlier.step, earlier.split, earlier.identity) != (new.step, new.split, new.identity):
+        is_same = (earlier.step, earlier.split, earlier.identity) == (new.step, new.split, new.identity)
+        if not is_same or earlier.folder not in ("", new.folder):
             others.append(earlier)
     document: dict[str, list[Measured]] = {"evaluations": [], "taggings": []}  # The file has always had both.
     document[new.key_in_others] = others[:_MAX_OTHERS]

@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar, Generic, NamedTuple
 
 import numpy as np
 
 from resnet.report import diagnosis
 from resnet.report.diagnosis import Diagnosis, History
 from resnet.report.stored import AnyMeasured, Measured
+from resnet.tasks.regression import number_text
 from resnet.tasks.scored import Scored
 
 
@@ -25,7 +26,7 @@ class Metric:
     def text(self, value: float | None) -> str:
         if value is None:
             return "n/a"
-        return f"{value:.1%}" if self.is_proportion else f"{value:.4g}"
+        return f"{value:.1%}" if self.is_proportion else number_text(value)
 
 
 LOSS = Metric("loss", label="loss", title="loss", is_proportion=False, is_better_lower=True)
@@ -55,6 +56,14 @@ class Gallery:
 MakeGallery = Callable[[np.ndarray, np.ndarray], Gallery]
 
 
+class Outcomes(NamedTuple):
+    """For each image: its label and the answer, in words; and how wrong that is, as `Task.error` says."""
+
+    labels: Sequence[str]
+    answers: Sequence[str]
+    errors: np.ndarray
+
+
 class TaskReport(Generic[AnyMeasured]):
     """By itself it shows an evaluation's metrics, and no more. A subclass overrides what it has to add."""
 
@@ -70,6 +79,12 @@ class TaskReport(Generic[AnyMeasured]):
     unlisted_metrics: ClassVar[tuple[str, ...]] = ()
     # Whether a card gives the mean top-1 accuracy of the last few evaluations.
     shows_recent_mean: ClassVar[bool] = False
+    # The metric that training logs too, the title of its chart, and its column there.
+    quality: ClassVar[Metric] = TOP_1
+    quality_title: ClassVar[str] = "Accuracy"
+    training_column: ClassVar[str] = "train_accuracy"
+    # What runs are compared by, on the images that they share: the mean of the errors, or for a proportion 1 less that.
+    paired_metric: ClassVar[Metric] = TOP_1
 
     def headline_metric(self, metrics: Mapping[str, float]) -> Metric:
         """Returns the first headline metric that is among `metrics`, or else the loss."""
@@ -90,6 +105,10 @@ class TaskReport(Generic[AnyMeasured]):
 
     def with_pictures(self, record: AnyMeasured, scored: Scored, make_gallery: MakeGallery) -> AnyMeasured:
         return record
+
+    def outcomes(self, scored: Scored, class_names: Sequence[str]) -> Outcomes | None:
+        """Returns None if the task's answers cannot be compared image by image."""
+        return None
 
     def per_class_csv(self, record: AnyMeasured) -> str | None:
         """Returns the text of per_class.csv, or None if the task has no classes."""

@@ -4,14 +4,17 @@ from typing import Any
 
 from resnet.report import stored
 from resnet.report.multi_label import MultiLabelReport
+from resnet.report.regression import RegressionReport
 from resnet.report.single_label import SingleLabelReport
 from resnet.report.task_report import TaskReport
 from resnet.tasks.multi_label import MultiLabel
+from resnet.tasks.regression import Regression
 from resnet.tasks.single_label import SingleLabel
 
 TASK_REPORTS: dict[str, TaskReport[Any]] = {
     SingleLabel.name: SingleLabelReport(),
     MultiLabel.name: MultiLabelReport(),
+    Regression.name: RegressionReport(),
 }
 GENERIC: TaskReport[Any] = TaskReport()
 

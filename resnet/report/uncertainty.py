@@ -2,7 +2,13 @@
 
 import math
 
+import numpy as np
+
+from resnet.tasks import metrics
+
 _Z_95 = 1.96
+SIGNIFICANCE_LEVEL = 0.05
+_FEWEST_FOR_A_MEAN = 4
 
 
 def standard_error(proportion: float, count: int) -> float:
@@ -36,10 +42,49 @@ def paired_p_value(only_first_right: int, only_second_right: int) -> float:
     return min(2 * tail, 1.0)
 
 
-def unpaired_p_value(first: float, first_count: int, second: float, second_count: int) -> float:
-    """Returns the same chance for two proportions that were measured on different images (a two-sided z-test)."""
-    pooled = (first * first_count + second * second_count) / (first_count + second_count)
-    spread = math.hypot(standard_error(pooled, first_count), standard_error(pooled, second_count))
-    if not spread:
+def paired_mean_p_value(differences: np.ndarray) -> float:
+    """Returns the same chance for the differences of two models' errors, image by image, had each a random sign."""
+    spread = math.sqrt(np.sum(differences**2))
+    return math.erfc(abs(differences.sum()) / spread / math.sqrt(2)) if spread else 1.0
+
+
+def worse_p_value(errors: np.ndarray, is_inside: np.ndarray) -> float:
+    """Returns the chance that so many images, drawn at random, would have errors as large as those inside.
+
+    It is Fisher's exact test for errors of 0 and 1, and else Mann and Whitney's.
+    """
+    total = len(errors)
+    drawn = int(is_inside.sum())
+    if drawn == total or not np.ptp(errors):
         return 1.0
-    return math.erfc(abs(first - second) / spread / math.sqrt(2))
+    if np.isin(errors, (0, 1)).all():
+        wrong = int(errors.sum())
+        counts = range(int(errors[is_inside].sum()), min(wrong, drawn) + 1)
+        log_ways = (_log_binomial(wrong, k) + _log_binomial(total - wrong, drawn - k) for k in counts)
+        return sum(math.exp(ways - _log_binomial(total, drawn)) for ways in log_ways)
+    ranks = metrics.ranks(errors)
+    spread = ranks.std() * math.sqrt((total - drawn) / (drawn * (total - 1)))
+    return math.erfc((ranks[is_inside].mean() - ranks.mean()) / spread / math.sqrt(2)) / 2
+
+
+def mean_interval(values: np.ndarray) -> tuple[float, float] | None:
+    """Returns the 95% interval of the mean of values that are not negative; or None for too few."""
+    count = len(values)
+    if count < _FEWEST_FOR_A_MEAN:
+        return None
+    students_t = _Z_95 + 2.4 / (count - 1) + 3.3 / (count - 1) ** 2  # Within 1% of it.
+    half_width = students_t * float(values.std(ddof=1)) / math.sqrt(count)
+    return max(float(values.mean()) - half_width, 0.0), float(values.mean()) + half_width
+
+
+def r2_interval(labels: np.ndarray, values: np.ndarray) -> tuple[float, float]:
+    """Returns the 95% interval of the mean R² of the columns that vary, by the delta method."""
+    varies = np.ptp(labels, axis=0) > 0
+    labels = labels[:, varies].astype(float)
+    squared_errors = (values[:, varies] - labels) ** 2
+    squared_deviations = (labels - labels.mean(0)) ** 2
+    left = squared_errors.mean(0) / squared_deviations.mean(0)
+    influence = ((squared_errors - left * squared_deviations) / squared_deviations.mean(0)).mean(1)
+    share_left = float(left.mean())
+    factor = math.exp(_Z_95 * float(influence.std()) / math.sqrt(len(labels)) / share_left) if share_left else 1.0
+    return 1 - share_left * factor, 1 - share_left / factor

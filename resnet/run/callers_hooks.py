@@ -32,7 +32,7 @@ class CallersHook(LoopHook):
         steps = sum(loop.steps for loop in loops)
         metrics = {
             "loss": sum(loop.sums.loss for loop in loops) / steps,
-            "train_accuracy": sum(loop.sums.metric for loop in loops) / steps,
+            training.spec.train_metric_name: sum(loop.sums.metric for loop in loops) / steps,
             "learning_rate": training.spec.rate_at(training.step - 1),
         }
         self._hook.after_step(training.step, metrics)

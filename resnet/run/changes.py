@@ -4,6 +4,7 @@ from resnet.common.base import console
 from resnet.common.base.errors import UserError, short_list
 from resnet.common.storage.checkpoints import CheckpointFolder
 from resnet.run.best_checkpoint import BestCheckpoint
+from resnet.settings.commands import Caller
 from resnet.settings.notices import Change
 from resnet.settings.params import SCHEMA
 from resnet.settings.resolution import Settings
@@ -15,7 +16,7 @@ def _compression_changes(settings: Settings) -> list[Change]:
     return [change for change in settings.changes if change.name in SCHEMA.having(Trait.COMPRESSION)]
 
 
-def refuse_if_too_late(settings: Settings, provenance: Provenance, step: int) -> None:
+def refuse_if_too_late(settings: Settings, provenance: Provenance, step: int, caller: Caller) -> None:
     """A run that has ended cannot heed new training data or new compression, and must not export as if it had."""
     params = settings.params
     if step < params.train_steps:
@@ -31,7 +32,7 @@ def refuse_if_too_late(settings: Settings, provenance: Provenance, step: int) ->
     raise UserError(
         f"{cause}, and the run has ended, at step {step:,}. Nothing was trained or exported. To go on from these "
         "weights, raise --train_epochs or --train_steps. To train again with the same recipe, run:\n"
-        f"  {command_for_a_new_run(settings)}"
+        f"  {command_for_a_new_run(settings, caller)}"
     )
 
 

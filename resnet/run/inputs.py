@@ -129,27 +129,32 @@ class Inputs:
                 return cached.evaluation
         return lambda context: self._eval_input.evaluation(context, self._eval_limit, cache=repeated)
 
-    def _centre_crops(self, name: str, most: int) -> tf.data.Dataset:
-        """Returns batches of a whole split; or of about `most` images, drawn as for training."""
+    def _centre_crops(self, name: str, most: int, in_order: bool) -> tf.data.Dataset:
+        """Returns batches of a whole split; or of about `most` images, in order or drawn as for training."""
         split = self.data.split(name)
         context = InputContext(self._params.eval_batch_size)
         images = ImageNetInput(split, self._params)
         cached = self._cached.get(name)
         if split.count <= most:
             return (cached or images).evaluation(context)
+        if in_order:
+            return images.evaluation(context, most)
         drawn = cached.training(context, self._params.seed) if cached else images.training(context, augment=False)
         return drawn.take(max(most // context.batch_size, 1))
 
-    def outputs(self, name: str, most: int) -> SplitOutputs:
-        """Returns what the network makes of a split's centre crops, or of `most` of them."""
+    def outputs(self, name: str, most: int, embeds: bool = True) -> SplitOutputs:
+        """Returns what the network makes of a split's centre crops, or of `most` of them.
+
+        Without `embeds` there are no embeddings, and those `most` are the first.
+        """
         labels = []
         rows = []
         count = min(self.data.split(name).count, most)
         with console.Progress(f"Features, {name} split", count, "images") as progress:
-            for features, batch_labels, *_ in elements_of(self._centre_crops(name, most)):
+            for features, batch_labels, *_ in elements_of(self._centre_crops(name, most, in_order=not embeds)):
                 features.pop(POSITION, None)
                 labels.append(batch_labels.numpy())
-                rows.append(self.executor.predict(features, self.classifier.with_embeddings))
+                rows.append(self.executor.predict(features, self.classifier.with_embeddings if embeds else None))
                 progress.advance(len(batch_labels))
         logits, embeddings = np.split(np.concatenate(rows), [self._params.num_label_classes], 1)
         return SplitOutputs(np.concatenate(labels), logits, embeddings)

@@ -16,7 +16,8 @@ def check_data(context: Context) -> Provenance:
     """Returns the data's provenance, after refusing or warning of what is wrong with it."""
     params = context.params
     provenance = Provenance(context.settings, context.data, context.origin)
-    provenance.refuse_moved_classes()
+    provenance.refuse_moved_classes(context.job.caller)
+    provenance.warn_of_untrained_classes()
     if params.evaluates:
         provenance.warn_of_seen_images(params.eval_split)
     crop_check.warn_of_what_is_dropped(context.settings, context.data.split("train"))

@@ -31,6 +31,7 @@ class Costs:
     export_formats: int
     slowdown: Slowdown
     has_int8: bool
+    refitted_images: int = 0  # Those that are run again, to fit the thresholds of rounded exports.
     corrections: dict[str, float] = dataclasses.field(default_factory=dict)  # By weights: as measured, over as planned.
 
     def keeps_all_stages(self, one_pass: Pass) -> bool:
@@ -105,7 +106,8 @@ class Costs:
 
     def of_saving_and_exporting(self, one_pass: Pass) -> float:
         exporting = self.export_formats * candidates.weights_of(one_pass).seconds_to_export
-        return (_TO_SAVE_AND_REPORT + exporting) * self.slowdown.one_core
+        refitting = self.refitted_images * one_pass.views * self.per_image(one_pass, int8=False)
+        return (_TO_SAVE_AND_REPORT + exporting) * self.slowdown.one_core + refitting
 
     def least_for(self, one_pass: Pass) -> float:
         """Returns the time of a whole command that makes this pass alone, with nothing cached."""

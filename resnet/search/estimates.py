@@ -4,15 +4,26 @@ import dataclasses
 
 from resnet.common.base import console
 from resnet.common.devices import flops
+from resnet.export import refitting
 from resnet.features import extraction
+from resnet.inference.formats import WRITTEN
 from resnet.search.candidates import Pass
 from resnet.search.costs import Costs
 from resnet.search.machine_speed import REFERENCE_GFLOPS, Slowdown
 from resnet.search.trials import TrialRunner, held_out_split
 from resnet.startup.context import Context
+from resnet.trained import held_out_store
 
 _LATENCY_MARGIN = 1.5  # A lone image keeps the cores less busy than the batch that is measured.
 _SHARE_OF_AN_ACCELERATORS_PEAK = 0.1
+
+
+def _refitted_images(context: Context) -> int:
+    params = context.params
+    if not (params.exports_rounded and held_out_store.targets_in_force(params, context.settings.given)):
+        return 0
+    rounded_formats = sum(WRITTEN[name].is_rounded for name in set(params.export_formats))
+    return (1 + rounded_formats) * min(context.data.split("train").count, refitting.MOST_IMAGES)
 
 
 def costs_of(context: Context, slowdown: Slowdown) -> Costs:
@@ -34,6 +45,7 @@ def costs_of(context: Context, slowdown: Slowdown) -> Costs:
         export_formats=len(set(params.export_formats)) if params.exports else 0,
         slowdown=slowdown,
         has_int8=has_int8,
+        refitted_images=_refitted_images(context),
     )
 
 

@@ -7,6 +7,8 @@ import numpy as np
 
 from resnet.common.base import console
 from resnet.common.storage import files
+from resnet.evaluation import fitting as fitted
+from resnet.evaluation import operating, scoring
 from resnet.evaluation.prediction_table import PredictionTable
 from resnet.export import writing
 from resnet.heads import fitting
@@ -46,14 +48,14 @@ def _score_held_out(winner: Candidate, runner: TrialRunner, after_batch: Callabl
     features = runner.for_head(winner.features, winner.head, runner.features(winner.features, images, after_batch))
     blocks = np.array_split(features, -(-len(features) // 1024))
     logits = np.concatenate([fitting.logits_of(winner.arrays, block) for block in blocks])
-    return runner.score(images, logits, winner.out_of_fold.task.thresholds)
+    return runner.score(images, logits, winner.out_of_fold.task)
 
 
 def _report(context: Context, model: TrainedModel, out_of_fold: Scored, held_out: Scored | None) -> None:
     """The page begins with the held-out split if there is one, and else with the out-of-fold answers."""
     params = dataclasses.replace(model.params, eval_split=_OUT_OF_FOLD)
-    data = dataclasses.replace(context.data, splits={_OUT_OF_FOLD: context.data.split("train")})
-    reporter = Reporter(params, data, is_chief=True, stopwatch=context.stopwatch)
+    data = context.data.with_split_as("train", _OUT_OF_FOLD)
+    reporter = Reporter(params, data, is_chief=True, stopwatch=context.stopwatch, caller=context.job.caller)
     reporter.add_evaluation(out_of_fold, is_headline=held_out is None, is_latest=held_out is None)
     if held_out is None:
         Results(params, is_chief=True).show_and_save(model.step, out_of_fold.metrics)
@@ -61,7 +63,9 @@ def _report(context: Context, model: TrainedModel, out_of_fold: Scored, held_out
         results = Results(model.params, is_chief=True)
         results.rewind(model.step - 1)
         results.add_evaluation(model.step, held_out.metrics)
-        reporter = Reporter(model.params, context.data, is_chief=True, stopwatch=context.stopwatch)
+        reporter = Reporter(
+            model.params, context.data, is_chief=True, stopwatch=context.stopwatch, caller=context.job.caller
+        )
         reporter.add_evaluation(held_out)
     reporter.add_model(model)
     reporter.write_page()
@@ -75,7 +79,12 @@ def finish(
     params = winner.settings.params
     given = winner.settings.given
     model = opening.open_model(origins.in_model_folder(params.model_dir, "latest"), params, given, uses_averages=False)
-    out_of_fold = dataclasses.replace(winner.out_of_fold, step=model.step)
+    fitted.warn_of_a_loose_detector(model)
+    operating.store_out_of_fold(model, winner.out_of_fold, context.data.split("train"))
+    model = operating.from_out_of_fold(model, given)
+    out_of_fold = scoring.at_operating_points(winner.out_of_fold, model.operating_points)
+    out_of_fold = dataclasses.replace(out_of_fold, step=model.step)
+    winner = dataclasses.replace(winner, out_of_fold=out_of_fold)
     held_out = _score_held_out(winner, runner, after_batch)
     if held_out is not None:
         held_out = dataclasses.replace(held_out, step=model.step)
@@ -84,6 +93,9 @@ def finish(
     console.info(
         f"The model is in {params.model_dir}, and its report is {files.join(params.model_dir, page.FILE_NAME)}."
     )
-    export_path = writing.export(model, given, context.data, skips_repeat=True) if params.exports else ""
+    export_path = ""
+    if params.exports:
+        refit_on = operating.images_to_refit_on(model, context)
+        export_path = writing.export(model, given, context.data, refit_on, skips_repeat=True)
     metrics = held_out.as_result(params.eval_split) if held_out else out_of_fold.as_result(_OUT_OF_FOLD)
     return Outcome(metrics, export_path)

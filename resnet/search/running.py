@@ -9,6 +9,7 @@ import numpy as np
 from resnet.common.base import console
 from resnet.common.base.errors import Stopped, UserError, did_you_mean
 from resnet.common.base.waiting import StopRequest
+from resnet.evaluation import operating, scoring
 from resnet.features import cache as feature_cache
 from resnet.search import candidates, expectation, finishing, leaderboard, planning, saving
 from resnet.search import record as records
@@ -27,7 +28,7 @@ from resnet.settings.params import SCHEMA, Given
 from resnet.startup import summary
 from resnet.startup.context import Context, Outcome
 
-_GOOD_ENOUGH = 0.995  # Out-of-fold accuracy, beyond which no gain could be told from wrong labels.
+_GOOD_ENOUGH = 0.995  # Out-of-fold accuracy or R², beyond which no gain could be told from wrong labels.
 _SECONDS_BEFORE_JUDGING_A_PASS = 2.0
 _SECONDS_OF_PROBATION = 5.0  # Until then a pass is given up for any overrun, since little is lost.
 _OVERRUN_ALLOWED = 0.06  # As a share of the limit, before a pass is given up later.
@@ -37,6 +38,7 @@ def _problem(context: Context, given: Given) -> str:
     """Returns a text that changes with whatever would make earlier trials incomparable."""
     fixed = SCHEMA.within(given.values, *model_folder.LASTING)
     fixed.pop("data_dir", None)
+    fixed.pop("slice_column", None)
     fixed = {name: value for name, value in sorted(fixed.items()) if value is not None}
     return ascii((context.data.split("train").identity, context.params.class_names, fixed))
 
@@ -44,7 +46,7 @@ def _problem(context: Context, given: Given) -> str:
 def _require_metric(context: Context) -> None:
     metric = context.params.early_stopping_metric
     task = context.params.task
-    known = [*task.eval_metrics(), *task.whole_set_metrics, "calibration_error", *context.job.metrics]
+    known = [*task.eval_metrics(), *scoring.metric_names(task), *context.job.metrics]
     if metric not in known:
         hint = did_you_mean(metric, known)
         raise UserError(f"early_stopping_metric must be one of {', '.join(known)}, not {metric!r}.{hint}")
@@ -81,7 +83,7 @@ class _Search:
 
     def _choose(self) -> Pass | None:
         """Returns the next pass, or None to end. Raises UserError if there is no model and nothing to try."""
-        if self._leader and self._leader.out_of_fold.metrics["top_1_accuracy"] >= _GOOD_ENOUGH:
+        if self._leader and self._leader.out_of_fold.metrics.get(self._runner.task.quality_metric, 0) >= _GOOD_ENOUGH:
             return None
         ladder = [one_pass for one_pass in self._ladder if self._estimates.is_fast_enough(one_pass)]
         if self._leader is None:
@@ -176,8 +178,7 @@ class _Search:
         self._write_record()
         saving.save(self._context, self._leader, self._runner.groups)
         record.saved = best
-        accuracy = self._leader.out_of_fold.metrics["top_1_accuracy"]
-        record.expected = expectation.describe(accuracy, self._costs.training_images, self._costs.held_out_images)
+        record.expected = expectation.describe(self._leader.out_of_fold, self._costs.held_out_images)
 
     def _has_weights(self, one_pass: Pass) -> bool:
         """Fetches the pass's weights, and returns whether it could."""
@@ -337,6 +338,7 @@ def run(context: Context, given: Given, clock: Clock, slowdown: Slowdown) -> Out
     if not context.engine.devices.is_one_process:
         raise UserError("The search runs on one host. Give a recipe, whose schedule is then fitted to time_limit.")
     _require_metric(context)
+    operating.before_training(context, needs_validation=False)
     console.titled(summary.device_and_data_lines(context))
     costs = costs_of(context, slowdown)
     with feature_cache.opened(context.params.feature_cache_mb * 2**20) as cache:

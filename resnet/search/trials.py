@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -31,9 +31,11 @@ from resnet.settings.params import Given
 from resnet.settings.resolution import Settings
 from resnet.startup.context import Context
 from resnet.tasks.scored import Scored
+from resnet.tasks.task import Task
 from resnet.weights import sources
 
 _ROWS_SCORED_AT_ONCE = 4096
+_IMAGES_IN_A_RANGE = 1000
 _LEAST_CLASS_WEIGHT = 1e-6
 
 
@@ -196,7 +198,7 @@ class TrialRunner:
         together = [
             *groups.with_same_key(map(self._context.data.groups.get, images.names)),
             *groups.with_same_key(images.digests),
-            *groups.near_copies(features[:, 0], images.classes),
+            *groups.near_copies(features[:, 0], self._kinds_of_label()),
         ]
         numbers = groups.numbered(len(images.names), together)
         if len(np.unique(numbers)) < 2:
@@ -204,11 +206,18 @@ class TrialRunner:
         self.groups = numbers
         return numbers
 
+    def _kinds_of_label(self) -> Sequence[Hashable]:
+        """Returns what each training image shares with its copies: its classes, or the range that its number is in."""
+        if self.task.has_classes:
+            return self.training.classes
+        numbers = self.labels(self.training)[:, 0]
+        return list((np.searchsorted(np.sort(numbers), numbers) // _IMAGES_IN_A_RANGE).tolist())
+
     def labels(self, images: Images) -> np.ndarray:
         return self.task.labels(images.classes, self._context.params.num_label_classes)
 
-    def score(self, images: Images, logits: np.ndarray, thresholds: tuple[float, ...] | None = None) -> Scored:
-        """Returns the scores of these logits. Without `thresholds`, a task that has any gets those that suit them."""
+    def score(self, images: Images, logits: np.ndarray, fitted_task: Task | None = None) -> Scored:
+        """Returns the scores of these logits. Without `fitted_task`, any thresholds are those that suit them."""
         labels = self.labels(images)
         metrics = self.task.eval_metrics()
         sums = dict.fromkeys(metrics, 0.0)
@@ -222,10 +231,10 @@ class TrialRunner:
                 examples.append(np.asarray(self.task.summarize_examples(*batch)))
         means = {name: total / len(labels) for name, total in sums.items()} | {"num_examples": len(labels)}
         users_metrics = self._context.job.metrics
-        keeps_probabilities = users_metrics or scoring.keeps_outputs(self._context.params, len(labels))
+        keeps_probabilities = users_metrics or scoring.keeps_outputs(self._context.params, len(labels), fitted_task)
         probabilities = self.task.probabilities(logits) if keeps_probabilities else None
-        task = self.task.with_thresholds(thresholds or ())
-        if thresholds is None and probabilities is not None:
+        task = fitted_task or self.task
+        if fitted_task is None and probabilities is not None:
             task = task.fit_thresholds(labels, probabilities)
         return scoring.score(0, task, means, np.concatenate(examples), labels, probabilities, users_metrics)
 

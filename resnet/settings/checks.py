@@ -10,6 +10,7 @@ from resnet.common.devices import tpu_detection
 from resnet.common.storage import files
 from resnet.inference.formats import WRITTEN
 from resnet.settings.params import BUILT_IN_DATA, Given, SettingValues
+from resnet.tasks import operating_point
 
 _MAX_WARMUP_REQUESTS = 1000
 
@@ -22,6 +23,12 @@ def refuse_unsupported(params: SettingValues) -> None:
         raise UserError("inference_batch_sizes needs from 1 to 1,000 sizes, which is TF Serving's limit.")
     if params.profiler_service:
         tpu_detection.endpoints(params.profiler_service)
+    for metric in (operating_point.RECALL, operating_point.PRECISION):
+        for entry in getattr(params, f"target_{metric}"):
+            if entry.lower() != "none":
+                operating_point.parse_entry(metric, entry)
+    if params.eval_split == "all" and params.learns_classes:
+        raise UserError("eval_split=all would score the training images. Use it with --mode=eval, on a hold-out.")
     for text in params.head_layers:
         head.parse_layer(text)
     repeats_a_stage = len(set(params.head_stages)) < len(params.head_stages)
@@ -48,9 +55,16 @@ def refuse_impossible_network(params: SettingValues) -> None:
         raise UserError("head_pooling=flatten ties the network to one size, so it cannot go with train_image_sizes.")
 
 
+def refuse_what_the_task_lacks(params: SettingValues) -> None:
+    for name in params.task.refused_settings:
+        if getattr(params, name):
+            raise UserError(f"{name} cannot go with {params.task.setting}. Drop one of the two.")
+
+
 def refuse_conflicts(params: SettingValues, given: Values) -> None:
     """Refuses settings that do not go together, once the model folder and the pretrained weights have had their say."""
     refuse_impossible_network(params)
+    refuse_what_the_task_lacks(params)
     if params.num_folds and (params.fold or 0) > params.num_folds:
         raise UserError(f"fold is {params.fold}, but there are only {params.num_folds} folds.")
     if params.enable_lars and given.get("optimizer", "lars") != "lars":

@@ -36,8 +36,10 @@ class CommandSettings(Group):
     checkpoint: str = setting("latest", "What eval, predict and export use: latest, best or a step number.",
         auto="best for a run with early stopping, else latest",
         needs=[need.CHOICE_OF_CHECKPOINT, need.USE_OF_CHECKPOINT], traits=[Trait.NEEDS_MODEL_FOLDER])
-    eval_split: str = setting("validation", "The split to evaluate.", choices=("validation", "test"),
-        auto="test in a search, and for a trained model whose data has no validation split; else validation",
+    eval_split: str = setting("validation", "The split to evaluate. all is every labelled image, for --mode=eval.",
+        choices=("validation", "test", "all"),
+        auto="all for an unsplit folder of new images; test in a search, and for a trained model whose data has no "
+        "validation split; else validation",
         needs=[need.EVALUATION])
     eval_after_training: bool = setting(False, "With --mode=train, evaluate once at the end.",
         needs=[need.mode("train")])
@@ -47,9 +49,10 @@ class CommandSettings(Group):
     predict_input: str = setting("", "An image, a folder (searched to any depth), a glob or TFRecords.",
         auto="the test split", needs=[need.PREDICTION], traits=[Trait.COMMAND_LINE_ONLY])
     predict_top_k: int = setting(5, "Classes per row of predictions.csv, at most the class count.", at_least=1,
-        needs=[need.PREDICTION_ROWS])
+        needs=[need.PREDICTION_ROWS, need.CLASSES])
     predict_probabilities: bool = setting(False,
-        "Add a column for each class to predictions.csv, with its probability.", needs=[need.PREDICTION_ROWS])
+        "Add a column for each class to predictions.csv, with its probability.",
+        needs=[need.PREDICTION_ROWS, need.CLASSES])
     predict_embeddings: bool = setting(False, "Also write embeddings.npy, with a row for each prediction.",
         needs=[need.PREDICTION], traits=[Trait.COMMAND_LINE_ONLY])
     num_test_images: int | None = setting(None, "Predict only the first so many images.", at_least=1,
@@ -71,12 +74,20 @@ class ConfidenceSettings(Group):
     """When to trust the model."""
 
     calibrate: bool = setting(False, "Temperature scaling: divide the logits by a number that is fitted on validation.",
-        auto="true once a command on the folder had it", needs=[need.TRAINED_MODEL, need.ONCE],
+        auto="true once a command on the folder had it", needs=[need.TRAINED_MODEL, need.ONCE, need.CLASSES],
         traits=[Trait.CONFIDENCE, Trait.NEEDS_MODEL_FOLDER])
     reject_unknown: float = setting(0.0,
-        "Mark images as out-of-distribution, at the threshold that keeps this share of validation. 0 marks none.",
+        "Mark images as out-of-distribution, at a threshold that keeps this share of known ones. 0 marks none.",
         auto="the last one that the folder was given", at_least=0, at_most=1, needs=[need.TRAINED_MODEL, need.ONCE],
         traits=[Trait.CONFIDENCE, Trait.NEEDS_MODEL_FOLDER])
+    target_recall: tuple[str, ...] = setting((),
+        "CLASS:SHARE. That class is answered from a threshold that finds this share of it. Tags may have one each. "
+        "none turns it off for one command.", auto="the last that the folder was given", words=("none",),
+        needs=[need.TRAINED_MODEL, need.ONCE], traits=[Trait.NEEDS_MODEL_FOLDER])
+    target_precision: tuple[str, ...] = setting((),
+        "CLASS:SHARE. The same, from a threshold at which this share of its answers is right.",
+        auto="the last that the folder was given", words=("none",), needs=[need.TRAINED_MODEL, need.ONCE],
+        traits=[Trait.NEEDS_MODEL_FOLDER])
     predict_heat_maps: bool = setting(False, "Also write heat_maps/, with a Grad-CAM picture of each image.",
         needs=[need.PREDICTION], traits=[Trait.COMMAND_LINE_ONLY])
     report_heat_maps: bool = setting(True, "Show where the model looked in the report's mistakes.",
@@ -175,9 +186,9 @@ class DataSettings(Group):
 
     scope = Scope.DATA
     data_dir: str = setting("",
-        "A folder or glob of TFRecords; a folder of images by class or with a table of labels, split or not; demo "
-        "(built in); flowers (downloaded once); fake or null (constant tensors, for timing).", words=("null",),
-        needs=[need.DATA], traits=[Trait.PATH])
+        "A folder or glob of TFRecords; a folder of images by class or with a table of labels, split or not; such a "
+        "table alone; demo (built in); flowers (downloaded once); fake or null (constant tensors, for timing).",
+        words=("null",), needs=[need.DATA], traits=[Trait.PATH])
     num_train_images: int = setting(1281167, "Images per epoch of the schedule.", auto="counted", at_least=1,
         needs=[need.TRAINING, need.DATA], traits=[Trait.COUNTED])
     num_eval_images: int = setting(50000, "Evaluate only the first so many images.", auto="all", at_least=1,
@@ -192,7 +203,10 @@ class DataSettings(Group):
     labels_csv: str = setting("", "A table of the images' labels: CSV, JSON lines or Parquet.",
         auto="the one in data_dir, if any", traits=[Trait.LABEL_FILE])
     file_column: str = setting("", "The table's column of file names, by its name or number.", auto="from the table")
-    label_column: str = setting("", "The table's column of labels, by its name or number.", auto="from the table")
+    label_column: str = setting("", "The table's column of labels, by its name or number; or several, with commas.",
+        auto="from the table")
+    slice_column: str = setting("", "A table's column, for each of whose values an evaluation is scored too.",
+        needs=[need.EVALUATION], traits=[Trait.FOR_ONE_DATA_SET])
     tag_separator: str = setting("auto", "What stands between the tags in one cell.",
         choices=("auto", "space", "comma", "semicolon", "bar", "none"), needs=[need.on("multi_label")])
     group_column: str = setting("",
@@ -243,12 +257,19 @@ class ModelSettings(Group):
         needs=[need.RESNET, need.BOTTLENECKS])
     base_width: int = setting(64, "Channels of each group in stage 1: 4 for ResNeXt 32x4d, 128 for a wide ResNet.",
         at_least=1, at_most=512, needs=[need.RESNET, need.BOTTLENECKS])
-    num_label_classes: int = setting(1000, "Number of classes.", auto="from the data", at_least=2,
+    num_label_classes: int = setting(1000, "Number of classes.", auto="from the data", at_least=1,
         traits=[Trait.HEEDED_BY_THE_SEARCH])
     class_names: tuple[str, ...] = setting((), "A list, or a file with one name a line, for records that carry none.",
         auto="from the data", traits=[Trait.HEEDED_BY_THE_SEARCH])
     multi_label: bool = setting(False, "An image has any number of the classes, as tags: each gets its own sigmoid.",
         method=True, traits=[Trait.HEEDED_BY_THE_SEARCH])
+    regression: bool = setting(False, "An image's label is a number, or several: the table's label_column.",
+        method=True, traits=[Trait.HEEDED_BY_THE_SEARCH])
+    target_mean: tuple[float, ...] = setting((), "Added to the network's outputs, after target_stddev.",
+        auto="each number's mean in the data", needs=[need.on("regression")], traits=[Trait.HEEDED_BY_THE_SEARCH])
+    target_stddev: tuple[float, ...] = setting((), "Multiplies the network's outputs.", above=0,
+        auto="each number's standard deviation in the data", needs=[need.on("regression")],
+        traits=[Trait.HEEDED_BY_THE_SEARCH])
     norm_act_layer: str = setting("bn_relu", "Batch norm with ReLU, or an EvoNorm, which needs pre_activation.",
         choices=("bn_relu", "evonorm_b0", "evonorm_s0"), needs=[need.RESNET])
     use_resnetd_stem: bool = setting(False, "ResNet-D's stem: three 3x3 convolutions for the 7x7 one.",
@@ -321,8 +342,8 @@ class SharedSettings(Group):
         at_least=1, needs=[need.EARLY_STOPPING], method=True)
     early_stopping_metric: str = setting("top_1_accuracy",
         "What picks the best checkpoint, and must gain: any metric of eval_results.json, such as loss or macro_f1.",
-        auto="mean_average_precision with multi_label, else top_1_accuracy", needs=[need.EVALUATION],
-        traits=[Trait.HEEDED_BY_THE_SEARCH])
+        auto="mean_average_precision with multi_label, r2 with regression, else top_1_accuracy",
+        needs=[need.EVALUATION], traits=[Trait.HEEDED_BY_THE_SEARCH])
     seed: int = setting(0,
         "Decides the initial weights, the data order, every crop, and the images that calibrate int8.",
         at_least=0, below=2**31, needs=[need.SHUFFLING], traits=[Trait.HEEDED_BY_THE_SEARCH])
@@ -415,9 +436,9 @@ class RegularizationSettings(Group):
         needs=[need.SINGLE_LABEL, need.BINARY_LOSS])
     class_weights: tuple[str, ...] = setting((),
         "Each class's weight in the loss: balanced, a number for each class, or NAME:NUMBER for some.", method=True,
-        traits=[Trait.HEEDED_BY_THE_SEARCH])
+        needs=[need.CLASSES], traits=[Trait.HEEDED_BY_THE_SEARCH])
     label_smoothing: float = setting(0.0, "The share of each target spread over all classes.",
-        auto="0.1 for fine-tuning, else 0", at_least=0, below=1)
+        auto="0.1 for fine-tuning, else 0", at_least=0, below=1, needs=[need.CLASSES])
     bn_momentum: float = setting(0.9, "Decay of batch norm's moving statistics.", at_least=0, below=1,
         needs=[need.BATCH_NORM])
     sync_batch_norm: bool = setting(False, "Take batch-norm statistics over all replicas, not over each.",

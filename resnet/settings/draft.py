@@ -13,13 +13,18 @@ from resnet.settings.params import SCHEMA, SettingValues
 
 @dataclasses.dataclass(frozen=True)
 class DataFacts:
-    """`counts` is by split. `class_names` is empty where the data has none, and `num_classes` 0 where it is unknown."""
+    """`counts` is by split. `class_names` is empty where the data has none, and `num_classes` 0 where it is unknown.
+
+    `mean` and `stddev` are of each number, where the labels are numbers.
+    """
 
     counts: Mapping[str, int]
     class_names: tuple[str, ...] = ()
     num_classes: int = 0
     unused_settings: tuple[str, ...] = ()
     starts_at_one: bool = False
+    mean: tuple[float, ...] = ()
+    stddev: tuple[float, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)

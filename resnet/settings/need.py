@@ -70,6 +70,7 @@ FEATURE_CACHE = Need(
 )
 ONCE = Need(lambda p: not p.follows_training, "with eval_timeout")
 SINGLE_LABEL = Need(lambda p: not p.task.setting, "with {task.setting}")
+CLASSES = Need(lambda p: p.task.has_classes, "with {task.setting}")
 SAVED_MODEL = Need(lambda p: "saved_model" in p.export_formats, "without saved_model in export_formats")
 INT8 = Need(lambda p: p.exports_int8, "without litert_int8 in export_formats")
 PROFILING = Need(lambda p: p.profiles, "without profile_every_n_steps or profile_every_n_secs")

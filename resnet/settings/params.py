@@ -80,6 +80,11 @@ class SettingValues(
         return self.exports and any(WRITTEN[name].is_int8 for name in self.export_formats)
 
     @property
+    def exports_rounded(self) -> bool:
+        """Whether a format rounds the weights, which moves the probabilities."""
+        return self.exports and any(WRITTEN[name].is_rounded for name in self.export_formats)
+
+    @property
     def uses_chosen_checkpoint(self) -> bool:
         """Whether anything is done with the checkpoint that `checkpoint` names."""
         return not self.trains or self.evaluates or self.exports

@@ -108,6 +108,8 @@ def _checkpoint(draft: Draft) -> str | None:
 def _eval_split(draft: Draft) -> str | None:
     """A model that was trained on all but the test split, as folds together are, is scored on that. So is a search."""
     splits = draft.facts.data.counts if draft.facts.data else {}
+    if "all" in splits:
+        return "all"
     if "test" not in splits:
         return None
     is_trained_without_validation = "validation" not in splits and not draft.learns_classes
@@ -204,7 +206,7 @@ def _num_label_classes(draft: Draft) -> int:
 
 
 def _enough_classes(draft: Draft, wanted: int) -> int:
-    if wanted < 2:
+    if wanted < draft.task.fewest_outputs:
         raise UserError("The records have only one label. A classifier needs two classes or more.")
     names = _known_class_names(draft)
     if wanted < len(names) or (wanted > len(names) and "class_names" in draft.given):
@@ -216,6 +218,19 @@ def _images_in(draft: Draft, split: str) -> int | None:
     return draft.facts.data.counts.get(split) if draft.facts.data else None
 
 
+def _statistic(draft: Draft, name: str) -> tuple[float, ...] | None:
+    """Returns the mean or the stddev of the numbers that a new model learns. None for any other."""
+    values: tuple[float, ...] = getattr(draft.facts.data, name) if draft.facts.data and draft.learns_classes else ()
+    return values or None
+
+
+def _one_for_each_number(draft: Draft, wanted: tuple[float, ...]) -> tuple[float, ...] | None:
+    count = _known_class_count(draft)
+    if draft.regression and count and len(wanted) not in (0, 1, count):
+        raise UserError(f"target_mean and target_stddev need a value for each of the {count} numbers, or one for all.")
+    return wanted or None
+
+
 def _always(draft: Draft) -> bool:
     return True
 
@@ -223,10 +238,13 @@ def _always(draft: Draft) -> bool:
 DATA_RULES.defaults |= {
     "num_label_classes": _num_label_classes,
     "class_names": lambda draft: class_names.numbered(draft.num_label_classes, _known_class_names(draft)),
+    "target_mean": lambda draft: _statistic(draft, "mean"),
+    "target_stddev": lambda draft: _statistic(draft, "stddev"),
     "num_train_images": lambda draft: _images_in(draft, "train"),
     "num_eval_images": lambda draft: _images_in(draft, draft.eval_split),
 }
-DATA_RULES.lasts |= {"num_label_classes": _always, "class_names": _always}
+DATA_RULES.lasts |= dict.fromkeys(("num_label_classes", "class_names", "target_mean", "target_stddev"), _always)
+DATA_RULES.limits |= dict.fromkeys(("target_mean", "target_stddev"), _one_for_each_number)
 DATA_RULES.limits["num_label_classes"] = _enough_classes
 
 
@@ -414,6 +432,12 @@ def notices(draft: Draft) -> Iterator[Notice]:
         yield Notice(f"resnet_checkpoint has no effect: {draft.model_dir} has checkpoints of its own.")
     yield from _notices_of_classes(draft)
     yield from _notices_of_image_counts(draft)
+    is_lengthened = (draft.train_epochs or math.inf) * draft.steps_per_epoch < draft.min_train_steps
+    if draft.trains and is_lengthened and "train_steps" not in draft.given:
+        yield Notice(
+            f"min_train_steps={draft.min_train_steps:,} makes the run longer than train_epochs={draft.train_epochs:g}. "
+            "To go by the epochs, pass --min_train_steps=0."
+        )
     rate_setting = draft.rule.rate_setting
     if draft.trains and draft.train_batch_size < draft.rule.least_batch and rate_setting not in draft.given:
         yield Notice(

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from resnet.settings.commands import Caller
+
 
 class Hook:
     """Watches a training run. Override either method, and call `request_stop` from it to end the run there.
@@ -32,10 +34,11 @@ class Job:
     input_fns: Mapping[str, Callable[[dict[str, Any]], Any]] = dataclasses.field(default_factory=dict)
     hooks: Sequence[Hook] = ()
     metrics: Mapping[str, Callable[..., float]] = dataclasses.field(default_factory=dict)
+    caller: Caller = dataclasses.field(default_factory=Caller)
     steps: int | None = None
     max_steps: int | None = None
     returns_scores: bool = False  # Of the checkpoint that later commands will use.
-    returns_probabilities: bool = False  # With those scores, however many there are.
+    is_one_of_the_folds: bool = False  # Then those scores have their probabilities, however many there are.
     skips_repeated_export: bool = False
     brings_images: bool = False  # To predict, so the command reads no data of its own.
     searches: bool = False  # Then the search chooses the network, and the folder's own does not count.

@@ -1,18 +1,16 @@
 """Compares a command's data with what its weights were trained and scored on."""
 
-import itertools
-import shlex
-import sys
-
 import numpy as np
 
 from resnet.catalog import class_names
 from resnet.common.base import console
 from resnet.common.base.errors import UserError, short_list
-from resnet.common.config.schema import Scope
+from resnet.common.config.schema import Scope, Values
 from resnet.common.storage import files
+from resnet.datasets import hold_outs
 from resnet.datasets.data_set import DataSet
-from resnet.settings import model_folder
+from resnet.settings import commands, model_folder
+from resnet.settings.commands import Caller
 from resnet.settings.params import SCHEMA
 from resnet.settings.resolution import Settings
 from resnet.trained import data_record
@@ -29,29 +27,22 @@ def _differ(first: str, second: str) -> bool:
     return first != second and _are_comparable(first, second)
 
 
-def _unused_folder_beside(folder: str) -> str:
-    candidates = (f"{folder}-{number}" for number in itertools.count(2))
-    return next(path for path in candidates if not files.exists(path))
-
-
-def command_for_a_new_run(settings: Settings) -> str:
-    """Returns a shell command that trains anew with the folder's recipe, and with what this command changes in it."""
+def command_for_a_new_run(settings: Settings, caller: Caller, **changes: object) -> str:
+    """Returns a command that trains anew with the folder's recipe, as this command and `changes` alter it."""
     params = settings.params
-    flags = {
-        "config_file": files.join(params.model_dir, model_folder.FILE_NAME),
-        "data_dir": params.data_dir,
-        "model_dir": _unused_folder_beside(params.model_dir),
-    }
+    values: Values = {"config_file": files.join(params.model_dir, model_folder.FILE_NAME)}
+    if params.data_dir:
+        values["data_dir"] = params.data_dir
     for name in ("class_names", "num_label_classes"):
         if name in settings.given:
-            flags[name] = "null"
+            values[name] = None
     if params.trains:
         changed = {change.name for change in settings.changes}
         for name, value in settings.given.items():
             if name in changed or SCHEMA.fields[name].group.scope is Scope.COMMAND:
-                flags.setdefault(name, ",".join(map(str, value)) if isinstance(value, tuple) else str(value))
-    program = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]
-    return shlex.join([*program, *(f"--{name}={value}" for name, value in flags.items())])
+                values.setdefault(name, value)
+    values = {name: value for name, value in (values | changes).items() if name != "model_dir"}
+    return caller.command(commands.unused_folder_beside(params.model_dir), values)
 
 
 class Provenance:
@@ -95,6 +86,8 @@ class Provenance:
         """Returns whether the split is the one that the model folder was trained beside, wherever it lies now."""
         before = self._recorded_split(split)
         now = self._data.splits[split]
+        if split == hold_outs.ALL:
+            return False
         if before and before.identity and _are_comparable(before.identity, now.identity):
             return before.identity == now.identity
         return self._has_saved_data_dir()
@@ -105,23 +98,42 @@ class Provenance:
 
         That is so for the model's own split, also after it was edited in place, and for a model that had none.
         """
+        if "validation" not in self._data.splits:
+            return False
         if self._own_record and "validation" not in self._own_record.splits:
             return True
         is_in_same_place = bool(self._params.data_dir) and self._has_saved_data_dir()
         return is_in_same_place or self.is_own("validation")
 
-    def refuse_moved_classes(self) -> None:
+    def refuse_moved_classes(self, caller: Caller) -> None:
         """Classes that are matched by their place must be the ones that were matched so before."""
         names = self._data.class_names
         before = self._own_record.class_names if self._own_record else ()
-        if not (names and before) or names == before:
+        if not (names and before and self._params.task.has_classes) or names == before:
             return
-        is_matched_by_place = class_names.ids_by_name(self._params.class_names).keys().isdisjoint(names)
+        is_matched_by_place = not class_names.matching_ids(names, self._params.class_names)
         if is_matched_by_place:
             raise UserError(
                 f"The model's classes stand for {short_list(before)}, in that order, but the data now has "
                 f"{short_list(names)}. Restore the names, or train anew with the same recipe:\n"
-                f"  {command_for_a_new_run(self._settings)}"
+                f"  {command_for_a_new_run(self._settings, caller)}"
+            )
+
+    def warn_of_untrained_classes(self) -> None:
+        """Names the model's classes that no training image has, where the split's labels are known."""
+        train = self._data.split("train")
+        if not (train.labels and self._params.task.has_classes):
+            return
+        trained = {class_id for label in train.labels for class_id in train.classes_of(label) or ()}
+        names = self._params.class_names
+        is_spare = [index >= self._data.num_classes and name == str(index) for index, name in enumerate(names)]
+        is_spare[0] |= class_names.has_background(names)
+        untrained = [name for index, name in enumerate(names) if index not in trained and not is_spare[index]]
+        if untrained:
+            unknown = ", and reject_unknown will call their images unknown" if self._has_own_weights else ""
+            console.warning(
+                f"No training image has the classes {short_list(untrained)}. The model learns never to answer "
+                f"them{unknown}. Add images of them to {self._data.location}."
             )
 
     def seen(self, split: str) -> int:
@@ -129,7 +141,9 @@ class Provenance:
         if not self._records or split not in self._data.splits:
             return 0
         recorded = [record.held_out_split(self._data.splits[split].identity) for record in self._records]
-        if all(recorded):  # This spares reading the digests, whose number grows with the data.
+        if (
+            all(recorded) and split not in self._data.stream_digests
+        ):  # This spares reading the digests, whose number grows with the data.
             return max(held_out.trained_on for held_out in recorded if held_out)
         return int(np.isin(self._data.digests(split), data_record.read_digests(self._folders)).sum())
 
@@ -137,9 +151,12 @@ class Provenance:
         count = self.seen(split)
         if count:
             folder = self._params.model_dir if self._has_own_weights else self._folders[0]
+            is_split_by_us = self._data.is_image_folder and split != hold_outs.ALL
+            cause = " Renaming or moving files changes our split." if is_split_by_us else ""
+            name = "" if split == hold_outs.ALL else f"{split} "
             console.warning(
                 f"The weights of {folder} were trained on {count:,} of these {self._data.splits[split].count:,} "
-                f"{split} images, so the {split} score is too high. Renaming or moving files changes our split."
+                f"{name}images, so the {name}score is too high.{cause}"
             )
 
     @property
@@ -164,7 +181,7 @@ class Provenance:
         for name, split in self._data.splits.items():
             trained_on = 0 if name == "train" else self.seen(name)
             splits[name] = SplitRecord(split.identity, split.count, trained_on)
-        if self._recorded_split("train") != splits["train"]:
+        if self._recorded_split("train") != splits["train"] or self._data.stream_digests:
             earlier = data_record.read_digests(self._folders)
             data_record.write_digests(model_dir, np.union1d(self._data.digests("train"), earlier))
         record = DataRecord(self._data.class_names, splits, self._scored_identity, scores_after)

@@ -21,9 +21,9 @@ from resnet.trained import origin as origins
 from resnet.trained.origin import Origin
 
 
-def find_data(draft: Draft, job: Job) -> DataSet:
+def find_data(draft: Draft, job: Job, origin: Origin) -> DataSet:
     """Returns the data of the job's input_fns, or else that of data_dir."""
-    data = streams.discover(job.input_fns, draft) if job.input_fns else discovery.discover(draft)
+    data = streams.discover(job.input_fns, draft) if job.input_fns else discovery.discover(draft, origin.trained_on)
     if draft.trains and draft.teacher and draft.unlabeled_dir:
         return unlabeled.added_to(data, draft)
     return data
@@ -56,7 +56,7 @@ def _resolved_for_job(given: Given, facts: Facts, job: Job) -> Settings:
     return resolution.resolve(given.updated(train_steps=last_step, train_epochs=None), facts)
 
 
-def _matched_to_model(data: DataSet, settings: Settings, facts: Facts, devices: Devices) -> DataSet:
+def _matched_to_model(data: DataSet, settings: Settings, facts: Facts, devices: Devices, job: Job) -> DataSet:
     """Returns the data with the model's class for each label. It refuses data that the command cannot use."""
     params = settings.params
     is_local = data.unlabeled or not all(files.is_remote(shard.path) for shard in data.shards)
@@ -65,9 +65,10 @@ def _matched_to_model(data: DataSet, settings: Settings, facts: Facts, devices: 
     try:
         data = data.for_model(settings)
     except class_names.OtherClassesError as error:
-        if not facts.has_checkpoint:
+        is_own_data = facts.saved is not None and facts.saved.in_force.get("data_dir") == params.data_dir
+        if not (facts.has_checkpoint and (params.learns_classes or is_own_data)):
             raise
-        command = provenance.command_for_a_new_run(settings)
+        command = provenance.command_for_a_new_run(settings, job.caller)
         raise UserError(f"{error} To learn the data's classes with the same recipe, run:\n  {command}") from None
     if params.learns_classes:
         data.split("train")
@@ -87,11 +88,11 @@ def settle(
     draft = resolution.make_draft(given, facts)
     checks.refuse_conflicts(draft, draft.given)
     with runtime.on_this_cpu():
-        data = find_data(draft, job) if draft.needs_data and not job.brings_images else None
+        data = find_data(draft, job, origin) if draft.needs_data and not job.brings_images else None
         activations = _activations_if_registered(draft)
     facts = dataclasses.replace(facts, data=data.facts if data else None, devices=devices, own_activations=activations)
     settings = _resolved_for_job(given, facts, job)
     reads_labels = draft.mode_spec.always_reads_data or draft.mode_spec.predicts  # Any images can calibrate int8.
     if data and reads_labels:
-        data = _matched_to_model(data, settings, facts, devices)
+        data = _matched_to_model(data, settings, facts, devices, job)
     return settings, data, origin

@@ -55,7 +55,8 @@ def device_and_data_lines(context: Context) -> Lines:
         counts = ", ".join(f"{split.count:,} {name}" for name, split in data.splits.items())
         lines.append(("Data", f"{data.location}: {counts} images"))
         lines += data.lines
-    lines.append(("Classes", f"{params.num_label_classes:,}: {short_list(params.class_names)}"))
+    title = "Classes" if params.task.has_classes else "Numbers"
+    lines.append((title, f"{params.num_label_classes:,}: {short_list(params.class_names)}"))
     return lines
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
+from resnet.tasks.classification import Classification
 from resnet.tasks.task import Task
 
 _BINS = 10
@@ -35,7 +36,9 @@ def binned(confidence: np.ndarray, is_right: np.ndarray) -> list[Bin]:
 
 
 def reliability(task: Task, labels: np.ndarray, probabilities: np.ndarray) -> list[Bin]:
-    """Returns the reliability diagram of a set of answers."""
+    """Returns the reliability diagram of a set of answers. A task without classes has none."""
+    if not isinstance(task, Classification):
+        return []
     confidence, is_right = task.confidence_and_outcome(labels, probabilities)
     return binned(confidence, is_right)
 
@@ -47,10 +50,12 @@ def error(bins: Sequence[Bin]) -> float:
 
 
 def temperature(task: Task, labels: np.ndarray, logits: np.ndarray) -> float:
-    """Returns the temperature with the least cross-entropy.
+    """Returns the temperature with the least cross-entropy, or 1 for a task without classes.
 
     As in Platt's scaling, labels are doubted a little: else a few images that are all right would ask for certainty.
     """
+    if not isinstance(task, Classification):
+        return 1.0
     doubt = 1 / (len(labels) + 2)
     expected = task.expected_logit_sum(labels, logits, doubt)
     low = 1 / _HIGHEST_TEMPERATURE

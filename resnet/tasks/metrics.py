@@ -60,7 +60,7 @@ def roc_auc(is_true: np.ndarray, scores: np.ndarray) -> float | None:
     return float(1 - misordered_pairs / len(positives) / len(negatives))
 
 
-def _counts_by_threshold(is_true: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def counts_by_threshold(is_true: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns each distinct score from the highest down, how many examples reach it, and how many of those are true."""
     negated_scores, ranks, counts = np.unique(-scores, return_inverse=True, return_counts=True)
     true_counts = np.bincount(ranks, weights=is_true)
@@ -71,7 +71,7 @@ def average_precision(is_true: np.ndarray, scores: np.ndarray) -> float | None:
     """Returns, for one class, the mean of the precision at each positive example's score."""
     if not is_true.any():
         return None
-    _, predicted, true_positives = _counts_by_threshold(is_true, scores)
+    _, predicted, true_positives = counts_by_threshold(is_true, scores)
     new_positives = np.diff(true_positives, prepend=0)
     return float(np.sum(new_positives * true_positives / predicted) / true_positives[-1])
 
@@ -80,8 +80,27 @@ def best_threshold(is_true: np.ndarray, scores: np.ndarray) -> float | None:
     """Returns the threshold with the highest F1, halfway to the next score below; or None without a positive."""
     if not is_true.any():
         return None
-    thresholds, predicted, true_positives = _counts_by_threshold(is_true, scores)
+    thresholds, predicted, true_positives = counts_by_threshold(is_true, scores)
     half_f1 = true_positives / (predicted + true_positives[-1])
     best = int(np.argmax(half_f1))
     next_below = thresholds[best + 1] if best + 1 < len(thresholds) else 0.0
     return (float(thresholds[best]) + float(next_below)) / 2
+
+
+def r2(labels: np.ndarray, values: np.ndarray) -> float | None:
+    """Returns the share of one number's variance that the values explain, or None if it does not vary."""
+    variance = labels.var()
+    return float(1 - np.mean((values - labels) ** 2) / variance) if variance else None
+
+
+def ranks(values: np.ndarray) -> np.ndarray:
+    """Returns each value's rank from 1. Equal values share the mean of theirs."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray((np.cumsum(counts) - (counts - 1) / 2)[places])
+
+
+def spearman(labels: np.ndarray, values: np.ndarray) -> float | None:
+    """Returns the correlation of the ranks, or None if either does not vary."""
+    if not (np.ptp(labels) and np.ptp(values)):
+        return None
+    return float(np.corrcoef(ranks(labels), ranks(values))[0, 1])

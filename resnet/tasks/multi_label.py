@@ -11,12 +11,25 @@ import numpy as np
 
 from resnet.common.base.runtime import tf
 from resnet.tasks import metrics
+from resnet.tasks.classification import Classification
 from resnet.tasks.single_label import LEAST_PROBABILITY, log_mean, top_k_hits
 from resnet.tasks.task import LossOptions, PerExample, Scores, Task
 
 _DEFAULT_THRESHOLD = 0.5
 _HIGHEST_COMPARABLE_LOGIT = 8.0  # Near a probability of 1, float32 has few digits left.
 _TINY = 1e-12
+FEWEST_IMAGES_FOR_A_THRESHOLD = 10
+CAUTIOUS_THRESHOLDS = (0.25, 0.75)
+
+
+def _fitted_threshold(is_true: np.ndarray, scores: np.ndarray) -> float:
+    """Returns the threshold with a tag's best F1. One image can drag that anywhere, so with few it stays near 0.5."""
+    best = metrics.best_threshold(is_true, scores)
+    if best is None:
+        return _DEFAULT_THRESHOLD
+    if is_true.sum() < FEWEST_IMAGES_FOR_A_THRESHOLD:
+        return float(np.clip(best, *CAUTIOUS_THRESHOLDS))
+    return best
 
 
 def _tag_hits(k: int) -> PerExample:
@@ -45,7 +58,7 @@ def _tag_loss(smoothing: float, positive_weights: Sequence[float] = ()) -> PerEx
 
 
 @dataclasses.dataclass(frozen=True)
-class MultiLabel(Task):
+class MultiLabel(Classification):
     """A label has 0 or 1 for each tag. A tag is given where its probability reaches its threshold."""
 
     name = "multi_label"
@@ -95,14 +108,20 @@ class MultiLabel(Task):
         return float(logits[class_id])
 
     def thresholds_in_force(self, num_classes: int) -> tuple[float, ...]:
-        """Returns the fitted thresholds, or 0.5 for every tag."""
-        return self.thresholds or (_DEFAULT_THRESHOLD,) * num_classes
+        """Returns each tag's operating point, else its fitted threshold, else 0.5."""
+        thresholds = list(self.thresholds or (_DEFAULT_THRESHOLD,) * num_classes)
+        for point in self.operating_points:
+            thresholds[point.class_id] = point.threshold
+        return tuple(thresholds)
+
+    def has_class(self, labels: np.ndarray, class_id: int) -> np.ndarray:
+        return np.asarray(labels[:, class_id] > 0)
 
     def is_given(self, probabilities: Any) -> Any:
         """Returns whether each tag reaches its threshold. It takes an array or a tensor."""
         return probabilities >= self.thresholds_in_force(probabilities.shape[-1])
 
-    def predicted_classes(self, probabilities: np.ndarray) -> list[int]:
+    def answer(self, probabilities: np.ndarray) -> list[int]:
         return list(np.flatnonzero(self.is_given(probabilities)).tolist())
 
     def suggest_label(self, label: np.ndarray, probabilities: np.ndarray) -> tuple[tuple[int, ...], float]:
@@ -113,9 +132,7 @@ class MultiLabel(Task):
         return {"tags": self.is_given(probabilities)}
 
     def fit_thresholds(self, labels: np.ndarray, probabilities: np.ndarray) -> Task:
-        """Each tag gets the threshold with its best F1."""
-        best = map(metrics.best_threshold, labels.T > 0, probabilities.T)
-        return self.with_thresholds([_DEFAULT_THRESHOLD if value is None else value for value in best])
+        return self.with_thresholds(list(map(_fitted_threshold, labels.T > 0, probabilities.T)))
 
     def at_temperature(self, temperature: float) -> Task:
         if temperature == 1:
@@ -124,7 +141,7 @@ class MultiLabel(Task):
         return self.with_thresholds([1 / (1 + odds ** (1 / temperature)) for odds in odds_against])
 
     def describe(self, num_classes: int) -> dict[str, Any]:
-        return self.as_settings() | {"thresholds": self.thresholds_in_force(num_classes)}
+        return super().describe(num_classes) | {"thresholds": self.thresholds_in_force(num_classes)}
 
     def scores(self, labels: np.ndarray, likeliest: np.ndarray, probabilities: np.ndarray | None) -> Scores:
         assert probabilities is not None, "needs_all_probabilities has them kept"

@@ -9,9 +9,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from resnet.tasks import margins
+
 _FEWEST_PROTOTYPES = 128
 _PROTOTYPES_PER_CLASS = 2
 _KMEANS_ROUNDS = 8
+_LEAST_DROPPED_SHARE = 0.005
 
 
 def unit_length(rows: np.ndarray) -> np.ndarray:
@@ -58,9 +61,25 @@ def fit(embeddings: np.ndarray, num_classes: int, counted_features: slice) -> Oo
 
 def threshold(scores: Sequence[float], kept_share: float) -> float:
     """Returns a threshold that keeps at least that share. It lies between two scores, so rounding moves none across."""
-    ranked = sorted(scores)
-    dropped = math.floor((1 - kept_share) * len(scores) + 1e-9)
+    return _dropping(sorted(scores), math.floor((1 - kept_share) * len(scores) + 1e-9))
+
+
+def _dropping(ranked: Sequence[float], dropped: int) -> float:
     if not dropped:
         return ranked[0] - 1e-3
     halfway = (ranked[dropped - 1] + ranked[dropped]) / 2
     return min(halfway, ranked[dropped] - 1e-5)
+
+
+def threshold_with_margin(scores: Sequence[float], kept_share: float) -> float:
+    """Returns a threshold that keeps that share of new images too.
+
+    Where the scores are too few to show one, it lies below them all, by what an exponential tail would need.
+    """
+    ranked = sorted(scores)
+    dropped = margins.failures_allowed(len(ranked), kept_share)
+    if dropped is not None:
+        return _dropping(ranked, dropped)
+    spread = float(np.std(ranked, ddof=1)) if len(ranked) > 1 else 1 - ranked[0]
+    shortfall = (1 - margins.assured_share(0, len(ranked))) / max(1 - kept_share, _LEAST_DROPPED_SHARE)
+    return _dropping(ranked, 0) - spread * math.log(max(shortfall, 1))

@@ -11,9 +11,11 @@ import numpy as np
 
 from resnet.common.base.runtime import tf
 from resnet.tasks import metrics
-from resnet.tasks.task import LossOptions, PerExample, Scores, Task
+from resnet.tasks.classification import Classification
+from resnet.tasks.task import LossOptions, PerExample, Scores
 
 LEAST_PROBABILITY = 1e-38
+PLAIN_ACCURACY = "accuracy_without_threshold"
 _LEAST_MEAN = 1e-30
 _LEAST_SHARE_IN_A_CAPTION = 0.005
 
@@ -71,8 +73,8 @@ def binary_cross_entropy(smoothing: float, threshold: float | None) -> PerExampl
 
 
 @dataclasses.dataclass(frozen=True)
-class SingleLabel(Task):
-    """A label is a class's id."""
+class SingleLabel(Classification):
+    """A label is a class's id. An operating point's class is answered from its threshold on, and never below."""
 
     name = "single_label"
     setting = ""  # It is the task when no setting selects another.
@@ -117,8 +119,25 @@ class SingleLabel(Task):
         others = np.logaddexp.reduce(np.delete(logits, class_id))
         return float(logits[class_id] - others)
 
-    def predicted_classes(self, probabilities: np.ndarray) -> list[int]:
-        return [int(probabilities.argmax())]
+    def first_classes(self, probabilities: np.ndarray) -> np.ndarray:
+        for point in self.operating_points:
+            is_its_class = np.arange(probabilities.shape[-1]) == point.class_id
+            is_reached = probabilities[..., point.class_id, None] >= point.threshold
+            probabilities = np.where(is_its_class, np.where(is_reached, np.inf, -np.inf), probabilities)
+        return np.asarray(probabilities.argmax(-1))
+
+    def first_classes_in_graph(self, probabilities: tf.Tensor) -> tf.Tensor:
+        for point in self.operating_points:
+            is_its_class = tf.range(probabilities.shape[-1]) == point.class_id
+            is_reached = probabilities[:, point.class_id, None] >= point.threshold
+            probabilities = tf.where(is_its_class, tf.where(is_reached, np.inf, -np.inf), probabilities)
+        return tf.argmax(probabilities, axis=1)
+
+    def answer(self, probabilities: np.ndarray) -> list[int]:
+        return [int(self.first_classes(probabilities))]
+
+    def has_class(self, labels: np.ndarray, class_id: int) -> np.ndarray:
+        return np.asarray(labels == class_id)
 
     def suggest_label(self, label: np.ndarray, probabilities: np.ndarray) -> tuple[tuple[int, ...], float]:
         rival = np.delete(probabilities, label).max()
@@ -130,7 +149,11 @@ class SingleLabel(Task):
         if probabilities is not None:
             class_ids = [1] if probabilities.shape[1] == 2 else np.unique(labels).tolist()
             roc_auc = metrics.mean(metrics.roc_auc(labels == index, probabilities[:, index]) for index in class_ids)
-        return {
+        decided: Scores = {}
+        if self.operating_points and probabilities is not None:
+            decided["top_1_accuracy"] = float(np.mean(labels == likeliest))
+            decided[PLAIN_ACCURACY] = float(np.mean(labels == probabilities.argmax(1)))
+        return decided | {
             "macro_f1": metrics.macro_f1(labels, likeliest),
             "balanced_accuracy": metrics.balanced_accuracy(labels, likeliest),
             "roc_auc": roc_auc,

@@ -10,8 +10,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from resnet.common.base.runtime import tf
+from resnet.tasks.operating_point import OperatingPoint
 
 Scores = dict[str, float | None]  # None for a metric that is not defined on these examples.
+Truth = Sequence[Any]  # What an image is known to be: the ids of its classes, or its numbers.
 PerExample = Callable[[Any, Any], Any]  # From a batch's labels and logits to a tensor with one value for each example.
 
 
@@ -28,30 +30,42 @@ class LossOptions:
 class Task(abc.ABC):
     """All that depends on the kind of label: its type, the activation, the loss, the metrics and the outputs.
 
-    In every array the last axis is the classes'. `thresholds` is empty until it is fitted, and for a task without any.
+    In every array the last axis is that of the network's outputs, which are called classes whatever they stand for, as
+    their activation is called probabilities. `thresholds` is empty until it is fitted, and for a task without any.
     """
 
     thresholds: tuple[float, ...] = ()
+    operating_points: tuple[OperatingPoint, ...] = ()
 
     name: ClassVar[str]
     setting: ClassVar[str]  # The boolean setting that selects it, and its key in an export's description.
     main_metric: ClassVar[str]  # The default of early_stopping_metric.
     whole_set_metrics: ClassVar[tuple[str, ...]]  # The keys of `scores`.
-    exact_match_title: ClassVar[str]  # What predict calls the share of images whose answer equals their label.
+    quality_metric: ClassVar[str]  # It is 1 for a perfect model.
+    train_metric_name: ClassVar[str]  # The column of `train_metric` in the logs.
+    output_name: ClassVar[str]  # Of the activation, in the exports.
+    has_classes: ClassVar[bool] = False
+    fewest_outputs: ClassVar[int] = 1
+    refused_settings: ClassVar[tuple[str, ...]] = ()
     fine_tuning_label_smoothing: ClassVar[float] = 0.0
     has_label_rows: ClassVar[bool] = False  # Whether a label is a row with a value for each class, and not one id.
     has_thresholds: ClassVar[bool] = False
     needs_all_probabilities: ClassVar[bool] = False  # Whether `scores` does, however large the set.
     extra_outputs: ClassVar[tuple[str, ...]] = ()  # The keys of `decisions`, and so columns of predictions.csv.
 
+    @classmethod
+    def from_settings(cls, value_of: Callable[[str], Any]) -> Task:
+        """Returns the task of which `as_settings` gave these values."""
+        return cls()
+
     # Labels.
 
     @abc.abstractmethod
-    def labels(self, class_ids: Sequence[Sequence[int]], num_classes: int) -> np.ndarray:
+    def labels(self, class_ids: Sequence[Truth], num_classes: int) -> np.ndarray:
         """Returns the labels of images that have these classes."""
 
     @abc.abstractmethod
-    def look_up_labels(self, class_ids: Sequence[Sequence[int]], rows: tf.Tensor, num_classes: int) -> tf.Tensor:
+    def look_up_labels(self, class_ids: Sequence[Truth], rows: tf.Tensor, num_classes: int) -> tf.Tensor:
         """Returns `labels(class_ids)[rows]` in TensorFlow. A row out of range is an error."""
 
     @abc.abstractmethod
@@ -63,8 +77,8 @@ class Task(abc.ABC):
         """Returns a training image's label in words. Mixup and CutMix may have blended it."""
 
     @abc.abstractmethod
-    def balanced_weights(self, class_counts: Sequence[int], num_images: int) -> tuple[float, ...]:
-        """Returns each class's weight in the loss for class_weights=balanced."""
+    def target_logits(self, labels: np.ndarray, num_classes: int) -> np.ndarray:
+        """Returns the logits to which a head is fitted by least squares."""
 
     # From logits to answers, in NumPy.
 
@@ -85,12 +99,24 @@ class Task(abc.ABC):
         """Returns the log-odds of one class, for one image."""
 
     @abc.abstractmethod
-    def predicted_classes(self, probabilities: np.ndarray) -> list[int]:
-        """Returns the answer for one image."""
+    def answer(self, probabilities: np.ndarray) -> Truth:
+        """Returns what the model says of one image."""
+
+    def first_classes(self, probabilities: np.ndarray) -> np.ndarray:
+        """Returns, for each image, the one class that stands for its answer."""
+        return np.asarray(probabilities.argmax(-1))
 
     @abc.abstractmethod
-    def suggest_label(self, label: np.ndarray, probabilities: np.ndarray) -> tuple[tuple[int, ...], float]:
-        """Returns an image's likeliest classes, and the doubt about its given label, from 0 to 1."""
+    def error(self, truth: Truth, answer: Truth) -> float:
+        """Returns how wrong one image's answer is, with 0 for a perfect one."""
+
+    @abc.abstractmethod
+    def describe_error(self, total: float, count: int) -> str:
+        """Returns a sentence on so many images, whose `error` has this sum."""
+
+    @abc.abstractmethod
+    def in_words(self, probabilities: np.ndarray, class_names: Sequence[str]) -> str:
+        """Returns one image's answer, for the terminal."""
 
     def decisions(self, probabilities: Any) -> dict[str, Any]:
         """Returns the `extra_outputs`, each with a boolean for every class. It takes an array or a tensor."""
@@ -100,6 +126,9 @@ class Task(abc.ABC):
 
     def with_thresholds(self, thresholds: Sequence[float]) -> Task:
         return dataclasses.replace(self, thresholds=tuple(thresholds))
+
+    def with_operating_points(self, points: Sequence[OperatingPoint]) -> Task:
+        return dataclasses.replace(self, operating_points=tuple(points))
 
     def fit_thresholds(self, labels: np.ndarray, probabilities: np.ndarray) -> Task:
         """Returns the task with the thresholds that suit these examples."""
@@ -115,21 +144,14 @@ class Task(abc.ABC):
 
     def describe(self, num_classes: int) -> dict[str, Any]:
         """Returns its entries in an export's description."""
-        return self.as_settings()
+        points = [dataclasses.asdict(point) for point in self.operating_points]
+        return self.as_settings() | ({"operating_points": points} if points else {})
 
     # Metrics of a whole set, in NumPy.
 
     @abc.abstractmethod
     def scores(self, labels: np.ndarray, likeliest: np.ndarray, probabilities: np.ndarray | None) -> Scores:
-        """Returns the `whole_set_metrics`. `likeliest` has each image's likeliest class."""
-
-    @abc.abstractmethod
-    def confidence_and_outcome(self, labels: np.ndarray, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the probability of each claim that the model makes, and whether it is true."""
-
-    @abc.abstractmethod
-    def expected_logit_sum(self, labels: np.ndarray, logits: np.ndarray, doubt: float) -> float:
-        """Returns the sum of the logits times their targets, where each label is wrong with the chance `doubt`."""
+        """Returns the `whole_set_metrics`. `likeliest` is `first_classes`."""
 
     @abc.abstractmethod
     def chance_loss(self, num_classes: int) -> float:
@@ -163,15 +185,15 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def eval_metrics(self) -> dict[str, PerExample]:
-        """Returns top_1_accuracy, top_5_accuracy and loss."""
+        """Returns the metrics that are means over the examples, with `loss` among them."""
 
     @abc.abstractmethod
-    def log_probabilities(self, logits: tf.Tensor) -> tf.Tensor:
-        """Returns the log-probability of every outcome, over which the distillation loss sums."""
+    def train_metric(self) -> PerExample:
+        """Returns the metric whose mean training logs beside the loss."""
 
-    @abc.abstractmethod
-    def pseudo_labels(self, logits: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
-        """Returns a teacher's answers as labels of the same type as `like`."""
+    def first_classes_in_graph(self, probabilities: tf.Tensor) -> tf.Tensor:
+        """Returns `first_classes` in TensorFlow."""
+        return tf.argmax(probabilities, axis=1)
 
     def summarize_examples(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         """Returns a row for each example: its (first) class, the likeliest class, and that one's softmax."""

@@ -11,6 +11,7 @@ from resnet.common.storage import files, text_files
 from resnet.common.storage.checkpoints import Arrays, CheckpointFolder
 from resnet.settings.params import SCHEMA, Params
 from resnet.settings.traits import Trait
+from resnet.tasks import ood
 from resnet.tasks.ood import OodDetector
 
 FORMAT_VERSION = 1
@@ -35,13 +36,15 @@ class _FitRecord:
     data: str
     temperature: float
     scores: tuple[float, ...] = ()
+    has_margin: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
 class Fit:
     """What was fitted for one network's weights, on the validation split that has `validation_identity`.
 
-    With a `detector`, `validation_scores` are that split's out-of-distribution scores, in rising order.
+    With a `detector`, `validation_scores` are that split's out-of-distribution scores, in rising order. An earlier
+    release's fit lacks `has_margin`, and keeps the threshold that it had.
     """
 
     step: int
@@ -49,6 +52,11 @@ class Fit:
     temperature: float
     validation_scores: tuple[float, ...] = ()
     detector: OodDetector | None = None
+    has_margin: bool = True
+
+    def ood_threshold(self, kept_share: float) -> float:
+        find = ood.threshold_with_margin if self.has_margin else ood.threshold
+        return find(self.validation_scores, kept_share)
 
 
 def given_options(given: Values) -> Values:
@@ -103,7 +111,7 @@ def read(folder: str, key: str) -> Fit | None:
     if record is None:
         return None
     detector = _read_detector(stem) if record.scores else None
-    return Fit(record.step, record.data, record.temperature, record.scores, detector)
+    return Fit(record.step, record.data, record.temperature, record.scores, detector, record.has_margin)
 
 
 def _remove_those_of_deleted_checkpoints(model_dir: str) -> None:
@@ -124,5 +132,5 @@ def write(model_dir: str, key: str, fit: Fit) -> None:
     if fit.detector is not None:
         with files.replacing(f"{stem}.safetensors") as file:
             file.write(safetensors.numpy.save({"mask": fit.detector.mask, "prototypes": fit.detector.prototypes}))
-    record = _FitRecord(fit.step, fit.validation_identity, fit.temperature, fit.validation_scores)
+    record = _FitRecord(fit.step, fit.validation_identity, fit.temperature, fit.validation_scores, fit.has_margin)
     text_files.write_json(f"{stem}.json", FORMAT_VERSION, record, indent=None)

@@ -17,11 +17,12 @@ from resnet.inference.answers import Runner
 from resnet.inference.exports import Export
 from resnet.models import ensemble, quantization
 from resnet.settings.params import Params
-from resnet.tasks import ood
 from resnet.tasks.ood import OodDetector
+from resnet.tasks.operating_point import OperatingPoint
 from resnet.tasks.task import Task
 from resnet.trained import data_record, origin
 from resnet.trained.confidence_store import ConfidenceOptions, Fit
+from resnet.trained.held_out_store import HeldOutAnswers
 from resnet.trained.runner import ModelRunner
 from resnet.training.model_fn import Classifier, EnsembleClassifier, ModelFn, build_executor
 
@@ -59,6 +60,7 @@ class TrainedModel:
 
     It has one member, or one for each fold; or none, if it is an `export`, which holds all this inside.
     `stored_task` has the thresholds as they are stored, and `uses_averages` takes the weights' moving average.
+    `operating_points` were fitted on `held_out`.
     """
 
     params: Params
@@ -68,6 +70,8 @@ class TrainedModel:
     options: ConfidenceOptions = dataclasses.field(default_factory=ConfidenceOptions)
     pretrained: PretrainedWeights | None = None
     export: Export | None = None
+    operating_points: tuple[OperatingPoint, ...] = ()
+    held_out: HeldOutAnswers | None = None
 
     @property
     def is_ensemble(self) -> bool:
@@ -105,7 +109,7 @@ class TrainedModel:
     @property
     def task(self) -> Task:
         """The task, with thresholds for the probabilities that this model gives."""
-        return self.stored_task.at_temperature(self.temperature)
+        return self.stored_task.at_temperature(self.temperature).with_operating_points(self.operating_points)
 
     @functools.cached_property
     def ood_detector(self) -> OodDetector | None:
@@ -113,8 +117,7 @@ class TrainedModel:
         fit = self.members[0].fit if self.members else None
         if not self.options.reject_unknown or fit is None or fit.detector is None:
             return None
-        threshold = ood.threshold(fit.validation_scores, self.options.reject_unknown)
-        return dataclasses.replace(fit.detector, threshold=threshold)
+        return dataclasses.replace(fit.detector, threshold=fit.ood_threshold(self.options.reject_unknown))
 
     @functools.cached_property
     def arrays(self) -> Arrays:

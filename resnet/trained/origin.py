@@ -2,15 +2,19 @@
 
 import dataclasses
 
+import numpy as np
+
 from resnet.catalog import class_names
 from resnet.catalog.head import LOGITS_VARIABLES, is_head_variable
 from resnet.catalog.pretrained import PretrainedWeights
 from resnet.common.base.errors import UserError
 from resnet.common.storage.checkpoints import Checkpoint, CheckpointFolder
+from resnet.inference import runners
 from resnet.inference.exports import Export
 from resnet.settings import model_folder
 from resnet.settings.draft import Draft
 from resnet.settings.params import Params
+from resnet.trained import data_record
 from resnet.weights import sources
 
 
@@ -40,6 +44,15 @@ class Origin:
         if self.pretrained and self.pretrained.folder:
             return [self.pretrained.folder]
         return list(self.checkpoints)
+
+    def trained_on(self) -> np.ndarray | None:
+        """Returns the digests of the training images, of which an export has a sample. None if they were not kept."""
+        if self.export:
+            sample = runners.describe(self.export).training_sample
+            return None if sample is None else np.array(sample, np.uint64)
+        if not all(map(data_record.read, self.folders)):
+            return None
+        return data_record.read_digests(self.folders)
 
 
 def keeps_head(weights: PretrainedWeights, params: Params) -> bool:

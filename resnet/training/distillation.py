@@ -12,7 +12,8 @@ from resnet.common.storage.checkpoints import Arrays
 from resnet.models import layer_graph
 from resnet.pipeline.features import IMAGES, LABELLED
 from resnet.settings.params import Params
-from resnet.tasks.task import Task
+from resnet.tasks import classification
+from resnet.tasks.classification import Classification
 from resnet.training.model_fn import Classifier, in_inference, pixels
 
 
@@ -35,7 +36,7 @@ def _resized(images: tf.Tensor, size: sizes.Size) -> tf.Tensor:
     return tf.reshape(images, [-1, rows, columns, 3])
 
 
-def kl_divergence(task: Task, teacher_logits: tf.Tensor, logits: tf.Tensor, temperature: float) -> tf.Tensor:
+def kl_divergence(task: Classification, teacher_logits: tf.Tensor, logits: tf.Tensor, temperature: float) -> tf.Tensor:
     """Returns it for each example, times the square that keeps its gradient's size at any temperature."""
     teacher = task.log_probabilities(teacher_logits / temperature)
     student = task.log_probabilities(logits / temperature)
@@ -49,7 +50,7 @@ def with_teacher(
 
     Call it in the engine's scope. The teacher's variables are in no checkpoint.
     """
-    task = student.task
+    task = classification.required(student.task)
     variables = layer_graph.named_variables(teacher.network.model.layers)
     for name, variable in variables.items():
         variable.assign(weights[name])

@@ -42,6 +42,8 @@ FEATURES = (
     ),
     Feature("calibrate", {"calibrate": True}),
     Feature("reject_unknown", {"reject_unknown": 0.7}),
+    Feature("operating_point", {"target_recall": "red:0.5"}),
+    Feature("slices", {"slice_column": "patient"}, excludes={"input_fn": "slices are a column of a table"}),
     Feature("teacher", needs={"teacher": "trained_model"}),
     Feature("teacher_of_folds", needs={"teacher": "trained_folds"}, excludes={"teacher": "a run has one teacher"}),
     Feature("ema", {"moving_average_decay": 0.9, "export_moving_average": True}),

@@ -38,6 +38,8 @@ SCHEDULE = {"train_steps": 28, "steps_per_eval": 14, "log_step_count_steps": 2, 
 RESULTS = (
     "eval_results*.json",
     "per_class*.csv",
+    "per_slice.csv",
+    "evaluations",
     "predictions.csv",
     "diagnosis.json",
     "verdict.json",

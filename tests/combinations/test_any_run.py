@@ -79,7 +79,8 @@ def test_eval_agrees_with_predict(run):
     labels = run.data.test_labels
     assert np.ptp(probabilities, axis=0).min() > 2 * INT8_TOLERANCE, "answers that are all alike would prove nothing"
 
-    likeliest_is_right = labels[np.arange(len(labels)), probabilities.argmax(axis=1)]
+    first_classes = [int(row["class_id"]) for row in run.test_predictions]
+    likeliest_is_right = labels[np.arange(len(labels)), first_classes]
     assert metrics["num_examples"] == len(labels)
     assert metrics["top_1_accuracy"] == pytest.approx(likeliest_is_right.mean())
     assert metrics["loss"] == pytest.approx(mean_loss(probabilities, labels, run.data.multi_label), abs=1e-4)
@@ -101,6 +102,13 @@ def test_each_export_agrees_with_predict(run):
         predictions = export_predictions(run.export_dir, export_format, run.data.test_paths)
         probabilities = np.array([prediction.probabilities for prediction in predictions])
         np.testing.assert_allclose(probabilities, expected, rtol=0, atol=tolerance, err_msg=export_format)
+
+        if run.combination.has("operating_point"):
+            [point] = description["operating_points"]
+            is_clear = np.abs(expected[:, point["class_id"]] - point["threshold"]) > 2 * tolerance
+            said = [one.tags if run.data.multi_label else [one.class_name] for one in predictions]
+            is_red = np.array(["red" in names for names in said])
+            assert is_red[is_clear].tolist() == chosen_in(rows)[is_clear, 2].tolist(), export_format
 
         if run.combination.has("multi_label"):
             thresholds = np.array([float(row["threshold"]) for row in per_class])
@@ -186,8 +194,7 @@ def test_the_export_works_in_another_place(run, tmp_path, monkeypatch):
             mode="eval", model_dir=export_dir, export_formats=export_format, data_dir=data_dir, eval_split="test"
         )
 
-    [results] = export_dir.rglob("eval_results.json")
-    metrics = helpers.read_json(results)
+    metrics = helpers.read_json(export_dir / "eval_results.json")
     assert metrics["num_examples"] == runs.TEST_IMAGES
     expected_loss = mean_loss(probabilities, run.data.test_labels, run.data.multi_label)
     assert metrics["loss"] == pytest.approx(expected_loss, abs=1e-4)

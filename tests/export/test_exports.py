@@ -37,7 +37,7 @@ TOLERANCES = dict.fromkeys(FORMATS, 0.01) | {"litert_int8": 0.1}
         ({"backbone": "MobileNet"}, 0),
     ],
 )
-@pytest.mark.parametrize("int8", [False, True])
+@pytest.mark.parametrize("int8", [None, folding.Int8.FIXED_RANGES])
 def test_folding_keeps_the_logits(values, norms_left, int8):
     params = Params(resnet_depth=10, width_multiplier=0.125, image_size=32, precision="float32", **values)
     classifier, random = Classifier(params), np.random.default_rng(0)

@@ -23,5 +23,5 @@ def test_the_ramp_suggests_a_rate_and_leaves_the_folder_alone(photos, small_dir,
     found = helpers.read_json(tmp_path / "new" / "find_lr.json")
     assert found["rates"][0] == pytest.approx(1e-6) and 1e-3 < found["suggested_rate"] <= 1
     assert found["value"] == pytest.approx(found["suggested_rate"] * 256 / 8, rel=0.06)
-    assert f"Try --base_learning_rate={found['value']:g}" in capsys.readouterr().out
+    assert f"--base_learning_rate={found['value']}" in capsys.readouterr().out
     assert sorted(path.name for path in (tmp_path / "new").iterdir()) == ["find_lr.html", "find_lr.json"]

@@ -73,7 +73,9 @@ class Folder:
     def model(self, step=STEP, **options):
         """Its validation scores are 0.01 to 0.40."""
         detector = ood.OodDetector(np.ones(2), np.eye(2))
-        fit = Fit(step, "validation", TEMPERATURE, tuple(n / 100 for n in range(1, COUNT + 1)), detector)
+        fit = Fit(
+            step, "validation", TEMPERATURE, tuple(n / 100 for n in range(1, COUNT + 1)), detector, has_margin=False
+        )
         member = Member(str(self.path), step, {}, fit)
         return TrainedModel(self.params, (member,), self.params.task, options=ConfidenceOptions(**options))
 
@@ -106,7 +108,7 @@ def cross_validation(path, num_folds=3, multi_label=False, **conclusion):
     for number in range(1, num_folds + 1):
         fold = Folder(path / f"fold-{number}", seed=number, num_folds=num_folds, fold=number, multi_label=multi_label)
         results.append(HeldOut(fold.params, fold.data, fold.conclude(**conclusion)))
-    out_of_fold.write(str(path), results, out_of_fold.summarize(results))
+    out_of_fold.write(root.params, results, out_of_fold.summarize(results))
     return root, [result.scored for result in results]
 
 
@@ -114,4 +116,5 @@ def page_text(path):
     """Builds the folder's page, and returns the text under its title, with single spaces."""
     page.write([str(path)])
     body = (path / "report.html").read_text().partition("</h1>")[2]
+    body = re.sub(r"<pre>.*?</pre>", "", body)  # The commands have the test's name in their paths.
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", body)).split())

@@ -146,5 +146,5 @@ def test_two_folders_of_folds_are_compared_by_their_out_of_fold_answers(tmp_path
     page.write([str(tmp_path / "a"), str(tmp_path / "b")], str(tmp_path / "both.html"))
     text = (tmp_path / "both.html").read_text()
     assert "<h1>2 runs</h1>" in text
-    assert "a and b have the same top-1 accuracy." in text
+    assert "No difference shows between a and b" in text
     assert f"{2 * COUNT} out-of-fold" in text

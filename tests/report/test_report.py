@@ -1,6 +1,5 @@
 import dataclasses
 import math
-import re
 
 import numpy as np
 import pytest
@@ -145,7 +144,7 @@ def test_a_thousand_classes_stay_legible_and_runs_are_compared(odd_run, trained,
         )
         differences = page.locator(".differences tbody th").all_inner_texts()
         assert "The data differs" in page.inner_text(".warning")
-        assert re.search(r"trained\d/run scores higher than .*<b>run by", page.inner_text(".winner"))
+        assert page.inner_text(".winner").startswith("They cannot be compared")
         assert "num_train_images" not in differences
         assert "width_multiplier" in differences
         assert "image_size" not in differences
@@ -175,11 +174,9 @@ def test_every_figure_names_its_checkpoint_and_data_and_the_headline_is_the_expo
         assert own.startswith(f"{scores[best]:.1%}\ntop-1, validation; the best checkpoint")
         assert f"37 images of {photos} at step {best}" in own
         assert sorted(text.splitlines()[2] for text in others) == sorted(
-            [f"37 images of {photos} at step {last}", f"3 images of {other} at step {best}"]
+            [f"37 images of {photos} at step {last}", f"30 images of {other} at step {best}"]
         )
-        assert (
-            f"Of step {best}, on the validation split of {other}" in page.locator(".other > summary").all_inner_texts()
-        )
+        assert f"Of step {best}, on all images of {other}" in page.locator(".other > summary").all_inner_texts()
         assert f"stopped early after {last} of 20 steps" in page.inner_text("body")
         assert "top-5" not in page.inner_text("body")
         page.goto((tmp_path / "both.html").as_uri())

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from resnet.report import page, task_reports
-from resnet.report.reporter import write_per_class
 from resnet.tasks.scored import Scored
 from tests import helpers
 from tests.report.made_up import COUNT, STEP, Folder, page_text
 
 COMMON_KEYS = ["format_version", "step", "split", "data", "identity", "metrics", "hits", "reliability"]
+COMMON_KEYS += ["folder", "slice_column", "slices", "points"]
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,6 @@ def report_regression(path, loss):
     folder.reporter().add_evaluation(scored)
     folder.reporter("test").add_evaluation(dataclasses.replace(scored, step=10), is_headline=False)
     folder.reporter().judge()
-    write_per_class(folder.params, scored)
 
 
 def test_a_task_without_a_report_gets_its_metrics_and_is_compared_by_its_loss(tmp_path, monkeypatch):
@@ -57,11 +56,12 @@ def test_a_task_without_a_report_gets_its_metrics_and_is_compared_by_its_loss(tm
     assert not (tmp_path / "better" / "per_class.csv").exists()
 
     page.write([str(tmp_path / "worse"), str(tmp_path / "better")], str(tmp_path / "both.html"))
-    assert "better has a better loss than worse: 2.5 against 3.5." in (tmp_path / "both.html").read_text()
+    assert "no claim is made. In loss, worse has 3.5, better has 2.5." in (tmp_path / "both.html").read_text()
 
 
-def test_runs_of_different_tasks_are_compared_by_a_metric_that_both_have(tmp_path):
+def test_runs_of_different_tasks_are_listed_by_a_metric_that_both_have(tmp_path):
     Folder(tmp_path / "tags", multi_label=True).conclude()
     Folder(tmp_path / "classes", seed=1).conclude()
     page.write([str(tmp_path / "tags"), str(tmp_path / "classes")], str(tmp_path / "both.html"))
-    assert "points of top-1 accuracy" in (tmp_path / "both.html").read_text()
+    text = (tmp_path / "both.html").read_text()
+    assert "<th>top-1 accuracy</th>" in text and "They cannot be compared" in text

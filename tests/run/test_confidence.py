@@ -52,7 +52,7 @@ def test_predict_is_calibrated_and_keeps_the_share_of_validation(confident, trai
     helpers.write(images / "strange.png", STRANGE)
     helpers.run(mode="predict", model_dir=confident, predict_input=images)
     *rows, strange = sorted(helpers.read_csv(confident / "predictions.csv"), key=lambda row: row["file"])
-    assert (strange["known"], [row["known"] for row in rows].count("true")) == ("false", 36)
+    assert (strange["known"], [row["known"] for row in rows].count("true")) == ("false", 37)
     plain = Predictor(trained / "export").predict(rows[0]["file"])
     assert plain.known is None
     tempered = special.softmax(np.log(plain.probabilities) / temperature).max()

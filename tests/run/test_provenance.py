@@ -69,8 +69,8 @@ def test_the_advice_for_a_new_class_keeps_the_recipe(model_dir, data, capsys):
 
 
 def test_classes_that_are_matched_by_place_may_not_move(data, tmp_path):
-    with pytest.raises(UserError, match=r"the model does not: blue\. The model has Blue, which"):
-        helpers.train_small(data, tmp_path / "run", class_names="red,green,Blue")
+    with pytest.raises(UserError, match=r"the model does not: blue\. The model has bleu, which"):
+        helpers.train_small(data, tmp_path / "run", class_names="red,green,bleu")
     helpers.train_small(data, tmp_path / "run", class_names="bleu,vert,rouge", train_steps=1, mode="train")
     for split in ("train", "val", "test"):
         (data / split / "red").rename(data / split / "crimson")

@@ -147,3 +147,22 @@ def test_a_recipe_is_shortened_to_the_time_and_a_larger_limit_goes_on(photos, tm
     helpers.run(mode="train", model_dir=tmp_path, time_limit=100_000)
     params = helpers.saved_params(tmp_path)
     assert (params.train_steps, params.warmup_epochs, helpers.log_rows(tmp_path)[-1]["step"]) == (60, 2, 60)
+
+
+def test_a_search_has_an_operating_point_from_its_out_of_fold_answers(dinov2, faint, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(candidates, "HEADS", candidates.HEADS[:1])
+    run = tmp_path / "run"
+    helpers.run(data_dir=faint, model_dir=run, time_limit=300, target_recall="a:0.8")
+    assert helpers.saved_params(run).head.has_kernel
+    assert "of 30 out-of-fold images of it" in capsys.readouterr().out
+    rows = [row for row in helpers.read_csv(run / "out_of_fold.csv") if row["true_label"] == "a"]
+    assert np.mean([row["class_name"] == "a" for row in rows]) > 0.9
+    searched = helpers.read_json(run / "eval_results.json")
+    helpers.run(mode="eval", model_dir=run)
+    assert helpers.read_json(run / "eval_results.json") == pytest.approx(searched, abs=1e-3)
+
+    helpers.run(mode="export", model_dir=run, export_dir=run / "export", export_formats="litert_int8")
+    [point] = helpers.read_json(run / "export/1/model.json")["operating_points_by_file"]["model_int8.tflite"]
+    assert point["threshold"] == pytest.approx(searched["threshold"], abs=0.05)
+    helpers.run(mode="eval", model_dir=run / "export", data_dir=faint)
+    assert helpers.read_json(run / "export/eval_results.json")["loss"] == pytest.approx(searched["loss"], abs=0.03)

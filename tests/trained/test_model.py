@@ -36,10 +36,17 @@ def test_scoring_another_dataset_fits_nothing_again(tmp_path):
 
 def test_a_first_temperature_from_other_data_is_not_stored(small_dir, tmp_path, capsys):
     other = helpers.write_classes(tmp_path / "other", dict.fromkeys(helpers.COLOURS, 10), seed=7)
-    helpers.run(mode="eval", model_dir=small_dir, data_dir=other, calibrate=True)
+    helpers.run(mode="eval", model_dir=small_dir, data_dir=other, calibrate=True, eval_split="validation")
     assert "holds for this command only" in capsys.readouterr().err
     assert list(fitted_files(small_dir)) == ["wishes.json"]
     helpers.run(mode="eval", model_dir=small_dir)
+    assert "on 37 validation images" in capsys.readouterr().out
+    assert len(fitted_files(small_dir)) == 2
+
+
+def test_a_hold_out_is_scored_with_the_temperature_of_the_models_own_data(small_dir, tmp_path, capsys):
+    other = helpers.write_classes(tmp_path / "other", dict.fromkeys(helpers.COLOURS, 10), seed=7)
+    helpers.run(mode="eval", model_dir=small_dir, data_dir=other, calibrate=True)
     assert "on 37 validation images" in capsys.readouterr().out
     assert len(fitted_files(small_dir)) == 2
 

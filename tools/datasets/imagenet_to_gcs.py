@@ -50,6 +50,7 @@ class ConvertFlags(Group):
     allow_odd_classes: bool = _trainer_setting("allow_odd_classes")
     split_version: int = _trainer_setting("split_version")
     multi_label: bool = _trainer_setting("multi_label")
+    regression: bool = _trainer_setting("regression")
     tag_separator: str = _trainer_setting("tag_separator")
     group_column: str = _trainer_setting("group_column")
     validation_split: float = setting(0.1, "The fraction held out, if the images are not split.", at_least=0, below=1)

@@ -89,14 +89,14 @@ def parse(body: bytes, max_images: int) -> PredictRequest:
 
 def _output_columns(answers: Sequence[Answer], class_names: Sequence[str]) -> dict[str, list[Any]]:
     """Returns each output of `classify`, with a value for each answer."""
-    class_ids = [int(answer.logits.argmax()) for answer in answers]
-    columns: dict[str, list[Any]] = {
-        "classes": class_ids,
-        "class_names": [class_names[class_id] for class_id in class_ids],
-        "probabilities": [answer.probabilities.round(9).tolist() for answer in answers],
-    }
+    task = answers[0].task
+    columns: dict[str, list[Any]] = {}
+    if task.has_classes:
+        columns["classes"] = [answer.first_class for answer in answers]
+        columns["class_names"] = [class_names[class_id] for class_id in columns["classes"]]
     probabilities = np.array([answer.probabilities for answer in answers])
-    for name, decisions in answers[0].task.decisions(probabilities).items():
+    columns[task.output_name] = (probabilities.round(9) if task.has_classes else probabilities).tolist()
+    for name, decisions in task.decisions(probabilities).items():
         columns[name] = decisions.tolist()
     if answers[0].known is not None:
         columns["known"] = [answer.known for answer in answers]
@@ -134,9 +134,9 @@ def _tensor_info(name: str, dtype: str, shape: Sequence[int] = ()) -> dict[str, 
 
 def _classify_outputs(description: Description) -> dict[str, Any]:
     num_classes = len(description.class_names)
-    outputs = _tensor_info("classes", "INT64")
-    outputs |= _tensor_info("probabilities", "FLOAT", [num_classes])
-    outputs |= _tensor_info("class_names", "STRING")
+    outputs = _tensor_info(description.task.output_name, "FLOAT", [num_classes])
+    if description.task.has_classes:
+        outputs |= _tensor_info("classes", "INT64") | _tensor_info("class_names", "STRING")
     for name in description.task.extra_outputs:
         outputs |= _tensor_info(name, "BOOL", [num_classes])
     if description.known_from is not None:

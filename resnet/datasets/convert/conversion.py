@@ -55,6 +55,8 @@ def fingerprint(listing: Listing, options: Options, with_times: bool = False) ->
         digest.update(ascii(value).encode())
 
     add((options.seed, options.max_short_side, options.shrunk_splits))
+    if not listing.label_kind.has_classes:
+        add(listing.class_names)
     if listing.groups:
         add(sorted(listing.groups.items()))
     if listing.corrections:
@@ -192,14 +194,30 @@ class _Conversion:
             files.sync(path)
             shards.append(ShardEntry(name=name, count=count, bytes=os.path.getsize(path), crc32=_crc32(path)))
         identity = copies.identity(self._digests[split], self._listing.splits[split])
-        return SplitEntry(count=sum(counts), shards=shards, identity=identity)
+        labels = () if self._numbering.value_rows else tuple(sorted(set(self._label_numbers(split))))
+        return SplitEntry(count=sum(counts), shards=shards, identity=identity, labels=labels)
+
+    def _label_numbers(self, split: str) -> list[int]:
+        """Returns those of the images that could be read."""
+        return [self._numbering.numbers[self._listing.splits[split][path]] for path in self._digests[split]]
+
+    def _statistics(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """Returns the mean and the standard deviation of each number. All folds share them."""
+        numbers = [number for split in self._digests if split != "test" for number in self._label_numbers(split)]
+        return values.statistics(self._numbering.value_rows, numbers)
 
     def write_digests(self) -> None:
-        arrays = {name: np.fromiter(digests.values(), np.uint64) for name, digests in self._digests.items()}
+        arrays: dict[str, np.ndarray] = {
+            name: np.fromiter(digests.values(), np.uint64) for name, digests in self._digests.items()
+        }
+        for name, digests in self._digests.items():
+            paths = "\0".join(digests).encode(errors="surrogateescape")
+            arrays[manifest.NAMES_PREFIX + name] = np.frombuffer(paths, np.uint8)
         with files.replacing(os.path.join(self._staging, manifest.DIGESTS)) as file:
             file.write(safetensors.numpy.save(arrays))
 
     def as_manifest(self, splits: dict[str, SplitEntry], source: str) -> Manifest:
+        mean, stddev = self._statistics()
         return Manifest(
             class_names=self._listing.class_names,
             splits={name: split for name, split in splits.items() if split.count},
@@ -207,6 +225,9 @@ class _Conversion:
             source=source,
             warnings=self._warnings(),
             tag_sets=self._numbering.tag_sets,
+            value_rows=self._numbering.value_rows,
+            mean=mean,
+            stddev=stddev,
         )
 
     def _warnings(self) -> tuple[str, ...]:

@@ -110,6 +110,8 @@ def in_folds(listing: Listing) -> Listing:
     for name, images in listing.splits.items():
         if name != "test":
             pool |= images
+    if not pool:
+        return listing
     groups = grouping.merged(listing.groups, _identical_files(listing, list(pool)))
     splits = grouping.folds(pool, listing.rule, groups)
     splits["test"] = listing.splits.get("test", {})

@@ -14,7 +14,7 @@ from resnet.common.base import console
 from resnet.common.base.errors import UserError
 from resnet.common.storage import files
 from resnet.datasets.convert import conversion
-from resnet.datasets.folders import built_in, corrections, listing
+from resnet.datasets.folders import built_in, corrections, listing, slices
 from resnet.datasets.folders.listing import Listing
 from resnet.datasets.labels.hints import Hints
 from resnet.datasets.splits import grouping
@@ -108,7 +108,7 @@ def _remove_the_unused(current: str) -> None:
 
 
 def list_data_dir(params: SettingValues) -> Listing:
-    """Returns the images of `data_dir`, with their corrections."""
+    """Returns the images of `data_dir`, with their corrections and their slices."""
     root = built_in.folder(params.data_dir) if params.data_dir in built_in.SETS else params.data_dir
     rule = SplitRule(
         validation=0 if params.num_folds else params.validation_split,
@@ -119,10 +119,12 @@ def list_data_dir(params: SettingValues) -> Listing:
     hints = params.as_a(Hints)
     # Outside training, the model's classes decide what is right.
     lenient_hints = dataclasses.replace(hints, allow_odd_classes=hints.allow_odd_classes or not params.learns_classes)
-    images = listing.list_images(root, rule, lenient_hints)
+    images = listing.list_images(root, rule, lenient_hints, params.learns_classes)
     images = dataclasses.replace(images, hints=hints)  # Every mode must come to the same entry.
     if params.corrections:
         images = corrections.read(params.corrections, images)
+    if params.slice_column and params.evaluates:
+        images = dataclasses.replace(images, slices=slices.read(root, params.slice_column, images))
     return images
 
 

@@ -93,7 +93,7 @@ def _refuse_a_class_for_each_image(root: str, splits: Splits, class_names: list[
     if layout.has_class_folders:
         remedy = "Each class needs a folder, with several images"
     else:
-        remedy = "Give the label's column as --label_column"
+        remedy = "Give the label's column as --label_column, or to predict a number, pass --regression"
     raise UserError(
         f"{root} has {len(class_names):,} classes for {count:,} images: {short_list(class_names)}. "
         f"{remedy}. {_ALLOW_ANYWAY}"

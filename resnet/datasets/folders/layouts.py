@@ -14,7 +14,7 @@ from resnet.common.storage import files
 from resnet.datasets.folders import parquet_images
 from resnet.datasets.folders.survey import OTHER_TABLE, Survey, one_table_for_each_split
 from resnet.datasets.inventory import as_text
-from resnet.datasets.labels import kinds, names
+from resnet.datasets.labels import choice, kinds, names
 from resnet.datasets.labels.kinds import RawLabel, RawSplits
 from resnet.datasets.labels.values import UNSPLIT
 from resnet.datasets.tables import label_files
@@ -98,7 +98,7 @@ def _tables_overrule_folders(survey: Survey, parent: str) -> bool:
     if hints.is_first_version:
         return False
     rivals = [table for table in differing if _seems_meant_for_labels(table)]
-    is_table_asked_for = hints.label_column or hints.file_column or kinds.asked_for(hints).needs_table
+    is_table_asked_for = hints.label_column or hints.file_column or choice.asked_for(hints).needs_table
     if rivals and not is_table_asked_for:
         raise UserError(
             f"{rivals[0].path} gives other classes than the folders ({short_list(class_folders)}). Pass "
@@ -212,6 +212,16 @@ def _read_split_folders(survey: Survey) -> RawSplits | None:
     return splits
 
 
+def _read_held_out_folders(survey: Survey) -> RawSplits | None:
+    """Data that is only scored may have nothing but test or validation folders."""
+    split_by_folder = survey.split_folders(survey.base)
+    has_only_splits = len(set(split_by_folder.values())) == len(survey.tree.subfolders[survey.base])
+    if survey.is_for_training or not has_only_splits:
+        return None
+    splits = {split: survey.labels_by_folder(survey.skip_wrappers(folder)) for folder, split in split_by_folder.items()}
+    return splits if any(splits.values()) else None
+
+
 def _read_splits_in_classes(survey: Survey) -> RawSplits | None:
     tree = survey.tree
     split_folders_by_class = {folder: survey.split_folders(folder) for folder in tree.subfolders[survey.base]}
@@ -293,6 +303,7 @@ LAYOUTS = [  # The first that reads a folder counts.
     Layout("Parquet files of images", _read_parquet, data_layout="parquet"),
     Layout("images with a table of labels", _read_unnamed_tables, data_layout="table"),
     Layout("split folders of class folders", _read_split_folders),
+    Layout("split folders of class folders", _read_held_out_folders),
     Layout("class folders of split folders", _read_splits_in_classes),
     Layout("class folders", _read_class_folders),
     Layout("the class at the start of each file's name", _read_file_names, data_layout="file_names"),

@@ -11,12 +11,13 @@ from resnet.datasets.folders import checks, layouts
 from resnet.datasets.folders.layouts import Layout
 from resnet.datasets.folders.survey import Survey, one_table_for_each_split
 from resnet.datasets.inventory import ARCHIVES, Account, Reason
-from resnet.datasets.labels import kinds, names, values
+from resnet.datasets.labels import choice, kinds, names, values
 from resnet.datasets.labels.hints import Hints
 from resnet.datasets.labels.kinds import LabelKind
 from resnet.datasets.labels.values import UNSPLIT, Label, Labelled, Splits
 from resnet.datasets.splits import grouping
 from resnet.datasets.splits.splitting import SplitRule, stratified_split
+from resnet.datasets.tables import table_rows
 from resnet.images import reading
 
 _FOR_PREDICT = Reason("test images with no label, which are for --predict_input")
@@ -42,6 +43,7 @@ class Listing:
     unpack: Callable[[str], None] | None = None
     groups: Mapping[str, str] = dataclasses.field(default_factory=dict)
     corrections: Mapping[str, Label | None] = dataclasses.field(default_factory=dict)  # None drops the image.
+    slices: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def stats(self) -> dict[str, files.Stat]:
@@ -58,6 +60,18 @@ class Listing:
         except OSError:  # Reported with the other bad images, when it is read.
             return files.Stat(0, 0)
 
+    @property
+    def is_unsplit(self) -> bool:
+        """Whether the images came in no split."""
+        return "test" in self.made_splits
+
+    def as_one_split(self, name: str) -> "Listing":
+        """Returns a listing that has all the images in one split."""
+        images = {path: label for split in self.splits.values() for path, label in split.items()}
+        unused = tuple(sorted({*self.unused_settings, "validation_split", "test_split", "split_seed"}))
+        rule = dataclasses.replace(self.rule, folds=0)
+        return dataclasses.replace(self, splits={name: images}, made_splits=(name,), rule=rule, unused_settings=unused)
+
     def with_splits(self, splits: Mapping[str, Labelled]) -> "Listing":
         """Returns a listing of the same files, or of fewer, in other splits. Empty splits are left out."""
         listing = dataclasses.replace(self, splits={name: images for name, images in splits.items() if images})
@@ -70,26 +84,27 @@ def refuse_archive(path: str) -> None:
         raise UserError(f"{path} is an archive. Unpack it first, and give the folder.")
 
 
-def list_images(root: str, rule: SplitRule, hints: Hints | None = None) -> Listing:
-    """Returns the folder's images, split by `rule` where they come unsplit. No image is decoded."""
-    if not files.is_dir(root):
+def list_images(root: str, rule: SplitRule, hints: Hints | None = None, is_for_training: bool = True) -> Listing:
+    """Returns the images of a folder or a table, split by `rule` where they come unsplit. No image is decoded."""
+    if not (files.is_dir(root) or table_rows.is_table(root)):
         refuse_archive(root)
         raise UserError(f"{root} is not a folder.")
     hints = hints or Hints()
-    survey = Survey(root, hints)
+    survey = Survey(root, hints, is_for_training)
+    root = survey.tree.root
     layout, raw_splits = layouts.read(survey)
     if layout is None:
         checks.refuse_too_few_classes(survey, [])
 
-    kind = kinds.asked_for(hints) if layout.has_label_cells else kinds.SINGLE_LABEL
+    kind = _label_kind(root, hints, layout)
     survey.heeded_settings.update(kind.settings)
     splits = kind.parse(raw_splits, hints, survey.account)
     splits = kind.for_training(splits, hints, from_cells=layout.has_label_cells, from_folders=layout.has_class_folders)
-    class_names = names.natural_order(name for images in splits.values() for name in values.classes_in(images))
+    class_names = kind.class_names(splits)
 
-    if len(class_names) < 2:
+    if len(class_names) < (2 if is_for_training and kind.has_classes else 1):
         checks.refuse_too_few_classes(survey, class_names)
-    if not (hints.allow_odd_classes or hints.is_first_version):
+    if kind.has_classes and not (hints.allow_odd_classes or hints.is_first_version):
         checks.refuse_odd_classes(root, splits, class_names, layout)
     checks.check_groups(survey, splits)
     _account_for_groups(survey, splits)
@@ -104,7 +119,7 @@ def list_images(root: str, rule: SplitRule, hints: Hints | None = None) -> Listi
         parts = _split(splits.get(UNSPLIT) or splits.get("train", {}), rule, survey, root)
         splits = splits | {name: parts[name] for name in made_splits}
     untrained = set(class_names) - values.classes_in(splits.get("train", {}))
-    if untrained:
+    if untrained and is_for_training:
         console.warning(f"These classes have no training image: {short_list(names.natural_order(untrained))}.")
 
     return Listing(
@@ -122,6 +137,15 @@ def list_images(root: str, rule: SplitRule, hints: Hints | None = None) -> Listi
     )
 
 
+def _label_kind(root: str, hints: Hints, layout: Layout) -> LabelKind:
+    kind = choice.asked_for(hints)
+    if layout.has_label_cells:
+        return kind
+    if not kind.takes_class_folders:
+        raise UserError(f"regression needs a table of each image's numbers, and {root} has none. Give --labels_csv.")
+    return kinds.SINGLE_LABEL
+
+
 def _without_prefix(images: Labelled, prefix: str) -> Labelled:
     return {path.removeprefix(prefix): label for path, label in images.items()}
 
@@ -129,7 +153,7 @@ def _without_prefix(images: Labelled, prefix: str) -> Labelled:
 def _splits_to_make(splits: Splits) -> tuple[str, ...]:
     if UNSPLIT in splits:
         return _SPLITS
-    if "validation" not in splits:
+    if "train" in splits and "validation" not in splits:
         return ("train", "validation")
     return ()
 
@@ -222,7 +246,7 @@ def listed_labels(root: str, hints: Hints) -> Labelled:
             raw_splits = survey.read_tables(tables)
         else:
             _, raw_splits = layouts.read(survey)
-        splits = kinds.asked_for(hints).parse(raw_splits, hints, survey.account)
+        splits = choice.asked_for(hints).parse(raw_splits, hints, survey.account)
     except UserError as error:
         console.warning(f"The table's labels are not used: {error}")
         return {}

@@ -1,6 +1,7 @@
 """One reading of a folder: what the layouts ask about it, and what they note down."""
 
 import collections
+import dataclasses
 import functools
 import posixpath
 import re
@@ -35,9 +36,13 @@ class _Listed(NamedTuple):
 
 
 class Survey:
-    def __init__(self, root: str, hints: Hints) -> None:
-        self.tree = Tree(root)
-        self.hints = hints
+    """`root` is a folder, or a table of paths. Data that is only to be scored needs no training images."""
+
+    def __init__(self, root: str, hints: Hints, is_for_training: bool = True) -> None:
+        is_table = table_rows.is_table(root)
+        self.tree = Tree(files.dirname(root), is_walked=False) if is_table else Tree(root)
+        self.hints = dataclasses.replace(hints, labels_csv=files.basename(root)) if is_table else hints
+        self.is_for_training = is_for_training
         self.account = Account()
         # Of the files other than images: None for those that were read, or a special reason why one was not.
         self.file_reasons: dict[str, Reason | None] = {}

@@ -16,6 +16,7 @@ class Hints:
     allow_odd_classes: bool = False
     split_version: int = 2
     multi_label: bool = False
+    regression: bool = False
     tag_separator: str = "auto"
     group_column: str = ""
 

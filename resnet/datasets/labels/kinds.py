@@ -1,4 +1,4 @@
-"""All that differs between reading single-label and multi-label data. The readers ask a LabelKind."""
+"""All that differs between reading the kinds of label. The readers ask a LabelKind."""
 
 import abc
 import collections
@@ -9,12 +9,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from resnet.common.base import console
 from resnet.common.base.errors import UserError, short_list
 from resnet.datasets.inventory import Account
-from resnet.datasets.labels import names, tag_cells, values
+from resnet.datasets.labels import names, number_cells, tag_cells, values
 from resnet.datasets.labels.hints import Hints
+from resnet.datasets.labels.number_cells import NumberCells
 from resnet.datasets.labels.tag_cells import Cells
 from resnet.datasets.labels.values import Label, Splits, Tags
 
-RawLabel = str | Cells  # A label as a layout finds it, before all the others are known.
+RawLabel = str | Cells | NumberCells  # A label as a layout finds it, before all the others are known.
 RawSplits = Mapping[str, Mapping[str, RawLabel]]
 NO_TAG = "(none)"  # In a table of corrections, for an image that has no tag.
 _ZEROS = ("0", "0.0", "false")
@@ -31,7 +32,7 @@ def class_name_in(label: RawLabel) -> str | None:
     """Returns the label's text, to be taken for one class. Returns None if it is anything but one cell's text."""
     if isinstance(label, str):
         return label
-    if len(label.rows) == 1 and isinstance(label.rows[0], str):
+    if isinstance(label, Cells) and len(label.rows) == 1 and isinstance(label.rows[0], str):
         return label.rows[0]
     return None
 
@@ -54,6 +55,8 @@ class LabelKind(abc.ABC):
     needs_table: bool  # Whether only a table can give such labels, so that to ask for them is to ask for the table.
     settings: tuple[str, ...]  # The hints that only this kind heeds.
     several_rows_advice: str  # For the message about an image that is listed twice.
+    takes_class_folders = True
+    has_classes = True
 
     @abc.abstractmethod
     def label_column_names(self, label_column: str) -> list[str]:
@@ -64,12 +67,8 @@ class LabelKind(abc.ABC):
         """Returns those of the columns that each stand for a class, going by their cells. It is empty if none do."""
 
     @abc.abstractmethod
-    def from_cell(self, cell: str, known_classes: Collection[str]) -> RawLabel | None:
-        """Returns the label in a row's one label cell, or None if it is missing."""
-
-    @abc.abstractmethod
-    def from_one_hot(self, cells: Mapping[str, str], where: str) -> RawLabel | None:
-        """Returns the label in a row's lower-case cells by class, or None if it is missing."""
+    def from_cells(self, cells: Mapping[str, str], known_classes: Collection[str], where: str) -> RawLabel | None:
+        """Returns the label in a row's label cells, by their columns' names; or None if it is missing."""
 
     @abc.abstractmethod
     def with_another_row(self, earlier: RawLabel, label: RawLabel) -> RawLabel | None:
@@ -83,6 +82,10 @@ class LabelKind(abc.ABC):
     def for_training(self, splits: Splits, hints: Hints, from_cells: bool, from_folders: bool) -> Splits:
         """Returns the parsed labels as a model should learn them, and warns of what looks wrong."""
 
+    def class_names(self, splits: Splits) -> list[str]:
+        """Returns the names of the network's outputs, in order."""
+        return names.natural_order(name for images in splits.values() for name in values.classes_in(images))
+
     @abc.abstractmethod
     def from_correction(self, cell: str, is_class: Callable[[str], bool], class_named: Callable[[str], str]) -> Label:
         """Returns the label that a corrections table suggests. `class_named` raises UserError for an unknown name."""
@@ -92,7 +95,25 @@ class LabelKind(abc.ABC):
         """Whether `label` may be what a corrections table has in its column of present labels."""
 
 
-class SingleLabelKind(LabelKind):
+class _ClassKind(LabelKind):
+    """A table has the classes in one column, or a column for each."""
+
+    def from_cells(self, cells: Mapping[str, str], known_classes: Collection[str], where: str) -> RawLabel | None:
+        if len(cells) == 1:
+            [cell] = cells.values()
+            return self.from_cell(cell, known_classes)
+        return self.from_one_hot({name: cell.lower() for name, cell in cells.items()}, where)
+
+    @abc.abstractmethod
+    def from_cell(self, cell: str, known_classes: Collection[str]) -> RawLabel | None:
+        """Returns the label in a row's one label cell, or None if it is missing."""
+
+    @abc.abstractmethod
+    def from_one_hot(self, cells: Mapping[str, str], where: str) -> RawLabel | None:
+        """Returns the label in a row's lower-case cells by class, or None if it is missing."""
+
+
+class SingleLabelKind(_ClassKind):
     """One class for each image."""
 
     needs_table = False
@@ -136,7 +157,13 @@ class SingleLabelKind(LabelKind):
     def for_training(self, splits: Splits, hints: Hints, from_cells: bool, from_folders: bool) -> Splits:
         if from_cells:
             class_names = {name for images in splits.values() for name in values.classes_in(images)}
-            tag_cells.warn_if_classes_look_like_tags(class_names)
+            if number_cells.look_like_measurements(class_names, sum(map(len, splits.values()))):
+                console.warning(
+                    f"The labels look like measurements ({short_list(sorted(class_names))}), and each is taken for a "
+                    "class. To predict the number, pass --regression."
+                )
+            else:
+                tag_cells.warn_if_classes_look_like_tags(class_names)
         if hints.is_first_version:
             return splits
         return _with_one_spelling_each(splits, from_folders)
@@ -148,7 +175,7 @@ class SingleLabelKind(LabelKind):
         return is_as_written(values.as_text(label))
 
 
-class MultiLabelKind(LabelKind):
+class MultiLabelKind(_ClassKind):
     """Any number of tags for each image."""
 
     needs_table = True
@@ -213,11 +240,6 @@ SINGLE_LABEL = SingleLabelKind()
 MULTI_LABEL = MultiLabelKind()
 
 
-def asked_for(hints: Hints) -> LabelKind:
-    """Returns the kind that tables are read as. Folders and files' names always give single labels."""
-    return MULTI_LABEL if hints.multi_label else SINGLE_LABEL
-
-
 def _has_only(cells: Sequence[str], allowed: Collection[str]) -> bool:
     return all(cell.lower() in allowed for cell in cells)
 
@@ -228,6 +250,7 @@ def _marked(cells: Mapping[str, str]) -> list[str]:
 
 
 def _as_cells(label: RawLabel) -> Cells:
+    assert not isinstance(label, NumberCells), "only NumberKind makes those"
     return label if isinstance(label, Cells) else Cells((label,))
 
 

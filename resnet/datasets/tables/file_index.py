@@ -84,6 +84,9 @@ class FileIndex:
         file_name = cell.replace("\\", "/").rpartition("/")[2]
         if not file_name:
             return []
+        if not self._tree.is_walked:
+            path = normalized(cell)
+            return [path] if _is_file(self._tree.full_path(path)) else []
         if not _may_lead_outside(cell) and not self._images_ending_in(_loose_parts(file_name)):
             return []  # Quickly, for millions of rows.
         return self.find_exactly(cell, folder) or self._find_by_ending(normalized(cell))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from resnet.common.base.errors import UserError, did_you_mean, short_list
-from resnet.datasets.labels import kinds, names
+from resnet.datasets.labels import choice, kinds, names
 from resnet.datasets.labels.hints import Hints
 from resnet.datasets.labels.kinds import LabelKind, RawLabel
 from resnet.datasets.labels.names import column_key
@@ -75,10 +75,8 @@ class Columns:
 
     def label_of(self, row: Row, where: str) -> RawLabel | None:
         """Returns None where the label is missing. `where` names the row in errors."""
-        if len(self.label) == 1:
-            return self.kind.from_cell(cell_of(row, self.label[0]), self.known_classes)
-        cells = {self.header[column]: cell_of(row, column).lower() for column in self.label}
-        return self.kind.from_one_hot(cells, where)
+        cells = {self.header[column]: cell_of(row, column) for column in self.label}
+        return self.kind.from_cells(cells, self.known_classes, where)
 
     def split_of(self, row: Row, where: str) -> str:
         """Returns an empty string if the table has no column of splits."""
@@ -92,9 +90,10 @@ class Columns:
         return splits[cell.lower()]
 
     def describe(self) -> str:
+        several = f"{len(self.label):,} {'one-hot columns' if self.kind.has_classes else 'columns'}"
         roles = {
             "file": cell_of(self.header, self.file),
-            "label": self.header[self.label[0]] if len(self.label) == 1 else f"{len(self.label):,} one-hot columns",
+            "label": self.header[self.label[0]] if len(self.label) == 1 else several,
             "split": cell_of(self.header, self.split),
             "group": cell_of(self.header, self.group),
         }
@@ -197,7 +196,7 @@ def detect(
     path: str, header: Row, sample: Sequence[Row], file: int | None, hints: Hints, known_classes: Collection[str] = ()
 ) -> Columns:
     """Returns the role of each column but `file`. `sample` has rows that name images."""
-    kind = kinds.asked_for(hints)
+    kind = choice.asked_for(hints)
     remaining = {}
     for column in range(len(header)):
         if column != file:

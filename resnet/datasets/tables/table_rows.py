@@ -3,6 +3,7 @@
 import importlib.util
 import itertools
 import json
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -91,6 +92,16 @@ def _parquet_rows(path: str, columns: list[str] | None) -> Rows:
         for column in class_names.keys() & row.keys():
             row[column] = _with_class_names(row[column], class_names[column])
         yield number, [_as_cell(row[column]) for column in header]
+
+
+def is_table(path: str) -> bool:
+    return path.lower().endswith(EXTENSIONS) and files.exists(path) and not files.is_dir(path)
+
+
+def has_absolute_paths(path: str) -> bool:
+    """Returns whether the table's first rows name an image that is there by its whole path."""
+    cells = (cell for _, row in itertools.islice(read(path), _LINES_FOR_THE_KEYS) for cell in row)
+    return any(os.path.isabs(cell) and os.path.isfile(cell) for cell in cells)
 
 
 def read(path: str, columns: list[str] | None = None) -> Rows:

@@ -8,6 +8,7 @@ from resnet.common.storage import files, text_files
 FORMAT_VERSION = 1
 FILE_NAME = "manifest.json"
 DIGESTS = "digests.safetensors"  # For each split, the first 8 bytes of the SHA-256 of each image's file.
+NAMES_PREFIX = "names/"  # In DIGESTS, before a split's name: its files' paths, with a zero byte between them.
 INCOMPLETE = "INCOMPLETE"  # Present while shards are being moved or uploaded into a folder.
 
 
@@ -27,11 +28,15 @@ class ShardEntry:
 
 @dataclasses.dataclass(frozen=True)
 class SplitEntry:
-    """`identity` is of its pictures and their classes. A set that has one also has DIGESTS."""
+    """`identity` is of its pictures and their classes. A set that has one also has DIGESTS.
+
+    `labels` are the numbers that occur in it, from 0. It is empty in regression, and where they are not known.
+    """
 
     count: int
     shards: list[ShardEntry]
     identity: str = ""
+    labels: tuple[int, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +49,10 @@ class Manifest:
     source: str
     warnings: tuple[str, ...] = ()
     tag_sets: tuple[tuple[int, ...], ...] = ()  # For multi-label data: the classes that each label stands for.
+    # For regression: the numbers that each label stands for; and their statistics, in all splits but the test.
+    value_rows: tuple[tuple[float, ...], ...] = ()
+    mean: tuple[float, ...] = ()
+    stddev: tuple[float, ...] = ()
 
     @property
     def shards(self) -> list[ShardEntry]:

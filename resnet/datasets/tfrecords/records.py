@@ -25,11 +25,12 @@ class Example:
     """One image of a split, on the host.
 
     `image` is encoded bytes, or an input_fn's uint8 array of [height, width, channels]. `classes` is None where there
-    is no label, or the model has no class for it. `name` is the image's file, where the record says.
+    is no label, or the model has no class for it; in regression it has the numbers. `name` is the image's file, where
+    the record says.
     """
 
     image: bytes | np.ndarray
-    classes: tuple[int, ...] | None
+    classes: tuple[Any, ...] | None
     name: str = ""
 
     def encoded(self) -> bytes:
@@ -96,8 +97,9 @@ class Shard:
 class Split:
     """`count` is exact where the shards were counted. `all_jpeg` is known only of our own conversions.
 
-    `classes` has the model's class for each label, counted from 0. For multi-label data, `tag_sets` has its classes in
-    place of that one. `identity` changes with the content, as KIND:HASH.
+    `classes` has the model's class for each label, counted from 0. For multi-label data, `label_rows` has its classes
+    in place of that one, and for regression its numbers. `labels` are those that occur, if they are known. `identity`
+    changes with the content, as KIND:HASH.
 
     Its shards' datasets yield records, which only the split can open. So they are shuffled, cached and skipped as they
     are, and `parse` comes last.
@@ -112,13 +114,14 @@ class Split:
     all_jpeg: bool = False
     classes: Sequence[int] = ()
     identity: str = ""
-    tag_sets: Sequence[Sequence[int]] = ()
+    label_rows: Sequence[Sequence[Any]] = ()
+    labels: Collection[int] = ()
 
-    def classes_of(self, label: int) -> tuple[int, ...] | None:
+    def classes_of(self, label: int) -> tuple[Any, ...] | None:
         """Returns the model's classes for a label counted from 0, or None if it has no class for it."""
         if not 0 <= label < len(self.classes):
             return None
-        return tuple(self.tag_sets[label]) if self.tag_sets else (self.classes[label],)
+        return tuple(self.label_rows[label]) if self.label_rows else (self.classes[label],)
 
     @property
     def counted(self) -> bool:

@@ -18,7 +18,8 @@ def is_resnet(one_pass: Pass) -> bool:
 
 
 def _error(trial: Trial) -> float:
-    return 1 - trial.metrics["top_1_accuracy"]
+    """Returns the share of mistakes; or in regression the loss, which is the share of the variance that is left."""
+    return 1 - trial.metrics["top_1_accuracy"] if "top_1_accuracy" in trial.metrics else trial.metrics["loss"]
 
 
 def _teacher(ranked: Sequence[Trial], most_seconds: float, trying: Callable[[Pass], float]) -> Pass | None:

@@ -45,7 +45,8 @@ def is_possible(runner: TrialRunner, leader: Candidate) -> bool:
 def is_better_teacher(teacher: Candidate, trials: Sequence[Trial]) -> bool:
     """Returns whether its out-of-fold loss is less than that of each ResNet so far."""
     metrics = teacher.out_of_fold.metrics
-    console.info(f"  The teacher: out-of-fold accuracy {metrics['top_1_accuracy']:.4f}, loss {metrics['loss']:.4f}")
+    headline = teacher.out_of_fold.task.headline(metrics, teacher.settings.params.num_label_classes)
+    console.info(f"  The teacher, out of fold: {headline}, loss {metrics['loss']:.4f}")
     return all(metrics["loss"] < trial.metrics["loss"] for trial in trials if choice.is_resnet(trial.features))
 
 
