@@ -55,6 +55,7 @@ def test_the_manuals_hook_logs_to_mlflow(photos, tmp_path):
         helpers.unavailable("RESNET_TEST_MLFLOW_PYTHON names no Python with MLflow")
     [packages] = Path(python).parent.parent.glob("lib/*/site-packages")
     [example] = [code for code in EXAMPLES if "mlflow" in code]
+    example = example.replace('"resnet_depth": 10, "width_multiplier": 0.125', '"backbone": small_network.NAME')
     (tmp_path / "photos").symlink_to(photos)
     program = f"""
 import sys
@@ -62,6 +63,8 @@ from resnet.api import Estimator, Hook
 sys.path.insert(0, {str(packages)!r})
 for name in [name for name in sys.modules if name.startswith("cachetools")]:  # Ours is too old for it.
     del sys.modules[name]
+from tests import small_network
+small_network.register()
 {example}
 logged = mlflow.MlflowClient().get_metric_history
 print([one.step for one in logged(run.info.run_id, "loss")], logged(run.info.run_id, "eval_top_1_accuracy")[-1].value)

@@ -57,10 +57,20 @@ class OtherClassesError(UserError):
 
 
 def matching_ids(data_names: Sequence[str], model_names: Sequence[str]) -> dict[str, int]:
-    """Returns the model's class for each of the data's names that it knows, if only in another letter case."""
+    """Returns the model's class for each of the data's names that it knows, if only in another letter case.
+
+    Where any name matches exactly, a single letter must too, since `b` and `B` may be two classes.
+    """
     ids = ids_by_name(model_names)
     caseless = {name.casefold(): index for name, index in ids.items()}
-    return {name: ids.get(name, caseless[name.casefold()]) for name in data_names if name.casefold() in caseless}
+    has_exact_match = not ids.keys().isdisjoint(data_names)
+    matches = {}
+    for name in data_names:
+        if name in ids:
+            matches[name] = ids[name]
+        elif name.casefold() in caseless and (len(name) > 1 or not has_exact_match):
+            matches[name] = caseless[name.casefold()]
+    return matches
 
 
 def label_map(data_names: Sequence[str], data_classes: int, model_names: Sequence[str], renamed: bool) -> list[int]:

@@ -16,6 +16,7 @@ def test_labels_reach_a_models_classes_by_name():
 
 def test_names_that_partly_match_are_an_error_and_other_capitals_match():
     assert class_names.label_map(["blue", "red"], 2, ["Red", "Blue"], renamed=True) == [1, 0]
+    assert class_names.label_map(["blue", "Red"], 2, ["red", "blue"], renamed=False) == [1, 0]
     for data, model, message in (
         ("123", "012", "not: 3. The model has 0,"),
         ("abc", "aBc", "not: b. The model has B,"),

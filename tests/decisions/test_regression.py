@@ -24,7 +24,8 @@ def column(rows, name):
 
 def test_a_price_in_millions(parts, hold_out, tmp_path):
     values = {"regression": True, "label_column": "price", "slice_column": "line", "reject_unknown": 0.9}
-    values |= {"export_dir": tmp_path / "export", "export_formats": ",".join(FORMATS), "report_heat_maps": True}
+    formats = FORMATS.keys() - {"litert", "litert_float16", "keras"}  # The folds' test has Keras.
+    values |= {"export_dir": tmp_path / "export", "export_formats": ",".join(formats), "report_heat_maps": True}
     helpers.train_small(parts, tmp_path, **RECIPE | values)
     assert helpers.log_rows(tmp_path)[-2]["train_r2"] > 0.5
     assert [row["slice"] for row in helpers.read_csv(tmp_path / "per_slice.csv")] == ["a", "b"]
@@ -42,7 +43,7 @@ def test_a_price_in_millions(parts, hold_out, tmp_path):
     assert results["spearman"] == pytest.approx(stats.spearmanr(true, predicted).statistic, abs=1e-4)
     assert "top_1_accuracy" not in results
 
-    for name in FORMATS:
+    for name in formats:
         exported = [one.value for one in Predictor(tmp_path / "export", name).predict_many(row["file"] for row in rows)]
         assert exported == pytest.approx(predicted, rel=0.05 if name == "litert_int8" else 0.005), name
     runner = runners.load(exports.find(str(tmp_path / "export")))

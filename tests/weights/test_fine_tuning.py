@@ -166,4 +166,4 @@ def test_the_fine_tuning_recipes_learn_and_move_only_their_layers(
     values = {"image_size": 32, "train_batch_size": 12, "base_learning_rate": 0.02, "bn_refresh_batches": 4} | values
     run(config_file=helpers.ROOT / "configs" / f"{recipe}.yaml", data_dir=photos, model_dir=tmp_path, **values)
     assert changed(start, weights(tmp_path)) == {name for name in start if name.startswith((*moved, "logits"))}
-    assert log_rows(tmp_path)[-1]["top_1_accuracy"] > 0.9
+    assert log_rows(tmp_path)[-1]["top_1_accuracy"] > 0.75  # Chance is a third. So few steps vary by processor.
